@@ -1,0 +1,53 @@
+//! The APIs that ottla speaks, each a request type tied to its response.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
+
+use crate::guard::Guarded;
+
+/// A request, and what answers it.
+pub trait Request: Message + Encodable + HeaderVersion + Send + Sync + 'static {
+    /// The API's key.
+    const KEY: ApiKey;
+    /// The answer.
+    type Response: Guarded + HeaderVersion + Send + 'static;
+
+    /// For how many milliseconds the broker asks to be left alone (KIP-219).
+    fn throttle_ms(response: &Self::Response) -> i32;
+}
+
+macro_rules! apis {
+    ($($key:ident: $request:ty => $response:ty,)*) => {
+        $(impl Request for $request {
+            const KEY: ApiKey = ApiKey::$key;
+            type Response = $response;
+
+            fn throttle_ms(response: &$response) -> i32 {
+                response.throttle_time_ms
+            }
+        })*
+
+        /// Every API with the oldest and newest version that can be encoded.
+        pub const SUPPORTED: &[(ApiKey, i16, i16)] =
+            &[$((ApiKey::$key, <$request>::VERSIONS.min, <$request>::VERSIONS.max)),*];
+    };
+}
+
+apis! {
+    ApiVersions: ApiVersionsRequest => ApiVersionsResponse,
+    CreateTopics: CreateTopicsRequest => CreateTopicsResponse,
+    DeleteTopics: DeleteTopicsRequest => DeleteTopicsResponse,
+    Fetch: FetchRequest => FetchResponse,
+    FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse,
+    Heartbeat: HeartbeatRequest => HeartbeatResponse,
+    InitProducerId: InitProducerIdRequest => InitProducerIdResponse,
+    JoinGroup: JoinGroupRequest => JoinGroupResponse,
+    LeaveGroup: LeaveGroupRequest => LeaveGroupResponse,
+    ListOffsets: ListOffsetsRequest => ListOffsetsResponse,
+    Metadata: MetadataRequest => MetadataResponse,
+    OffsetCommit: OffsetCommitRequest => OffsetCommitResponse,
+    OffsetFetch: OffsetFetchRequest => OffsetFetchResponse,
+    OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse,
+    Produce: ProduceRequest => ProduceResponse,
+    SyncGroup: SyncGroupRequest => SyncGroupResponse,
+}

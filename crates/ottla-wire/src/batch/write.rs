@@ -1,0 +1,120 @@
+//! Appending records to a batch's body.
+
+use super::{Attributes, BatchHeader};
+use crate::varint::{self, zigzag};
+
+/// A record to append, measured in advance so that little is left to do under a lock.
+#[derive(Debug, Clone)]
+pub struct NewRecord<'a, H> {
+    timestamp: i64,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: H,
+    /// The encoded length of everything that does not depend on its place in a batch.
+    fixed_len: usize,
+}
+
+impl<'a, H> NewRecord<'a, H>
+where
+    H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+{
+    /// Measures a record.
+    #[inline]
+    pub fn new(timestamp: i64, key: Option<&'a [u8]>, value: Option<&'a [u8]>, headers: H) -> Self {
+        let header_lens =
+            headers.clone().map(|(name, value)| field_len(Some(name)) + field_len(value));
+        let headers_len = signed_len(headers.len() as i64) + header_lens.sum::<usize>();
+        let fixed_len = 1 + field_len(key) + field_len(value) + headers_len;
+        Self { timestamp, key, value, headers, fixed_len }
+    }
+
+    /// The most that the record can take in any batch.
+    #[inline]
+    pub fn max_len(&self) -> usize {
+        // The length, the timestamp delta and the offset delta, each at its longest.
+        self.fixed_len + 5 + 10 + 5
+    }
+}
+
+/// Keeps count of the records in a body. The caller owns the buffer, and with it the memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct BatchWriter {
+    count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl BatchWriter {
+    /// How many records have been appended.
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.count as u32
+    }
+
+    /// Appends `record` to `body`, which holds this writer's earlier records.
+    #[inline]
+    pub fn append<'a, H>(&mut self, body: &mut Vec<u8>, record: &NewRecord<'a, H>)
+    where
+        H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    {
+        if self.count == 0 {
+            self.base_timestamp = record.timestamp;
+            self.max_timestamp = record.timestamp;
+        }
+        self.max_timestamp = self.max_timestamp.max(record.timestamp);
+        let timestamp_delta = record.timestamp.wrapping_sub(self.base_timestamp);
+        let len = record.fixed_len + signed_len(timestamp_delta) + signed_len(self.count.into());
+
+        write_signed(body, len as i64);
+        body.push(0);
+        write_signed(body, timestamp_delta);
+        write_signed(body, self.count.into());
+        write_field(body, record.key);
+        write_field(body, record.value);
+        write_signed(body, record.headers.len() as i64);
+        for (name, value) in record.headers.clone() {
+            write_field(body, Some(name));
+            write_field(body, value);
+        }
+        self.count += 1;
+    }
+
+    /// The header for the records so far, from a producer without an id.
+    pub fn header(&self, attributes: Attributes) -> BatchHeader {
+        BatchHeader {
+            base_offset: 0,
+            leader_epoch: -1,
+            attributes,
+            last_offset_delta: (self.count - 1).max(0),
+            base_timestamp: self.base_timestamp,
+            max_timestamp: self.max_timestamp,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+            count: self.count,
+        }
+    }
+}
+
+#[inline]
+fn signed_len(value: i64) -> usize {
+    varint::len(zigzag(value))
+}
+
+#[inline]
+fn field_len(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |bytes| signed_len(bytes.len() as i64) + bytes.len())
+}
+
+#[inline]
+fn write_signed(out: &mut Vec<u8>, value: i64) {
+    varint::write(out, zigzag(value));
+}
+
+#[inline]
+fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    write_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    if let Some(bytes) = field {
+        out.extend_from_slice(bytes);
+    }
+}
