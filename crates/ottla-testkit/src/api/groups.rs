@@ -1,0 +1,116 @@
+//! Finding a coordinator, and the requests of the classic group protocol.
+
+use ottla_wire::messages::find_coordinator_response::Coordinator;
+use ottla_wire::messages::leave_group_response::MemberResponse;
+use ottla_wire::messages::*;
+use ottla_wire::{ResponseError, StrBytes, text};
+use tokio::sync::oneshot;
+
+use super::{Call, code};
+use crate::group::{Group, Parked};
+use crate::state::{Shared, State};
+
+/// From this version a new member is first told its id, and then joins with it (KIP-394).
+const FIRST_TO_REQUIRE_ID: i16 = 4;
+
+pub(super) fn find_coordinator(
+    state: &mut State,
+    call: &Call<'_>,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let mut find = |key: StrBytes| {
+        let id = state.group(&key).coordinator.ok_or(ResponseError::CoordinatorNotAvailable);
+        let id = call.admit().and(id);
+        let found = Coordinator::default().with_key(key).with_error_code(code(&id));
+        match id {
+            Ok(id) => found
+                .with_node_id(BrokerId(id))
+                .with_host(text(&state.brokers[&id].host))
+                .with_port(state.brokers[&id].port.into()),
+            Err(_) => found.with_node_id(BrokerId(-1)).with_port(-1),
+        }
+    };
+    let response = FindCoordinatorResponse::default();
+    if call.version >= 4 {
+        return response
+            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+    }
+    let Coordinator { error_code, node_id, host, port, .. } = find(request.key);
+    response.with_error_code(error_code).with_node_id(node_id).with_host(host).with_port(port)
+}
+
+pub(super) async fn join(
+    shared: &Shared,
+    call: &Call<'_>,
+    mut request: JoinGroupRequest,
+) -> JoinGroupResponse {
+    let refuse = |error: ResponseError| JoinGroupResponse::default().with_error_code(error.code());
+    let (name, protocol_type) = (request.group_id.clone(), request.protocol_type.clone());
+    if request.member_id.is_empty() {
+        match shared.peek(|state| Ok(call.coordinated(state, &name)?.issue_id(call.client_id))) {
+            Ok(id) if call.version < FIRST_TO_REQUIRE_ID => request.member_id = id,
+            Ok(id) => return refuse(ResponseError::MemberIdRequired).with_member_id(id),
+            Err(error) => return refuse(error),
+        }
+    }
+    let joined = park(shared, call, &name, |group, reply| group.join(request, reply)).await;
+    joined.map_or_else(refuse, |response| response.with_protocol_type(Some(protocol_type)))
+}
+
+pub(super) async fn sync(
+    shared: &Shared,
+    call: &Call<'_>,
+    request: SyncGroupRequest,
+) -> SyncGroupResponse {
+    let name = request.group_id.clone();
+    let response = SyncGroupResponse::default()
+        .with_protocol_type(request.protocol_type.clone())
+        .with_protocol_name(request.protocol_name.clone());
+    let synced = park(shared, call, &name, |group, reply| group.sync(request, reply)).await;
+    response.with_error_code(code(&synced)).with_assignment(synced.unwrap_or_default())
+}
+
+async fn park<T>(
+    shared: &Shared,
+    call: &Call<'_>,
+    name: &str,
+    enter: impl FnOnce(&mut Group, Parked<T>),
+) -> Result<T, ResponseError> {
+    let (reply, answer) = oneshot::channel();
+    shared.change(|state| call.coordinated(state, name).map(|group| enter(group, reply)))?;
+    // The reply is dropped when the same member asks again on another connection.
+    answer.await.unwrap_or(Err(ResponseError::RebalanceInProgress))
+}
+
+pub(super) fn heartbeat(
+    state: &mut State,
+    call: &Call<'_>,
+    request: HeartbeatRequest,
+) -> HeartbeatResponse {
+    let group = call.coordinated(state, &request.group_id);
+    let result = group.and_then(|group| group.heartbeat(&request.member_id, request.generation_id));
+    HeartbeatResponse::default().with_error_code(code(&result))
+}
+
+pub(super) fn leave(
+    state: &mut State,
+    call: &Call<'_>,
+    request: LeaveGroupRequest,
+) -> LeaveGroupResponse {
+    let response = LeaveGroupResponse::default();
+    match call.coordinated(state, &request.group_id) {
+        Err(error) => response.with_error_code(error.code()),
+        Ok(group) if call.version < 3 => {
+            response.with_error_code(code(&group.leave(&request.member_id)))
+        }
+        Ok(group) => {
+            let members = request.members.into_iter().map(|member| {
+                MemberResponse::default()
+                    .with_error_code(code(&group.leave(&member.member_id)))
+                    .with_member_id(member.member_id)
+                    .with_group_instance_id(None)
+            });
+            response.with_members(members.collect())
+        }
+    }
+}

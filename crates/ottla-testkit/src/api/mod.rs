@@ -1,0 +1,156 @@
+//! Answers requests: decodes each, hands it to its handler, and encodes the result.
+
+pub(crate) mod fetch;
+mod groups;
+pub(crate) mod metadata;
+mod offsets;
+mod produce;
+
+use bytes::Bytes;
+use ottla_wire::frame::{Incoming, encode_response};
+use ottla_wire::messages::ApiKey;
+use ottla_wire::{ResponseError, Uuid, WireError, guard};
+
+use crate::fault::Effect;
+use crate::group::Group;
+use crate::state::{Partition, Shared, State};
+
+/// The frame that answers `request`, which is empty where Kafka sends none. An error closes the
+/// connection.
+pub(crate) async fn answer(
+    shared: &Shared,
+    broker: i32,
+    request: &Incoming,
+    effect: Option<Effect>,
+) -> Result<Bytes, WireError> {
+    let applies = matches!(request.key, ApiKey::Produce | ApiKey::OffsetCommit);
+    let (refusal, late_error) = match effect {
+        Some(Effect::ErrorAfterApplying(code)) if applies => (None, Some(code)),
+        Some(Effect::Error(code) | Effect::ErrorAfterApplying(code)) => {
+            (ResponseError::try_from_code(code), None)
+        }
+        _ => (None, None),
+    };
+    let (id, version) = (request.correlation_id, request.version);
+    let call = &Call { broker, version, client_id: &request.client_id, refusal, late_error };
+
+    let mut offered = shared.peek(|state| state.release).apis();
+    if !offered.any(|(key, min, max)| key == request.key && (min..=max).contains(&version)) {
+        return match request.key {
+            ApiKey::ApiVersions => encode_response(id, 0, &shared.peek(metadata::refuse_version)),
+            key => Err(WireError::NoCommonVersion(format!("{key:?} v{version} is not on offer"))),
+        };
+    }
+
+    macro_rules! at_once {
+        ($handler:path) => {{
+            let request = guard::decode(request.body.clone(), version)?;
+            encode_response(id, version, &shared.change(|state| $handler(state, call, request)))
+        }};
+    }
+    macro_rules! parked {
+        ($handler:path) => {{
+            let request = guard::decode(request.body.clone(), version)?;
+            encode_response(id, version, &$handler(shared, call, request).await)
+        }};
+    }
+    match request.key {
+        ApiKey::ApiVersions => at_once!(metadata::api_versions),
+        ApiKey::Metadata => at_once!(metadata::metadata),
+        ApiKey::CreateTopics => at_once!(metadata::create_topics),
+        ApiKey::DeleteTopics => at_once!(metadata::delete_topics),
+        ApiKey::InitProducerId => at_once!(produce::init_producer_id),
+        ApiKey::Produce => {
+            let request = guard::decode(request.body.clone(), version)?;
+            let response = shared.change(|state| produce::produce(state, call, request))?;
+            response.map_or(Ok(Bytes::new()), |response| encode_response(id, version, &response))
+        }
+        ApiKey::Fetch => parked!(fetch::fetch),
+        ApiKey::ListOffsets => at_once!(offsets::list_offsets),
+        ApiKey::OffsetForLeaderEpoch => at_once!(offsets::offset_for_leader_epoch),
+        ApiKey::OffsetCommit => at_once!(offsets::commit),
+        ApiKey::OffsetFetch => at_once!(offsets::fetch_committed),
+        ApiKey::FindCoordinator => at_once!(groups::find_coordinator),
+        ApiKey::JoinGroup => parked!(groups::join),
+        ApiKey::SyncGroup => parked!(groups::sync),
+        ApiKey::Heartbeat => at_once!(groups::heartbeat),
+        ApiKey::LeaveGroup => at_once!(groups::leave),
+        key => Err(WireError::NoCommonVersion(format!("{key:?} has no handler"))),
+    }
+}
+
+/// The circumstances of one request.
+pub(crate) struct Call<'a> {
+    broker: i32,
+    version: i16,
+    client_id: &'a str,
+    refusal: Option<ResponseError>,
+    /// The code to answer with, although the request succeeded.
+    late_error: Option<i16>,
+}
+
+impl Call<'_> {
+    fn admit(&self) -> Result<(), ResponseError> {
+        self.refusal.map_or(Ok(()), Err)
+    }
+
+    /// The partition, if this broker leads it in the epoch that the client believes in.
+    fn led<'s>(
+        &self,
+        state: &'s mut State,
+        topic: &str,
+        index: i32,
+        epoch: i32,
+    ) -> Result<&'s mut Partition, ResponseError> {
+        self.admit()?;
+        let partition =
+            state.partition(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        match partition.log.epoch() {
+            current if (0..current).contains(&epoch) => Err(ResponseError::FencedLeaderEpoch),
+            current if epoch > current => Err(ResponseError::UnknownLeaderEpoch),
+            _ if partition.leader != Some(self.broker) => Err(ResponseError::NotLeaderOrFollower),
+            _ => Ok(partition),
+        }
+    }
+
+    /// The group, if this broker coordinates it.
+    fn coordinated<'s>(
+        &self,
+        state: &'s mut State,
+        name: &str,
+    ) -> Result<&'s mut Group, ResponseError> {
+        self.admit()?;
+        let group = state.group(name);
+        if group.coordinator == Some(self.broker) {
+            Ok(group)
+        } else {
+            Err(ResponseError::NotCoordinator)
+        }
+    }
+}
+
+/// The name of a topic that a request gives by name, or else by id.
+fn topic_name(state: &State, name: &str, id: Uuid) -> Result<String, ResponseError> {
+    if !name.is_empty() {
+        return Ok(name.to_owned());
+    }
+    let found = state.topics.iter().find(|(_, topic)| topic.id == id);
+    found.map(|(name, _)| name.clone()).ok_or(ResponseError::UnknownTopicId)
+}
+
+/// The leader and its epoch, for a reply that may point to them (KIP-951).
+fn leader_hint(
+    state: &mut State,
+    topic: &str,
+    index: i32,
+    error: ResponseError,
+) -> Option<(i32, i32)> {
+    let moved =
+        matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch);
+    let partition = state.partition(topic, index).filter(|_| moved)?;
+    Some((partition.leader?, partition.log.epoch()))
+}
+
+fn code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}

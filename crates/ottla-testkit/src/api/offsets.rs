@@ -1,0 +1,168 @@
+//! Looking offsets up in a log, and the offsets that groups commit.
+
+use ottla_wire::messages::list_offsets_response::*;
+use ottla_wire::messages::offset_commit_response::*;
+use ottla_wire::messages::offset_fetch_response::*;
+use ottla_wire::messages::offset_for_leader_epoch_response::*;
+use ottla_wire::messages::*;
+use ottla_wire::{ResponseError, StrBytes, text};
+
+use super::{Call, code};
+use crate::group::Committed;
+use crate::state::State;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+pub(super) fn list_offsets(
+    state: &mut State,
+    call: &Call<'_>,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let led =
+                call.led(state, &topic.name, asked.partition_index, asked.current_leader_epoch);
+            let answer = ListOffsetsPartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code(&led));
+            match (led.map(|partition| &partition.log), asked.timestamp) {
+                (Err(_), _) => answer,
+                (Ok(log), LATEST) => answer.with_offset(log.end),
+                (Ok(log), EARLIEST) => answer.with_offset(log.start),
+                (Ok(log), time) => match log.records().find(|record| record.timestamp >= time) {
+                    Some(record) => {
+                        answer.with_offset(record.offset).with_timestamp(record.timestamp)
+                    }
+                    None => answer,
+                },
+            }
+        });
+        ListOffsetsTopicResponse::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+pub(super) fn offset_for_leader_epoch(
+    state: &mut State,
+    call: &Call<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let led = call.led(state, &topic.topic, asked.partition, asked.current_leader_epoch);
+            let answer = EpochEndOffset::default()
+                .with_partition(asked.partition)
+                .with_error_code(code(&led));
+            let (epoch, end) = led.map_or((-1, -1), |led| led.log.end_of_epoch(asked.leader_epoch));
+            answer.with_leader_epoch(epoch).with_end_offset(end)
+        });
+        OffsetForLeaderTopicResult::default()
+            .with_partitions(partitions.collect())
+            .with_topic(topic.topic)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+pub(super) fn commit(
+    state: &mut State,
+    call: &Call<'_>,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let admitted = call.coordinated(state, &request.group_id).and_then(|group| {
+        group.admit_commit(&request.member_id, request.generation_id_or_member_epoch)
+    });
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|asked| {
+            let index = asked.partition_index;
+            let exists = state.partition(&topic.name, index).map(drop);
+            let result = admitted.and(exists.ok_or(ResponseError::UnknownTopicOrPartition));
+            if result.is_ok() {
+                let committed = Committed {
+                    offset: asked.committed_offset,
+                    leader_epoch: asked.committed_leader_epoch,
+                    metadata: asked.committed_metadata,
+                };
+                state
+                    .group(&request.group_id)
+                    .offsets
+                    .insert((topic.name.to_string(), index), committed);
+            }
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(index)
+                .with_error_code(call.late_error.unwrap_or(code(&result)))
+        });
+        OffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+/// From v8 the same answer comes inside a list of groups, in types of other names (KIP-709).
+pub(super) fn fetch_committed(
+    state: &mut State,
+    call: &Call<'_>,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    macro_rules! answer {
+        ($asked:expr, $into:ident, $topic:ident, $partition:ident) => {{
+            let wanted = $asked
+                .topics
+                .map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)).collect());
+            let found = look_up(state, call, &$asked.group_id, wanted);
+            let answer = $into::default().with_error_code(code(&found));
+            let topics = found.unwrap_or_default().into_iter().map(|(name, partitions)| {
+                let partitions = partitions.into_iter().map(|(index, committed)| {
+                    $partition::default()
+                        .with_partition_index(index)
+                        .with_committed_offset(committed.offset)
+                        .with_committed_leader_epoch(committed.leader_epoch)
+                        .with_metadata(committed.metadata)
+                });
+                $topic::default().with_name(name).with_partitions(partitions.collect())
+            });
+            answer.with_topics(topics.collect())
+        }};
+    }
+    if call.version < 8 {
+        return answer!(
+            request,
+            OffsetFetchResponse,
+            OffsetFetchResponseTopic,
+            OffsetFetchResponsePartition
+        );
+    }
+    let groups = request.groups.into_iter().map(|group| {
+        answer!(
+            group,
+            OffsetFetchResponseGroup,
+            OffsetFetchResponseTopics,
+            OffsetFetchResponsePartitions
+        )
+        .with_group_id(group.group_id)
+    });
+    OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+type ByTopic<T> = Vec<(TopicName, Vec<T>)>;
+
+fn look_up(
+    state: &mut State,
+    call: &Call<'_>,
+    group: &str,
+    wanted: Option<ByTopic<i32>>,
+) -> Result<ByTopic<(i32, Committed)>, ResponseError> {
+    let offsets = &call.coordinated(state, group)?.offsets;
+    let everything = || offsets.keys().map(|(topic, index)| (text(topic), vec![*index])).collect();
+    let nothing = Committed { offset: -1, leader_epoch: -1, metadata: Some(StrBytes::new()) };
+    let topics = wanted.unwrap_or_else(everything).into_iter().map(|(name, indexes)| {
+        let find =
+            |index| (index, offsets.get(&(name.to_string(), index)).unwrap_or(&nothing).clone());
+        let partitions = indexes.into_iter().map(find).collect();
+        (name, partitions)
+    });
+    Ok(topics.collect())
+}

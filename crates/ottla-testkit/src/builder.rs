@@ -1,0 +1,111 @@
+//! Setting a cluster up.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::state::{Broker, Shared, State};
+use crate::{Cluster, Release, serve};
+
+/// The settings of a [`Cluster`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClusterBuilder {
+    brokers: u16,
+    port: u16,
+    in_memory: bool,
+    cluster_id: String,
+    release: Release,
+    failover_delay: Duration,
+}
+
+impl ClusterBuilder {
+    pub(crate) fn new() -> Self {
+        Self {
+            brokers: 3,
+            port: 0,
+            in_memory: false,
+            cluster_id: "ottla-testkit".to_owned(),
+            release: Release::default(),
+            failover_delay: Duration::ZERO,
+        }
+    }
+
+    /// The number of brokers, whose ids count from 1. The default is 3.
+    pub fn brokers(self, brokers: u16) -> Self {
+        Self { brokers, ..self }
+    }
+
+    /// The first broker's port; the others take the ports after it. By default each takes any
+    /// free port.
+    pub fn port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
+    /// Opens no sockets: clients reach the brokers through [`Cluster::connect`] alone. This suits
+    /// tests under tokio's paused time.
+    pub fn in_memory(self) -> Self {
+        Self { in_memory: true, ..self }
+    }
+
+    /// The id that the cluster reports.
+    pub fn cluster_id(self, cluster_id: impl Into<String>) -> Self {
+        Self { cluster_id: cluster_id.into(), ..self }
+    }
+
+    /// Offers only the request versions of an older release.
+    pub fn pose_as(self, release: Release) -> Self {
+        Self { release, ..self }
+    }
+
+    /// How long a stopped or frozen broker keeps its partitions and groups. The default is no
+    /// time at all; Kafka's is 9 s.
+    pub fn failover_delay(self, failover_delay: Duration) -> Self {
+        Self { failover_delay, ..self }
+    }
+
+    /// Starts the brokers on the current tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// If there are no brokers, or a port cannot be bound.
+    pub async fn start(self) -> io::Result<Cluster> {
+        let invalid = |message| io::Error::new(io::ErrorKind::InvalidInput, message);
+        let others = self.brokers.checked_sub(1).ok_or(invalid("a cluster needs a broker"))?;
+        self.port.checked_add(others).ok_or(invalid("the last broker's port would pass 65535"))?;
+
+        let mut state = State::default();
+        state.cluster_id = self.cluster_id;
+        (state.release, state.failover_delay) = (self.release, self.failover_delay);
+        let mut listeners = Vec::new();
+        for (index, id) in (0..self.brokers).zip(1..) {
+            let broker = if self.in_memory {
+                Broker::new(format!("broker-{id}.invalid"), 9092)
+            } else {
+                let listener = bind(if self.port == 0 { 0 } else { self.port + index }).await?;
+                let address = listener.local_addr()?;
+                listeners.push((id, listener));
+                Broker::new(address.ip().to_string(), address.port())
+            };
+            state.brokers.insert(id, broker);
+        }
+
+        let (shared, mut tasks) = (Arc::new(Shared::new(state)), JoinSet::new());
+        for (id, listener) in listeners {
+            tasks.spawn(serve::listen(shared.clone(), id, listener));
+        }
+        let clock = shared.clone();
+        tasks.spawn(async move { clock.keep_time().await });
+        Ok(Cluster::new(shared, tasks))
+    }
+}
+
+async fn bind(port: u16) -> io::Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on port {port}: {error}"))
+    })
+}

@@ -1,0 +1,224 @@
+//! The handle through which a test inspects and breaks the cluster.
+
+use std::io;
+use std::sync::Arc;
+
+use ottla_wire::batch::RawBatch;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinSet;
+
+use crate::state::{Broker, Condition, Partition, Shared};
+use crate::{Api, ClusterBuilder, Fault, StoredRecord, api, serve};
+
+/// How much an in-memory stream holds, like a socket's buffer.
+const STREAM_BUFFER: usize = 256 << 10;
+
+/// Kafka brokers running in this process. Dropping it stops them and discards everything.
+///
+/// # Panics
+///
+/// A method that is given a broker, topic or partition that does not exist panics, naming it.
+#[derive(Debug)]
+pub struct Cluster {
+    shared: Arc<Shared>,
+    _tasks: JoinSet<()>,
+}
+
+/// Starting and reaching the cluster.
+impl Cluster {
+    /// Starts so many brokers on free loopback ports.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClusterBuilder::start`].
+    pub async fn start(brokers: u16) -> io::Result<Self> {
+        Self::builder().brokers(brokers).start().await
+    }
+
+    /// Starts with other settings.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::new()
+    }
+
+    pub(crate) fn new(shared: Arc<Shared>, tasks: JoinSet<()>) -> Self {
+        Self { shared, _tasks: tasks }
+    }
+
+    /// Each broker's `host:port`, in the order of their ids.
+    pub fn bootstrap(&self) -> Vec<String> {
+        let address = |broker: &Broker| format!("{}:{}", broker.host, broker.port);
+        self.shared.peek(|state| state.brokers.values().map(address).collect())
+    }
+
+    /// Opens an in-memory stream to the broker that advertises this address.
+    ///
+    /// # Errors
+    ///
+    /// `ConnectionRefused` if there is no such broker, or it is stopped.
+    pub fn connect(
+        &self,
+        host: &str,
+        port: u16,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+        let id = self.shared.peek(|state| {
+            let mut up = state.brokers.iter().filter(|(_, b)| b.condition != Condition::Stopped);
+            up.find(|(_, broker)| broker.host == host && broker.port == port).map(|(&id, _)| id)
+        });
+        let id = id.ok_or(io::ErrorKind::ConnectionRefused)?;
+        let (client, server) = tokio::io::duplex(STREAM_BUFFER);
+        tokio::spawn(serve::serve(self.shared.clone(), id, server));
+        Ok(client)
+    }
+}
+
+/// Topics and what they hold.
+impl Cluster {
+    /// Creates a topic, or grows it to so many partitions.
+    pub fn create_topic(&self, topic: &str, partitions: usize) {
+        self.shared.change(|state| {
+            state.ensure_topic(topic, partitions);
+        });
+    }
+
+    /// Deletes a topic, with the offsets committed for it.
+    pub fn delete_topic(&self, topic: &str) {
+        assert!(self.shared.change(|state| state.delete_topic(topic)), "no topic {topic}");
+    }
+
+    /// The records of a partition.
+    pub fn records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
+        self.partition(topic, partition, |partition| partition.log.records().collect())
+    }
+
+    /// Appends an encoded record batch at the end of the log, checking only its header. This
+    /// plants what no producer can: damaged, compacted or control batches.
+    pub fn append_batch(&self, topic: &str, partition: i32, mut batch: &[u8]) {
+        let batch = RawBatch::split_off(&mut batch).ok().flatten().expect("a whole batch");
+        self.partition(topic, partition, |partition| partition.log.append_unchecked(&batch));
+    }
+
+    /// The broker that leads a partition.
+    pub fn leader(&self, topic: &str, partition: i32) -> Option<i32> {
+        self.partition(topic, partition, |partition| partition.leader)
+    }
+
+    /// The broker that coordinates a group.
+    pub fn coordinator(&self, group: &str) -> Option<i32> {
+        self.shared.peek(|state| state.group(group).coordinator)
+    }
+
+    /// The offset that a group has committed.
+    pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<i64> {
+        let key = (topic.to_owned(), partition);
+        self.shared.peek(|state| Some(state.groups.get(group)?.offsets.get(&key)?.offset))
+    }
+
+    /// How many requests of one kind have arrived, at all brokers together.
+    pub fn requests_seen(&self, api: Api) -> u64 {
+        self.shared.peek(|state| state.requests_seen.get(&(api as i16)).copied().unwrap_or(0))
+    }
+}
+
+/// Faults.
+impl Cluster {
+    /// Stops a broker as a crash would: its connections close, and others take over its work.
+    pub fn stop(&self, broker: i32) {
+        self.set_condition(broker, Condition::Stopped);
+    }
+
+    /// Freezes a broker, as when its host vanishes: connections stay open, and nothing answers.
+    pub fn freeze(&self, broker: i32) {
+        self.set_condition(broker, Condition::Frozen);
+    }
+
+    /// Brings a stopped or frozen broker back. It leads only what had no leader.
+    pub fn resume(&self, broker: i32) {
+        self.set_condition(broker, Condition::Running);
+    }
+
+    /// Closes every connection to a broker, which stays up.
+    pub fn cut_connections(&self, broker: i32) {
+        self.broker(broker, |broker| broker.incarnation += 1);
+    }
+
+    /// Makes a broker advertise another address, and closes its connections. Only
+    /// [`connect`](Self::connect) follows the change; a TCP listener stays where it is.
+    pub fn readvertise(&self, broker: i32, host: &str, port: u16) {
+        self.broker(broker, |broker| (broker.host, broker.port) = (host.to_owned(), port));
+        self.cut_connections(broker);
+    }
+
+    /// While `lagging`, a broker answers Metadata with the cluster as it is now.
+    pub fn lag_metadata(&self, broker: i32, lagging: bool) {
+        let view = self.shared.peek(|state| lagging.then(|| api::metadata::view(state, |_| true)));
+        self.broker(broker, |broker| broker.stale_view = view);
+    }
+
+    /// Elects a leader for a partition, in a new leader epoch.
+    pub fn move_leader(&self, topic: &str, partition: i32, broker: i32) {
+        self.broker(broker, |_| {});
+        self.partition(topic, partition, |partition| partition.elect(Some(broker)));
+    }
+
+    /// Moves a group to another coordinator.
+    pub fn move_coordinator(&self, group: &str, broker: i32) {
+        self.broker(broker, |_| {});
+        self.shared.change(|state| state.group(group).hand_over(Some(broker)));
+    }
+
+    /// Drops every batch that reaches `offset` or beyond and starts a new leader epoch, as an
+    /// unclean election does.
+    pub fn truncate(&self, topic: &str, partition: i32, offset: i64) {
+        self.partition(topic, partition, |partition| {
+            partition.log.truncate(offset);
+            partition.log.begin_epoch();
+        });
+    }
+
+    /// Drops the records before `offset`, as retention does.
+    pub fn delete_records(&self, topic: &str, partition: i32, offset: i64) {
+        self.partition(topic, partition, |Partition { log, .. }| {
+            log.start = offset.clamp(log.start, log.end);
+        });
+    }
+
+    /// Makes a partition forget its producers' sequence numbers, as when they expire.
+    pub fn forget_producers(&self, topic: &str, partition: i32) {
+        self.partition(topic, partition, |partition| partition.log.forget_producers());
+    }
+
+    /// Arms a fault. Where several wait for the same request, the earliest armed strikes.
+    pub fn inject(&self, fault: Fault) {
+        self.shared.peek(|state| state.faults.push(fault));
+    }
+
+    /// Disarms every fault that has not struck yet.
+    pub fn clear_faults(&self) {
+        self.shared.peek(|state| state.faults.clear());
+    }
+}
+
+impl Cluster {
+    fn set_condition(&self, broker: i32, condition: Condition) {
+        self.broker(broker, |_| {});
+        self.shared.change(|state| state.set_condition(broker, condition));
+    }
+
+    fn broker(&self, id: i32, change: impl FnOnce(&mut Broker)) {
+        let found = self.shared.change(|state| state.brokers.get_mut(&id).map(change));
+        assert!(found.is_some(), "no broker {id}");
+    }
+
+    fn partition<T>(&self, topic: &str, index: i32, change: impl FnOnce(&mut Partition) -> T) -> T {
+        let found = self.shared.change(|state| state.partition(topic, index).map(change));
+        found.unwrap_or_else(|| panic!("no partition {index} of topic {topic}"))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.shared.change(|state| {
+            state.brokers.values_mut().for_each(|broker| broker.condition = Condition::Stopped);
+        });
+    }
+}

@@ -1,0 +1,38 @@
+//! An in-process Kafka cluster for tests.
+//!
+//! It speaks the real protocol, over loopback TCP or in-memory streams, so any client can use
+//! it. **It is for tests and stores nothing**: records and offsets live in memory, without limit,
+//! until the [`Cluster`] is dropped.
+//!
+//! ```
+//! use ottla_testkit::{Api, Cluster, Effect, Fault};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! let cluster = Cluster::start(3).await?;
+//! cluster.create_topic("orders", 6);
+//! // Point the code under test at `cluster.bootstrap()`, then break things:
+//! cluster.inject(Fault::new(Api::Produce, Effect::LoseAnswer));
+//! cluster.stop(cluster.leader("orders", 0).expect("it has a leader"));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every broker holds every partition, and replication is instant, so only
+//! [`Cluster::truncate`] loses records. There is no TLS, SASL, transaction or retention.
+
+mod api;
+mod builder;
+mod cluster;
+mod fault;
+mod group;
+mod log;
+mod release;
+mod serve;
+mod state;
+
+pub use builder::ClusterBuilder;
+pub use cluster::Cluster;
+pub use fault::{Api, Effect, Fault};
+pub use log::StoredRecord;
+pub use release::Release;

@@ -1,0 +1,189 @@
+//! One partition's log, with the producer state that makes appends idempotent.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use ottla_wire::batch::{BatchHeader, RawBatch, RecordLayout};
+use ottla_wire::compression::Contexts;
+use ottla_wire::{ResponseError, WireError};
+
+/// A broker remembers this many batches of each producer, to recognise a resend.
+const REMEMBERED: usize = 5;
+const MAX_DECOMPRESSED: usize = 1 << 30;
+
+/// A record as it lies in the log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredRecord {
+    /// Its offset.
+    pub offset: i64,
+    /// Its timestamp, in milliseconds since the Unix epoch.
+    pub timestamp: i64,
+    /// Its key, or `None` for null.
+    pub key: Option<Bytes>,
+    /// Its value, or `None` for a tombstone.
+    pub value: Option<Bytes>,
+    /// Its headers, as names and values.
+    pub headers: Vec<(Bytes, Option<Bytes>)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Log {
+    batches: Vec<(BatchHeader, Bytes)>,
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+    /// Each leader epoch with the offset at which it began.
+    epochs: Vec<(i32, i64)>,
+    /// The latest batches of each producer, all of its current epoch.
+    producers: BTreeMap<i64, VecDeque<BatchHeader>>,
+}
+
+impl Log {
+    pub(crate) fn epoch(&self) -> i32 {
+        self.epochs.last().map_or(-1, |&(epoch, _)| epoch)
+    }
+
+    pub(crate) fn begin_epoch(&mut self) {
+        self.epochs.push((self.epoch() + 1, self.end));
+    }
+
+    /// The latest epoch up to `epoch`, and the offset at which it ended (KIP-320).
+    pub(crate) fn end_of_epoch(&self, epoch: i32) -> (i32, i64) {
+        match self.epochs.iter().find(|&&(later, _)| later > epoch) {
+            Some(&(_, start)) => (epoch, start),
+            None if epoch == self.epoch() => (epoch, self.end),
+            None => (-1, -1),
+        }
+    }
+
+    /// Validates and appends the one batch of a Produce request, and gives its offset.
+    pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<i64, ResponseError> {
+        let batch = RawBatch::split_off(&mut bytes).ok().flatten();
+        let batch = batch.filter(|batch| batch.verify().is_ok());
+        let batch = batch.ok_or(ResponseError::CorruptMessage)?;
+        let dense = batch.header.count == batch.header.last_offset_delta.wrapping_add(1);
+        if !bytes.is_empty() || !dense || body(&batch).is_err() {
+            return Err(ResponseError::InvalidRecord);
+        }
+        if let Some(offset) = self.check_sequence(&batch.header)? {
+            return Ok(offset);
+        }
+        Ok(self.append_unchecked(&batch))
+    }
+
+    pub(crate) fn append_unchecked(&mut self, batch: &RawBatch<'_>) -> i64 {
+        let header =
+            BatchHeader { base_offset: self.end, leader_epoch: self.epoch(), ..batch.header };
+        // Neither field is under the checksum.
+        let mut bytes = batch.bytes.to_vec();
+        bytes[..8].copy_from_slice(&header.base_offset.to_be_bytes());
+        bytes[12..16].copy_from_slice(&header.leader_epoch.to_be_bytes());
+        self.batches.push((header, bytes.into()));
+        self.end = header.next_offset();
+        remember(&mut self.producers, header);
+        header.base_offset
+    }
+
+    /// Gives the offset of the original, if this batch is a resend.
+    fn check_sequence(&self, new: &BatchHeader) -> Result<Option<i64>, ResponseError> {
+        // With no state for a producer, a broker accepts any sequence (KIP-360).
+        let Some(known) = self.producers.get(&new.producer_id) else { return Ok(None) };
+        let Some(last) = known.back() else { return Ok(None) };
+        let expected = match new.producer_epoch.cmp(&last.producer_epoch) {
+            std::cmp::Ordering::Less => return Err(ResponseError::InvalidProducerEpoch),
+            std::cmp::Ordering::Greater => 0,
+            std::cmp::Ordering::Equal => {
+                let same = |old: &&BatchHeader| {
+                    (old.base_sequence, old.count) == (new.base_sequence, new.count)
+                };
+                if let Some(original) = known.iter().find(same) {
+                    return Ok(Some(original.base_offset));
+                }
+                last.base_sequence.wrapping_add(last.count) & i32::MAX
+            }
+        };
+        if new.base_sequence == expected {
+            Ok(None)
+        } else {
+            Err(ResponseError::OutOfOrderSequenceNumber)
+        }
+    }
+
+    pub(crate) fn forget_producers(&mut self) {
+        self.producers.clear();
+    }
+
+    /// Drops every batch that reaches `offset` or beyond.
+    pub(crate) fn truncate(&mut self, offset: i64) {
+        self.batches.retain(|(header, _)| header.next_offset() <= offset);
+        self.end = self.batches.last().map_or(0, |(header, _)| header.next_offset());
+        self.start = self.start.min(self.end);
+        for (_, start) in &mut self.epochs {
+            *start = self.end.min(*start);
+        }
+        self.producers.clear();
+        for (header, _) in &self.batches {
+            remember(&mut self.producers, *header);
+        }
+    }
+
+    /// Up to `limit` bytes from the batch that holds `offset`. As on a broker, the last batch is
+    /// cut off at the limit, unless it is the first and `whole_first` is set.
+    pub(crate) fn read(&self, offset: i64, limit: usize, whole_first: bool) -> Vec<u8> {
+        let first = self.batches.partition_point(|(header, _)| header.next_offset() <= offset);
+        let mut out = Vec::new();
+        for (_, bytes) in &self.batches[first..] {
+            let room = limit.saturating_sub(out.len());
+            if bytes.len() <= room || (out.is_empty() && whole_first) {
+                out.extend_from_slice(bytes);
+                continue;
+            }
+            if !out.is_empty() {
+                out.extend_from_slice(&bytes[..room]);
+            }
+            break;
+        }
+        out
+    }
+
+    /// Every record that can be read, from the start of the log.
+    pub(crate) fn records(&self) -> impl Iterator<Item = StoredRecord> {
+        let readable = self.batches.iter().filter_map(|(header, bytes)| {
+            Some((header, body(&RawBatch::split_off(&mut &bytes[..]).ok()??).ok()?))
+        });
+        let records = readable.flat_map(|(header, body)| {
+            let own = |bytes| body.slice_ref(bytes);
+            let records = RecordLayout::all(&body).map(|record| StoredRecord {
+                offset: header.base_offset + i64::from(record.offset_delta),
+                timestamp: header.timestamp(record.timestamp_delta),
+                key: record.key(&body).map(own),
+                value: record.value(&body).map(own),
+                headers: record.headers(&body).map(|(k, v)| (own(k), v.map(own))).collect(),
+            });
+            records.collect::<Vec<_>>()
+        });
+        records.filter(|record| record.offset >= self.start)
+    }
+}
+
+fn remember(producers: &mut BTreeMap<i64, VecDeque<BatchHeader>>, header: BatchHeader) {
+    if header.producer_id >= 0 {
+        let known = producers.entry(header.producer_id).or_default();
+        known.retain(|old| old.producer_epoch == header.producer_epoch);
+        known.push_back(header);
+        known.drain(..known.len().saturating_sub(REMEMBERED));
+    }
+}
+
+/// The batch's records, decompressed and validated.
+fn body(batch: &RawBatch<'_>) -> Result<Bytes, WireError> {
+    let mut body = Vec::new();
+    match batch.header.attributes.codec()? {
+        Some(codec) => {
+            Contexts::default().decompress(codec, batch.body(), &mut body, MAX_DECOMPRESSED)?
+        }
+        None => body.extend_from_slice(batch.body()),
+    }
+    RecordLayout::validate(&batch.header, &body)?;
+    Ok(body.into())
+}

@@ -1,0 +1,53 @@
+//! The request versions of the Kafka releases that the cluster can pose as.
+
+use ottla_wire::api::SUPPORTED;
+use ottla_wire::messages::ApiKey;
+
+/// A Kafka release. Posing as one limits the request versions on offer, and nothing else.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Release {
+    /// Kafka 2.1: no topic ids, no flexible versions, no leader hints.
+    Kafka2_1,
+    /// Kafka 2.8: topic ids in metadata, but not in requests.
+    Kafka2_8,
+    /// Every version that this crate can encode.
+    #[default]
+    Newest,
+}
+
+/// The newest version of each API in Kafka 2.1 and in Kafka 2.8.
+const NEWEST_IN: [(ApiKey, i16, i16); 16] = [
+    (ApiKey::ApiVersions, 2, 3),
+    (ApiKey::CreateTopics, 3, 7),
+    (ApiKey::DeleteTopics, 3, 6),
+    (ApiKey::Fetch, 10, 12),
+    (ApiKey::FindCoordinator, 2, 3),
+    (ApiKey::Heartbeat, 2, 4),
+    (ApiKey::InitProducerId, 1, 4),
+    (ApiKey::JoinGroup, 3, 7),
+    (ApiKey::LeaveGroup, 2, 4),
+    (ApiKey::ListOffsets, 4, 6),
+    (ApiKey::Metadata, 7, 11),
+    (ApiKey::OffsetCommit, 6, 8),
+    (ApiKey::OffsetFetch, 5, 7),
+    (ApiKey::OffsetForLeaderEpoch, 2, 4),
+    (ApiKey::Produce, 7, 9),
+    (ApiKey::SyncGroup, 2, 5),
+];
+
+impl Release {
+    /// Each API on offer, with its oldest and newest version.
+    pub(crate) fn apis(self) -> impl Iterator<Item = (ApiKey, i16, i16)> {
+        SUPPORTED.iter().filter_map(move |&(key, min, max)| {
+            let old = NEWEST_IN.iter().find(|row| row.0 == key);
+            let max = match self {
+                Self::Kafka2_1 => old?.1,
+                Self::Kafka2_8 => old?.2,
+                Self::Newest => max,
+            };
+            // Like Kafka 4, claim Produce v0: librdkafka will not compress otherwise.
+            Some((key, if key == ApiKey::Produce { 0 } else { min }, max))
+        })
+    }
+}

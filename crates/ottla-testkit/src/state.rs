@@ -1,0 +1,234 @@
+//! Everything that the cluster knows, behind one lock, and the controller's part: elections.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla_wire::Uuid;
+use ottla_wire::messages::MetadataResponse;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::api::fetch::Session;
+use crate::fault::Fault;
+use crate::group::Group;
+use crate::log::Log;
+use crate::release::Release;
+
+/// A broker's default for `message.max.bytes`.
+const DEFAULT_MAX_BATCH: usize = 1_048_588;
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+impl Shared {
+    pub(crate) fn new(state: State) -> Self {
+        Self { state: Mutex::new(state), changed: Notify::new() }
+    }
+
+    /// Uses the state without waking those who wait on it.
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&mut State) -> T) -> T {
+        look(&mut self.state.lock())
+    }
+
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = self.peek(change);
+        self.changed.notify_waiters();
+        result
+    }
+
+    pub(crate) async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(result) = self.peek(&mut ready) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+
+    /// Expires members and silent brokers as their time comes.
+    pub(crate) async fn keep_time(&self) {
+        loop {
+            let deadline = self.until(|state| state.next_deadline()).await;
+            let sooner = self.until(|state| state.next_deadline().filter(|&next| next < deadline));
+            if tokio::time::timeout_at(deadline, sooner).await.is_err() {
+                self.change(|state| state.expire(Instant::now()));
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Running,
+    Frozen,
+    Stopped,
+}
+
+#[derive(Debug)]
+pub(crate) struct Broker {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) condition: Condition,
+    /// Raised to close all of its connections.
+    pub(crate) incarnation: u64,
+    /// Whether the controller has given up on it.
+    pub(crate) fenced: bool,
+    pub(crate) fence_at: Option<Instant>,
+    pub(crate) sessions: BTreeMap<i32, Session>,
+    /// What it answers to Metadata while it lags behind the controller.
+    pub(crate) stale_view: Option<MetadataResponse>,
+}
+
+impl Broker {
+    pub(crate) fn new(host: String, port: u16) -> Self {
+        Self {
+            host,
+            port,
+            condition: Condition::Running,
+            incarnation: 0,
+            fenced: false,
+            fence_at: None,
+            sessions: BTreeMap::new(),
+            stale_view: None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Topic {
+    pub(crate) id: Uuid,
+    pub(crate) max_batch: usize,
+    pub(crate) partitions: Vec<Partition>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Partition {
+    pub(crate) leader: Option<i32>,
+    pub(crate) log: Log,
+}
+
+impl Partition {
+    pub(crate) fn elect(&mut self, leader: Option<i32>) {
+        self.leader = leader;
+        self.log.begin_epoch();
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub(crate) cluster_id: String,
+    pub(crate) release: Release,
+    pub(crate) failover_delay: Duration,
+    pub(crate) brokers: BTreeMap<i32, Broker>,
+    pub(crate) topics: BTreeMap<String, Topic>,
+    pub(crate) groups: BTreeMap<String, Group>,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) requests_seen: BTreeMap<i16, u64>,
+    ids_issued: u32,
+}
+
+impl State {
+    /// A number that no topic, producer or fetch session has had.
+    pub(crate) fn next_id(&mut self) -> u32 {
+        self.ids_issued += 1;
+        self.ids_issued
+    }
+
+    pub(crate) fn live_brokers(&self) -> Vec<i32> {
+        self.brokers.iter().filter(|(_, broker)| !broker.fenced).map(|(&id, _)| id).collect()
+    }
+
+    /// Creates the topic if need be, and grows it to `partitions`.
+    pub(crate) fn ensure_topic(&mut self, name: &str, partitions: usize) -> &mut Topic {
+        let (id, live) = (Uuid::from_u64_pair(1, self.next_id().into()), self.live_brokers());
+        let fresh = Topic { id, max_batch: DEFAULT_MAX_BATCH, partitions: Vec::new() };
+        let topic = self.topics.entry(name.to_owned()).or_insert(fresh);
+        for index in topic.partitions.len()..partitions {
+            let mut partition = Partition::default();
+            partition.elect(spread(&live, index));
+            topic.partitions.push(partition);
+        }
+        topic
+    }
+
+    pub(crate) fn delete_topic(&mut self, name: &str) -> bool {
+        for group in self.groups.values_mut() {
+            group.offsets.retain(|(topic, _), _| topic != name);
+        }
+        self.topics.remove(name).is_some()
+    }
+
+    pub(crate) fn partition(&mut self, topic: &str, index: i32) -> Option<&mut Partition> {
+        self.topics.get_mut(topic)?.partitions.get_mut(usize::try_from(index).ok()?)
+    }
+
+    pub(crate) fn group(&mut self, name: &str) -> &mut Group {
+        let coordinator = spread(&self.live_brokers(), name.len());
+        self.groups.entry(name.to_owned()).or_insert_with(|| {
+            let mut group = Group::default();
+            group.hand_over(coordinator);
+            group
+        })
+    }
+
+    pub(crate) fn set_condition(&mut self, id: i32, condition: Condition) {
+        let Some(broker) = self.brokers.get_mut(&id) else { return };
+        broker.condition = condition;
+        if condition == Condition::Stopped {
+            broker.incarnation += 1;
+            broker.sessions.clear();
+        }
+        if condition == Condition::Running {
+            (broker.fenced, broker.fence_at) = (false, None);
+        } else if !broker.fenced {
+            broker.fence_at.get_or_insert(Instant::now() + self.failover_delay);
+        }
+        self.expire(Instant::now());
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let groups = self.groups.values().filter(|group| self.is_running(group.coordinator));
+        let fences = self.brokers.values().filter_map(|broker| broker.fence_at);
+        groups.filter_map(Group::next_deadline).chain(fences).min()
+    }
+
+    fn is_running(&self, broker: Option<i32>) -> bool {
+        broker.is_some_and(|id| self.brokers[&id].condition == Condition::Running)
+    }
+
+    fn expire(&mut self, now: Instant) {
+        for broker in self.brokers.values_mut() {
+            broker.fenced |= broker.fence_at.take_if(|at| *at <= now).is_some();
+        }
+        let live = self.live_brokers();
+        let successor = |holder: Option<i32>, index| {
+            let next = spread(&live, index);
+            (holder.is_none_or(|id| !live.contains(&id)) && next != holder).then_some(next)
+        };
+        for topic in self.topics.values_mut() {
+            for (index, partition) in topic.partitions.iter_mut().enumerate() {
+                if let Some(leader) = successor(partition.leader, index) {
+                    partition.elect(leader);
+                }
+            }
+        }
+        for (name, group) in &mut self.groups {
+            if let Some(coordinator) = successor(group.coordinator, name.len()) {
+                group.hand_over(coordinator);
+            }
+            if group.coordinator.is_some_and(|id| self.brokers[&id].condition == Condition::Running)
+            {
+                group.expire(now);
+            }
+        }
+    }
+}
+
+fn spread(brokers: &[i32], index: usize) -> Option<i32> {
+    index.checked_rem(brokers.len()).map(|index| brokers[index])
+}
