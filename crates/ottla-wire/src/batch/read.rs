@@ -54,8 +54,9 @@ impl RecordLayout {
         Some(Self { timestamp_delta, offset_delta, key, value, headers, end: end as u32 })
     }
 
-    /// Checks every record of a batch, so that later walks over `body` cannot fail.
-    pub fn validate(header: &BatchHeader, body: &[u8]) -> Result<(), WireError> {
+    /// Checks every record of a batch, so that later walks over `body` cannot fail. Gives the
+    /// offset delta of the last.
+    pub fn validate(header: &BatchHeader, body: &[u8]) -> Result<i32, WireError> {
         let (mut at, mut previous) = (0, -1);
         for _ in 0..header.count {
             let Some(record) = Self::parse(body, at).filter(|record| record.headers_fit(body))
@@ -68,7 +69,7 @@ impl RecordLayout {
             (at, previous) = (record.end(), record.offset_delta);
         }
         if at == body.len() {
-            Ok(())
+            Ok(previous)
         } else {
             Err(WireError::Malformed("a batch holds more than its record count"))
         }

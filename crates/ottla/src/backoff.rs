@@ -1,0 +1,121 @@
+//! The retry policy, and the jittered exponential back-off that follows from it.
+
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::error::{Error, Result};
+
+/// The longest time that a setting may have. Kafka counts milliseconds in 32 bits.
+const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// How the client retries.
+///
+/// The back-off applies everywhere. The attempts and the deadline limit sends and one-off calls
+/// only: reconnecting, fetching and group membership never give up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct RetryPolicy {
+    pub(crate) attempts: u32,
+    pub(crate) first_backoff: Duration,
+    pub(crate) max_backoff: Duration,
+    pub(crate) deadline: Duration,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self {
+            attempts: u32::MAX,
+            first_backoff: Duration::from_millis(50),
+            max_backoff: Duration::from_secs(1),
+            deadline: Duration::from_secs(120),
+        }
+    }
+}
+
+impl RetryPolicy {
+    /// How often a request is tried, the first time included. By default only the deadline
+    /// limits it.
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
+    }
+
+    /// The pause after the first failure; each later one is twice as long. The default is 50 ms.
+    pub fn first_backoff(self, first_backoff: Duration) -> Self {
+        Self { first_backoff, ..self }
+    }
+
+    /// The longest pause, unless the first is longer. The default is 1 s.
+    pub fn max_backoff(self, max_backoff: Duration) -> Self {
+        Self { max_backoff, ..self }
+    }
+
+    /// How long a send or a one-off call may take in all. The default is 120 s.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.attempts == 0 {
+            return Err(Error::invalid("the retry policy needs at least one attempt"));
+        }
+        check_duration("the first back-off", self.first_backoff)?;
+        check_duration("the longest back-off", self.max_backoff)?;
+        check_duration("the retry deadline", self.deadline)
+    }
+}
+
+/// Refuses a time that would spin or overflow.
+pub(crate) fn check_duration(name: &str, value: Duration) -> Result<()> {
+    if (Duration::from_millis(1)..=LONGEST).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name} must be from 1 ms to 24 days, not {value:?}")))
+}
+
+/// The pauses between one run of failures.
+#[derive(Debug, Clone)]
+pub(crate) struct Backoff {
+    first: Duration,
+    max: Duration,
+    failures: u32,
+    random: SmallRng,
+}
+
+impl Backoff {
+    pub(crate) fn new(policy: &RetryPolicy, seed: u64) -> Self {
+        let (first, max) = (policy.first_backoff, policy.max_backoff.max(policy.first_backoff));
+        Self { first, max, failures: 0, random: SmallRng::seed_from_u64(seed) }
+    }
+
+    /// Counts a failure, and gives the pause after it. Jitter shortens it by up to a third, so
+    /// that clients which failed together do not return together.
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.first.saturating_mul(1 << self.failures.min(31)).min(self.max);
+        self.failures = self.failures.saturating_add(1);
+        pause.mul_f64(self.random.random_range(2.0 / 3.0..=1.0))
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_the_limit_and_differ_between_clients() {
+        let pauses = |seed| {
+            let mut backoff = Backoff::new(&RetryPolicy::default(), seed);
+            (0..100).map(|_| backoff.next().as_millis()).collect::<Vec<_>>()
+        };
+        let limits = [50, 100, 200, 400, 800].into_iter().chain(std::iter::repeat(1000));
+        for (pause, limit) in pauses(1).into_iter().zip(limits) {
+            assert!((limit * 2 / 3..=limit).contains(&pause), "{pause} for {limit}");
+        }
+        assert_ne!(pauses(1), pauses(2));
+    }
+}

@@ -1,0 +1,193 @@
+//! The client, from which producers, consumers and admin calls come.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::admin::Admin;
+use crate::backoff::RetryPolicy;
+use crate::cluster::Cluster;
+use crate::consumer::{ConsumerBuilder, ConsumerSettings};
+use crate::error::Result;
+use crate::net::Dialer;
+use crate::producer::{ProducerBuilder, ProducerSettings};
+use crate::properties::{Properties, Settings};
+use crate::runtime::Runtime;
+
+/// A connection to one Kafka cluster. Clones, and everything made from them, share its metadata.
+///
+/// Its tasks run on the tokio runtime in which it was built, and end soon after the last handle
+/// that needs them is dropped.
+#[derive(Clone)]
+pub struct Client {
+    cluster: Cluster,
+    defaults: Arc<(ProducerSettings, ConsumerSettings)>,
+}
+
+impl Client {
+    /// Starts from these seeds. Each is `host:port`, a host alone for port 9092, or several of
+    /// those separated by commas. Any one that works is enough.
+    pub fn builder(seeds: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+        let mut settings = Settings::default();
+        settings.cluster.seeds = seeds.into_iter().map(Into::into).collect();
+        ClientBuilder { settings, seed: None }
+    }
+
+    /// Starts from settings named as the Java client or librdkafka name them. Those of producers
+    /// and consumers become the defaults of this client's.
+    ///
+    /// # Errors
+    ///
+    /// If a name is unknown or a value cannot be read.
+    pub fn from_properties(properties: &Properties) -> Result<ClientBuilder> {
+        Ok(ClientBuilder { settings: properties.to_settings()?, seed: None })
+    }
+
+    /// Waits until a broker answers. Nothing needs this: producers and consumers wait by
+    /// themselves.
+    ///
+    /// # Errors
+    ///
+    /// If none has answered within the [`RetryPolicy`]. The error names each with its cause.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn ready(&self) -> Result<()> {
+        let watch = self.cluster.watch();
+        self.cluster.runtime().with_retries("reach the cluster", || watch.fresh()).await.map(drop)
+    }
+
+    /// Configures a new producer.
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder::new(self.cluster.clone(), self.defaults.0.clone())
+    }
+
+    /// Configures a new consumer.
+    pub fn consumer(&self) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.cluster.clone(), self.defaults.1.clone())
+    }
+
+    /// Inspects and changes the cluster.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.cluster.clone())
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("client_id", &self.cluster.net().settings.client_id)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Configures a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    settings: Settings,
+    seed: Option<u64>,
+}
+
+impl ClientBuilder {
+    /// The name that brokers see, and apply quotas by. The default is `ottla`.
+    pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.net.client_id = id.into();
+        self
+    }
+
+    /// How the client retries.
+    pub fn retry(mut self, policy: RetryPolicy) -> Self {
+        self.settings.retry = policy;
+        self
+    }
+
+    /// The time to resolve a name, connect, and agree on versions. The default is 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.net.connect_timeout = timeout;
+        self
+    }
+
+    /// The time for an answer, beyond any wait or throttle at the broker. The default is 30 s.
+    /// The client does not wait this long to leave a broker that another has replaced.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.net.request_timeout = timeout;
+        self
+    }
+
+    /// When an unused connection is closed. The default is 180 s.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.net.idle_timeout = timeout;
+        self
+    }
+
+    /// When metadata is refreshed even though nothing has failed, which is how added partitions
+    /// are found. The default is 300 s.
+    pub fn metadata_max_age(mut self, age: Duration) -> Self {
+        self.settings.cluster.metadata_max_age = age;
+        self
+    }
+
+    /// Whether using a missing topic asks the broker to create it. By default it does not.
+    pub fn auto_create_topics(mut self, create: bool) -> Self {
+        self.settings.cluster.auto_create_topics = create;
+        self
+    }
+
+    /// The largest response, in bytes. The default is 128 MiB.
+    pub fn max_response_size(mut self, bytes: usize) -> Self {
+        self.settings.net.max_response_size = bytes;
+        self
+    }
+
+    /// Where name lookups and sockets come from. The default is [`TcpDialer`](crate::TcpDialer).
+    pub fn dialer(mut self, dialer: impl Dialer) -> Self {
+        self.settings.net.dialer = Arc::new(dialer);
+        self
+    }
+
+    /// For simulations under tokio's paused time: takes all randomness from `seed` and all time
+    /// from tokio's clock, and uses no other threads. Records are then stamped from a made-up
+    /// date, so this is not for real clusters.
+    pub fn deterministic(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Makes the client without any I/O, so it works while Kafka is down.
+    ///
+    /// # Errors
+    ///
+    /// If a seed or a setting is not valid, or no tokio runtime is running.
+    pub fn build(self) -> Result<Client> {
+        let Settings { retry, net, cluster, producer, consumer } = self.settings;
+        retry.validate()?;
+        let cluster = Cluster::start(cluster, net, Runtime::new(retry, self.seed)?)?;
+        Ok(Client { cluster, defaults: Arc::new((producer, consumer)) })
+    }
+
+    /// Makes the client, and tries each seed once, so that a wrong address shows at once. To wait
+    /// for a cluster that is still starting, use [`build`](Self::build) and [`Client::ready`].
+    ///
+    /// # Errors
+    ///
+    /// As for `build`, and if no seed answers. The error names each with its cause.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.build()?;
+        client.cluster.watch().fresh().await?;
+        Ok(client)
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("seeds", &self.settings.cluster.seeds)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! The order in which brokers and seeds are asked, when any of them will do.
+//!
+//! The broker that answered last comes first. A few known brokers precede the seeds, and the rest
+//! follow them, so that neither a moved cluster nor dead seeds can strand a client (KIP-899).
+
+use std::time::Duration;
+
+use super::{Broker, Snapshot};
+use crate::net::STAGGER;
+use crate::types::{Address, NodeId};
+
+const BROKERS_BEFORE_SEEDS: usize = 3;
+/// The least time that a known broker has to itself.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Candidate {
+    Known(Broker),
+    Seed(Address),
+}
+
+/// Who may be asked.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Known,
+    KnownAndSeeds,
+}
+
+#[derive(Debug)]
+pub(super) struct Rotation {
+    seeds: Vec<Address>,
+    /// Starts at random, so that clients spread over the seeds and brokers.
+    turn: usize,
+    favourite: Option<NodeId>,
+    last_latency: Duration,
+}
+
+impl Rotation {
+    pub(super) fn new(seeds: Vec<Address>, random: u64) -> Self {
+        Self { seeds, turn: random as u16 as usize, favourite: None, last_latency: Duration::ZERO }
+    }
+
+    /// Each candidate, with the time that it has before the next is asked too.
+    pub(super) fn candidates(
+        &self,
+        snapshot: &Snapshot,
+        reach: Reach,
+    ) -> Vec<(Duration, Candidate)> {
+        let mut known: Vec<Broker> = self.rotated(snapshot.all_brokers().collect());
+        known.sort_by_key(|broker| Some(broker.id) != self.favourite);
+        let mut seeds = self.rotated(self.seeds.clone());
+        // A seed with a known broker's name would be dialled just as that broker is.
+        seeds.retain(|seed| reach != Reach::Known && known.iter().all(|b| b.address != *seed));
+
+        // A cluster that is merely slow must not be asked everywhere at once.
+        let patience = PATIENCE.max(self.last_latency * 2);
+        let mut order: Vec<_> =
+            known.into_iter().map(|b| (patience, Candidate::Known(b))).collect();
+        let stagger = if order.is_empty() { STAGGER } else { patience };
+        let at = order.len().min(BROKERS_BEFORE_SEEDS);
+        order.splice(at..at, seeds.into_iter().map(|seed| (stagger, Candidate::Seed(seed))));
+        order
+    }
+
+    pub(super) fn on_answer(&mut self, from: Option<NodeId>, latency: Duration) {
+        (self.favourite, self.last_latency) = (from, latency.min(PATIENCE * 4));
+    }
+
+    pub(super) fn rotate(&mut self) {
+        self.favourite = None;
+        self.turn += 1;
+    }
+
+    fn rotated<T>(&self, mut items: Vec<T>) -> Vec<T> {
+        let start = self.turn.checked_rem(items.len()).unwrap_or(0);
+        items.rotate_left(start);
+        items
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(host: &str) -> Address {
+        Address::parse(host).unwrap()
+    }
+
+    fn order(rotation: &Rotation, brokers: i32) -> String {
+        let brokers = (1..=brokers).map(|id| (NodeId(id), address(&format!("b{id}")))).collect();
+        let snapshot = Snapshot { brokers, ..Snapshot::default() };
+        let hosts = rotation.candidates(&snapshot, Reach::KnownAndSeeds).into_iter().map(
+            |(_, candidate)| match candidate {
+                Candidate::Known(Broker { address, .. }) | Candidate::Seed(address) => address.host,
+            },
+        );
+        hosts.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn seeds_are_tried_in_rotation() {
+        let mut rotation = Rotation::new(["s1", "s2", "s3"].map(address).into(), 1);
+        assert_eq!(order(&rotation, 0), "s2 s3 s1");
+        rotation.rotate();
+        assert_eq!(order(&rotation, 0), "s3 s1 s2");
+    }
+
+    #[test]
+    fn the_last_to_answer_leads_and_seeds_come_after_three_brokers() {
+        let mut rotation = Rotation::new(["s1", "b2"].map(address).into(), 0);
+        rotation.on_answer(Some(NodeId(4)), Duration::ZERO);
+        assert_eq!(order(&rotation, 5), "b4 b1 b2 s1 b3 b5");
+    }
+}

@@ -1,0 +1,185 @@
+//! A lane: at most one connection to each broker, for one purpose.
+//!
+//! A broker reads nothing more from a socket until it has answered, so each kind of request that
+//! it may hold travels in a lane of its own. Connections open when first needed. Each failure
+//! delays the next attempt, so callers may simply ask again.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use ottla_wire::messages::MetadataRequest;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Broker;
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::{Connection, Net};
+use crate::runtime::{OwnedTask, now, sleep_until};
+use crate::types::{Address, NodeId};
+
+#[derive(Clone)]
+pub(crate) struct Lane {
+    dialing: Dialing,
+    links: Arc<Mutex<BTreeMap<NodeId, Arc<Link>>>>,
+}
+
+type Waiter = oneshot::Sender<Result<Connection>>;
+
+/// The way to one broker. Its own task dials, so a caller that gives up ends nobody's attempt.
+struct Link {
+    address: Address,
+    current: Arc<Mutex<Option<Connection>>>,
+    waiters: mpsc::UnboundedSender<Waiter>,
+    _task: OwnedTask,
+}
+
+impl Lane {
+    pub(super) fn new(net: Arc<Net>, lane: &'static str) -> Self {
+        Self { dialing: Dialing { net, lane, cluster_id: Arc::default() }, links: Arc::default() }
+    }
+
+    pub(super) fn sibling(&self, lane: &'static str) -> Self {
+        Self { dialing: Dialing { lane, ..self.dialing.clone() }, links: Arc::default() }
+    }
+
+    pub(super) fn net(&self) -> &Net {
+        &self.dialing.net
+    }
+
+    /// The open connection to `broker`, if there is one.
+    pub(crate) fn open(&self, broker: &Broker) -> Option<Connection> {
+        let current = self.link(broker).current.lock().clone();
+        current.filter(Connection::is_open)
+    }
+
+    /// The open connection to `broker`, or the outcome of the next attempt to make one.
+    pub(crate) async fn connect(&self, broker: &Broker) -> Result<Connection> {
+        if let Some(connection) = self.open(broker) {
+            return Ok(connection);
+        }
+        let (waiter, outcome) = oneshot::channel();
+        let _ = self.link(broker).waiters.send(waiter);
+        let moved = || Error::new(ErrorKind::Connection, format!("{broker} has moved"));
+        outcome.await.unwrap_or_else(|_| Err(moved()))
+    }
+
+    /// A connection of the caller's own, to a seed.
+    pub(super) async fn dial_seed(&self, address: &Address) -> Result<Connection> {
+        let dialled = self.dialing.net.dial(address, "bootstrap").await;
+        dialled.inspect_err(|error| tracing::warn!(%error, "a seed is unreachable"))
+    }
+
+    /// Uses `connection` for `broker`, unless one is open already.
+    pub(super) fn adopt(&self, broker: &Broker, connection: Connection) -> bool {
+        let vacant = self.open(broker).is_none();
+        if vacant {
+            let _closed = self.link(broker).current.lock().replace(connection);
+        }
+        vacant
+    }
+
+    /// Refuses a broker of any cluster but the one that the client first met.
+    pub(super) fn check_cluster(&self, address: &Address, id: Option<&str>) -> Result<()> {
+        self.dialing.check_cluster(address, id)
+    }
+
+    fn link(&self, broker: &Broker) -> Arc<Link> {
+        let known = self.links.lock().get(&broker.id).cloned();
+        if let Some(link) = known.filter(|link| link.address == broker.address) {
+            return link;
+        }
+        let (address, current) = (broker.address.clone(), Arc::<Mutex<_>>::default());
+        let (waiters, queue) = mpsc::unbounded_channel();
+        let task = self.dialing.clone().serve(address.clone(), current.clone(), queue);
+        let fresh = Arc::new(Link {
+            address,
+            current,
+            waiters,
+            _task: self.net().runtime.spawn_owned(task),
+        });
+
+        let mut links = self.links.lock();
+        let link = links.entry(broker.id).or_insert_with(|| fresh.clone());
+        let _moved =
+            (link.address != broker.address).then(|| std::mem::replace(link, fresh.clone()));
+        let link = link.clone();
+        drop(links);
+        link
+    }
+}
+
+#[derive(Clone)]
+struct Dialing {
+    net: Arc<Net>,
+    lane: &'static str,
+    /// Shared by all lanes of a client.
+    cluster_id: Arc<OnceLock<String>>,
+}
+
+impl Dialing {
+    async fn serve(
+        self,
+        address: Address,
+        current: Arc<Mutex<Option<Connection>>>,
+        mut waiters: mpsc::UnboundedReceiver<Waiter>,
+    ) {
+        let mut backoff = self.net.runtime.backoff();
+        let (mut retry_at, mut handshake_responses, mut failing) = (now(), 0, false);
+        while let Some(first) = waiters.recv().await {
+            let last = current.lock().clone();
+            let outcome = match last {
+                Some(connection) if connection.is_open() => Ok(connection),
+                last => {
+                    // A broker that accepts connections and then drops them is failing too.
+                    match last.map(|connection| connection.history()) {
+                        Some((responses, _)) if responses > handshake_responses => backoff.reset(),
+                        Some((_, Some((closed_at, _)))) => retry_at = closed_at + backoff.next(),
+                        _ => {}
+                    }
+                    sleep_until(Some(retry_at)).await;
+                    let outcome = self.dial(&address).await;
+                    match &outcome {
+                        Ok(connection) => handshake_responses = connection.history().0,
+                        Err(error) if failing => {
+                            tracing::debug!(lane = self.lane, %error, "still unreachable")
+                        }
+                        Err(error) => {
+                            tracing::warn!(lane = self.lane, %error, "a broker is unreachable")
+                        }
+                    }
+                    failing = outcome.is_err();
+                    retry_at = now() + if failing { backoff.next() } else { Default::default() };
+                    let _closed = std::mem::replace(&mut *current.lock(), outcome.clone().ok());
+                    outcome
+                }
+            };
+            for waiter in
+                std::iter::once(first).chain(std::iter::from_fn(|| waiters.try_recv().ok()))
+            {
+                let _ = waiter.send(outcome.clone());
+            }
+        }
+    }
+
+    /// Another cluster's broker may have taken over the address, so each connection asks first.
+    async fn dial(&self, address: &Address) -> Result<Connection> {
+        let connection = self.net.dial(address, self.lane).await?;
+        let answer =
+            connection.call(|_| MetadataRequest::default().with_topics(Some(Vec::new()))).await?;
+        self.check_cluster(address, answer.cluster_id.as_deref())?;
+        Ok(connection)
+    }
+
+    fn check_cluster(&self, address: &Address, id: Option<&str>) -> Result<()> {
+        let Some(id) = id else { return Ok(()) };
+        match self.cluster_id.get_or_init(|| id.to_owned()) {
+            ours if ours == id => Ok(()),
+            ours => Err(Error::new(
+                ErrorKind::Connection,
+                format!(
+                    "{address} belongs to cluster {id:?}, but this client began with cluster {ours:?}; build a new client to use the other one"
+                ),
+            )),
+        }
+    }
+}

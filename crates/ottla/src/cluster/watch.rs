@@ -1,0 +1,85 @@
+//! One user's interest in the metadata: the topics that it needs, and news of changes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::{Board, Hint, Snapshot};
+use crate::error::Result;
+
+/// Its topics stay in the cache, and are refreshed, until it is dropped.
+pub(crate) struct Watch {
+    board: Arc<Board>,
+    topics: BTreeSet<Arc<str>>,
+    news: Arc<Notify>,
+}
+
+impl Watch {
+    pub(super) fn new(board: Arc<Board>) -> Self {
+        let news = Arc::new(Notify::new());
+        board.demand.lock().listeners.push(Arc::downgrade(&news));
+        Self { board, topics: BTreeSet::new(), news }
+    }
+
+    pub(crate) fn add(&mut self, topic: &Arc<str>) {
+        if !self.topics.insert(topic.clone()) {
+            return;
+        }
+        let mut demand = self.board.demand.lock();
+        let watches = demand.topics.entry(topic.clone()).or_default();
+        *watches += 1;
+        demand.urgent |= *watches == 1;
+        drop(demand);
+        self.board.wake.notify_one();
+        // The cache may hold it already.
+        self.news.notify_one();
+    }
+
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.board.snapshot()
+    }
+
+    /// Ends when a snapshot has been published since it last ended. It is cancel-safe.
+    pub(crate) async fn changed(&self) {
+        self.news.notified().await;
+    }
+
+    /// Asks for a refresh. Requests are merged and spaced out, so this may be called freely.
+    pub(crate) fn refresh(&self) {
+        self.board.ask_for_refresh();
+    }
+
+    pub(crate) fn hint(&self, hint: Hint) {
+        self.board.demand.lock().hints.push(hint);
+        self.board.wake.notify_one();
+    }
+
+    /// The outcome of a refresh that begins after this call.
+    pub(crate) async fn fresh(&self) -> Result<Arc<Snapshot>> {
+        let wanted = {
+            let mut demand = self.board.demand.lock();
+            demand.urgent = true;
+            demand.rounds_begun + 1
+        };
+        self.board.wake.notify_one();
+        loop {
+            let snapshot = self.snapshot();
+            if snapshot.round >= wanted {
+                return snapshot.trouble.clone().map_or(Ok(snapshot), Err);
+            }
+            self.changed().await;
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut demand = self.board.demand.lock();
+        demand.listeners.retain(|listener| listener.as_ptr() != Arc::as_ptr(&self.news));
+        demand.topics.retain(|topic, watches| {
+            *watches -= usize::from(self.topics.contains(topic));
+            *watches > 0
+        });
+    }
+}

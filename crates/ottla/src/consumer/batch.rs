@@ -1,0 +1,76 @@
+//! Many received records at once.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Receipt;
+use super::feed::Chunk;
+use super::ledger::Claim;
+use super::message::Owed;
+use crate::fetch::{Place, Records};
+use crate::types::TopicPartition;
+
+/// One or more consecutive records of one partition. It is the cheapest way to read, and is
+/// answered as a whole, by the same rules as a [`Message`](crate::Message).
+pub struct Batch {
+    owed: Owed,
+    start: Place,
+}
+
+impl Batch {
+    pub(super) fn new(chunk: Arc<Chunk>, start: Place, claim: Claim) -> Self {
+        Self { owed: Owed::new(chunk, claim), start }
+    }
+
+    /// Its records, in order.
+    #[inline]
+    pub fn iter(&self) -> Records<'_> {
+        Records::new(&self.owed.chunk.parts, self.start)
+    }
+
+    /// How many records it has.
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.start.left
+    }
+
+    /// Its topic and partition.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.owed.chunk.feed.name
+    }
+
+    /// Marks all of its records as processed.
+    pub fn ack(self) {
+        self.owed.ack();
+    }
+
+    /// Has its partition delivered again from its first record, after `delay`.
+    pub fn retry_after(self, delay: Duration) {
+        self.owed.retry_after(delay);
+    }
+
+    /// Lets go of the records, and keeps only the duty to acknowledge them.
+    pub fn into_receipt(self) -> Receipt {
+        self.owed.into_receipt()
+    }
+}
+
+impl<'a> IntoIterator for &'a Batch {
+    type Item = <Records<'a> as Iterator>::Item;
+    type IntoIter = Records<'a>;
+
+    #[inline]
+    fn into_iter(self) -> Records<'a> {
+        self.iter()
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("partition", self.topic_partition())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! Steering a consumer from any task.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Position;
+use super::feed::Feed;
+use super::inbox::{Inbox, closed};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::timed_out;
+use crate::types::TopicPartition;
+
+/// Commits, seeks and pauses for a [`Consumer`](crate::Consumer), from any task. It does not keep
+/// the consumer alive.
+///
+/// A method that names a partition fails with [`ErrorKind::NotAssigned`] unless the consumer has
+/// it. Those that wait are limited by the deadline of the client's
+/// [`RetryPolicy`](crate::RetryPolicy); they take effect when first polled, and carry on if
+/// their future is dropped.
+#[derive(Clone)]
+pub struct Control {
+    inbox: Arc<Inbox>,
+}
+
+impl Control {
+    pub(super) fn new(inbox: Arc<Inbox>) -> Self {
+        Self { inbox }
+    }
+
+    /// Commits, for each partition, the first offset that has not been acknowledged. During a
+    /// rebalance it waits for that to end.
+    ///
+    /// # Errors
+    ///
+    /// Without a group; if the coordinator refuses; and with [`ErrorKind::NotAssigned`] if, since
+    /// the last call, a partition went while it had work that was not committed. Its new owner
+    /// will repeat that work.
+    pub async fn commit(&self) -> Result<()> {
+        if self.inbox.settings.group_id.is_none() {
+            return Err(Error::invalid("a consumer without a group has nowhere to commit to"));
+        }
+        let outcome = self.inbox.request_commit();
+        self.in_time("commit", async { outcome.await.unwrap_or_else(|_| Err(closed())) }).await
+    }
+
+    /// Acknowledges every record delivered from `partition`, up to and including `offset`.
+    ///
+    /// # Errors
+    ///
+    /// If the partition is not assigned.
+    pub fn ack_through(&self, partition: &TopicPartition, offset: i64) -> Result<()> {
+        self.feed(partition).map(|feed| feed.ack_through(offset))
+    }
+
+    /// Moves a partition, and waits until the new position is known. No receive gives anything
+    /// from the old one afterwards, messages from before no longer need an answer, and the new
+    /// position is the next to be committed.
+    ///
+    /// # Errors
+    ///
+    /// If the partition is not assigned, the position is negative, or it is not found in time.
+    pub async fn seek(&self, partition: &TopicPartition, position: Position) -> Result<()> {
+        position.check().map_err(Error::invalid)?;
+        let feed = self.feed(partition)?;
+        let moved = async {
+            (feed.seek(position) && feed.positioned().await)
+                .then_some(())
+                .ok_or_else(|| not_assigned(partition))
+        };
+        self.in_time("find the position", moved).await
+    }
+
+    /// Returns every partition to its last commit, or without one to where this consumer began.
+    ///
+    /// # Errors
+    ///
+    /// If the commits cannot be read in time.
+    pub async fn rewind(&self) -> Result<()> {
+        let mut feeds = self.inbox.feeds();
+        feeds.retain(|feed| feed.seek(Position::Committed));
+        let moved = async {
+            for feed in feeds {
+                feed.positioned().await;
+            }
+            Ok(())
+        };
+        self.in_time("find the committed offsets", moved).await
+    }
+
+    /// Stops delivering and fetching a partition, without moving it. The pause ends with the
+    /// assignment.
+    ///
+    /// # Errors
+    ///
+    /// If the partition is not assigned.
+    pub fn pause(&self, partition: &TopicPartition) -> Result<()> {
+        self.feed(partition).map(|feed| feed.set_paused(true))
+    }
+
+    /// Ends a pause.
+    ///
+    /// # Errors
+    ///
+    /// If the partition is not assigned.
+    pub fn resume(&self, partition: &TopicPartition) -> Result<()> {
+        self.feed(partition).map(|feed| feed.set_paused(false))
+    }
+
+    /// The partitions that the consumer has now, in order.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.inbox.feeds().iter().map(|feed| feed.name.clone()).collect()
+    }
+
+    /// The next offset to be delivered, once that is known.
+    pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
+        self.inbox.feed(partition)?.position()
+    }
+
+    /// How many offsets lie between the position and the end of the log, as of the last fetch.
+    pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
+        self.inbox.feed(partition)?.lag()
+    }
+
+    /// Makes every receive return `Ok(None)`, one that is waiting too. The consumer keeps its
+    /// partitions until it is closed.
+    pub fn stop(&self) {
+        self.inbox.stop();
+    }
+
+    fn feed(&self, partition: &TopicPartition) -> Result<Arc<Feed>> {
+        self.inbox.feed(partition).ok_or_else(|| not_assigned(partition))
+    }
+
+    async fn in_time(&self, what: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
+        let limit = self.inbox.call_timeout;
+        tokio::time::timeout(limit, call)
+            .await
+            .unwrap_or_else(|_| Err(timed_out(what, limit).because(self.inbox.trouble())))
+    }
+}
+
+fn not_assigned(partition: &TopicPartition) -> Error {
+    Error::new(ErrorKind::NotAssigned, format!("{partition} is not assigned to this consumer"))
+        .about(partition)
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Control").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,286 @@
+//! Where to fetch one partition from, and what must be asked before that is known.
+//!
+//! ```text
+//!  Committed ─none─▶ Seeking ──▶ Reading ⇄ (validating, after each change of leader epoch)
+//!      └────────found─────────────▲  └──position lost, or corrupt records──▶ Stopped
+//! ```
+//!
+//! A cursor has at most one question out. A seek or a new leader forgets it, so a late answer is
+//! recognised by its token and dropped. No failure ever moves the position.
+
+use std::time::Instant;
+
+use super::Position;
+use crate::backoff::Backoff;
+use crate::cluster::Leader;
+use crate::types::Bookmark;
+
+/// The timestamps by which ListOffsets names the ends of a log.
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Token(pub(super) u64);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Question {
+    /// For the coordinator. All others are for the leader.
+    Committed,
+    OffsetAt(i64),
+    EndOfEpoch(i32),
+    RecordsFrom(i64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum State {
+    Committed,
+    /// The end is looked up first, so that a record written between two questions is not skipped.
+    Seeking {
+        position: Position,
+        end: Option<i64>,
+    },
+    Reading {
+        at: Bookmark,
+        /// The leader epoch in which `at` is known to be on the log.
+        valid_in: Option<i32>,
+        /// It stands for "the oldest record", and nothing has been fetched from it yet.
+        is_earliest: bool,
+    },
+    Stopped,
+}
+
+#[derive(Debug)]
+pub(super) struct Cursor {
+    state: State,
+    leader: Leader,
+    /// The question that is out, and from when its broker counts as silent.
+    asked: Option<(Token, Instant)>,
+    not_before: Option<Instant>,
+    failing: bool,
+    backoff: Backoff,
+}
+
+impl Cursor {
+    pub(super) fn new(backoff: Backoff) -> Self {
+        Self {
+            state: State::Stopped,
+            leader: Leader::default(),
+            asked: None,
+            not_before: None,
+            failing: false,
+            backoff,
+        }
+    }
+
+    pub(super) fn leader(&self) -> Leader {
+        self.leader
+    }
+
+    pub(super) fn on_seek(&mut self, position: Position) {
+        self.enter(match position {
+            Position::Committed => State::Committed,
+            position => State::Seeking { position, end: None },
+        });
+    }
+
+    pub(super) fn on_resume(&mut self, at: Bookmark, not_before: Option<Instant>) {
+        self.enter(State::Reading { at, valid_in: None, is_earliest: false });
+        self.not_before = not_before;
+    }
+
+    pub(super) fn on_stop(&mut self) {
+        self.enter(State::Stopped);
+    }
+
+    pub(super) fn on_leader(&mut self, leader: Leader) {
+        if std::mem::replace(&mut self.leader, leader) != leader && self.state != State::Committed {
+            self.asked = None;
+            if self.failing {
+                self.on_success();
+            }
+        }
+    }
+
+    pub(super) fn on_asked(&mut self, token: Token, silent_at: Instant) {
+        self.asked = Some((token, silent_at));
+    }
+
+    /// Whether an answer with this token is the one that it waits for. It then waits no longer.
+    pub(super) fn accept(&mut self, token: Token) -> bool {
+        self.asked.take_if(|(asked, _)| *asked == token).is_some()
+    }
+
+    /// Gives true for the first failure in a row.
+    pub(super) fn on_failure(&mut self, now: Instant) -> bool {
+        self.not_before = Some(now + self.backoff.next());
+        !std::mem::replace(&mut self.failing, true)
+    }
+
+    /// Takes the answer to `OffsetAt`, and gives the position once that is known.
+    pub(super) fn on_offset(&mut self, found: Option<i64>) -> Option<Bookmark> {
+        let State::Seeking { position, end } = self.state else { return None };
+        self.on_success();
+        let offset = match (position, end) {
+            (Position::Timestamp(_) | Position::FromEnd(_), None) => {
+                self.state = State::Seeking { position, end: found };
+                return None;
+            }
+            (Position::FromEnd(back), Some(end)) => end.saturating_sub_unsigned(back).max(found?),
+            _ => found.or(end)?,
+        };
+        let (at, is_earliest) = (Bookmark::at(offset), position == Position::Earliest);
+        self.state = State::Reading { at, valid_in: None, is_earliest };
+        Some(at)
+    }
+
+    /// Takes the answer to `EndOfEpoch`, and gives the place where the logs part if they do.
+    pub(super) fn on_end_of_epoch(&mut self, end: Option<Bookmark>) -> Option<Bookmark> {
+        self.on_success();
+        let State::Reading { at, valid_in, .. } = &mut self.state else { return None };
+        *valid_in = self.leader.epoch;
+        end.filter(|end| end.offset < at.offset)
+    }
+
+    pub(super) fn on_records(&mut self, next: Option<Bookmark>) {
+        self.on_success();
+        if let State::Reading { at, is_earliest, .. } = self.state {
+            let is_earliest = is_earliest && next.is_none();
+            self.state =
+                State::Reading { at: next.unwrap_or(at), valid_in: self.leader.epoch, is_earliest };
+        }
+    }
+
+    /// Gives the offset that is lost. Retention that overtakes "the oldest record" loses nothing.
+    pub(super) fn on_out_of_range(&mut self, now: Instant) -> Option<i64> {
+        let State::Reading { at, is_earliest, .. } = self.state else { return None };
+        if is_earliest {
+            self.state = State::Seeking { position: Position::Earliest, end: None };
+            self.on_failure(now);
+            return None;
+        }
+        self.on_stop();
+        Some(at.offset)
+    }
+
+    /// What it would ask next, whether or not it may now.
+    pub(super) fn question(&self) -> Option<Question> {
+        Some(match self.state {
+            State::Stopped => return None,
+            State::Committed => Question::Committed,
+            State::Seeking { position: Position::Timestamp(time), end: Some(_) } => {
+                Question::OffsetAt(time)
+            }
+            State::Seeking { position: Position::Earliest, .. }
+            | State::Seeking { end: Some(_), .. } => Question::OffsetAt(EARLIEST),
+            State::Seeking { .. } => Question::OffsetAt(LATEST),
+            State::Reading { at: Bookmark { epoch: Some(epoch), .. }, valid_in, .. }
+                if self.leader.epoch > Some(epoch).max(valid_in) =>
+            {
+                Question::EndOfEpoch(epoch)
+            }
+            State::Reading { at, .. } => Question::RecordsFrom(at.offset),
+        })
+    }
+
+    pub(super) fn next_action(&self, now: Instant) -> Option<Question> {
+        self.question().filter(|_| self.asked.is_none() && self.not_before <= Some(now))
+    }
+
+    pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        self.asked.map(|(_, silent_at)| silent_at).or(self.not_before).filter(|at| *at > now)
+    }
+
+    /// Whether it is in a fetch, or could be.
+    pub(super) fn is_fetching(&self, now: Instant) -> bool {
+        matches!(self.question(), Some(Question::RecordsFrom(_))) && self.not_before <= Some(now)
+    }
+
+    /// Whether its leader is unknown, refuses, or is silent, so that fresher metadata may help.
+    pub(super) fn doubts_leader(&self, now: Instant) -> bool {
+        let silent = self.asked.is_some_and(|(_, silent_at)| silent_at <= now);
+        !matches!(self.state, State::Stopped | State::Committed)
+            && (self.leader.node.is_none() || self.failing || silent)
+    }
+
+    fn enter(&mut self, state: State) {
+        (self.state, self.asked) = (state, None);
+        self.on_success();
+    }
+
+    fn on_success(&mut self) {
+        (self.failing, self.not_before) = (false, None);
+        self.backoff.reset();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::backoff::RetryPolicy;
+    use crate::types::NodeId;
+
+    fn led_in(epoch: i32) -> Leader {
+        Leader { node: Some(NodeId(1)), epoch: Some(epoch) }
+    }
+
+    fn cursor() -> Cursor {
+        let mut cursor = Cursor::new(Backoff::new(&RetryPolicy::default(), 0));
+        cursor.on_leader(led_in(1));
+        cursor
+    }
+
+    #[test]
+    fn a_seek_outranks_the_answer_to_an_earlier_question() {
+        let (mut cursor, now) = (cursor(), Instant::now());
+        cursor.on_seek(Position::Latest);
+        cursor.on_asked(Token(1), now);
+        cursor.on_resume(Bookmark::at(7), None);
+        assert!(!cursor.accept(Token(1)));
+        assert_eq!(cursor.next_action(now), Some(Question::RecordsFrom(7)));
+    }
+
+    #[test]
+    fn a_failure_delays_the_same_question() {
+        let (mut cursor, now) = (cursor(), Instant::now());
+        cursor.on_resume(Bookmark::at(7), None);
+        cursor.on_failure(now);
+        assert_eq!(cursor.next_action(now), None);
+        assert_eq!(
+            cursor.next_action(now + Duration::from_secs(1)),
+            Some(Question::RecordsFrom(7))
+        );
+    }
+
+    #[test]
+    fn each_new_leader_epoch_is_checked_before_fetching() {
+        let mut cursor = cursor();
+        cursor.on_resume(Bookmark { offset: 10, epoch: Some(1) }, None);
+        assert_eq!(cursor.question(), Some(Question::RecordsFrom(10)));
+        cursor.on_leader(led_in(2));
+        assert_eq!(cursor.question(), Some(Question::EndOfEpoch(1)));
+        assert_eq!(cursor.on_end_of_epoch(Some(Bookmark::at(10))), None);
+        assert_eq!(cursor.question(), Some(Question::RecordsFrom(10)));
+        cursor.on_leader(led_in(3));
+        assert_eq!(cursor.question(), Some(Question::EndOfEpoch(1)));
+        assert_eq!(cursor.on_end_of_epoch(Some(Bookmark::at(8))), Some(Bookmark::at(8)));
+    }
+
+    #[test]
+    fn relative_positions_stay_inside_the_log() {
+        for (position, second, found, expected) in [
+            (Position::Timestamp(99), 99, None, 50),
+            (Position::Timestamp(99), 99, Some(30), 30),
+            (Position::FromEnd(5), EARLIEST, Some(20), 45),
+            (Position::FromEnd(u64::MAX), EARLIEST, Some(20), 20),
+        ] {
+            let mut cursor = cursor();
+            cursor.on_seek(position);
+            assert_eq!(cursor.question(), Some(Question::OffsetAt(LATEST)));
+            assert_eq!(cursor.on_offset(Some(50)), None);
+            assert_eq!(cursor.question(), Some(Question::OffsetAt(second)));
+            assert_eq!(cursor.on_offset(found), Some(Bookmark::at(expected)));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The one queue through which every commit goes. One is in flight at a time, and it takes its
+//! offsets from the ledgers as it leaves, so an older offset can never follow a newer one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::partitions::{Partitions, left_out};
+use crate::backoff::Backoff;
+use crate::cluster::Snapshot;
+use crate::consumer::feed::Feed;
+use crate::error::{Error, Refusal, Result};
+use crate::group::offsets::Results;
+use crate::types::{Bookmark, TopicPartition};
+
+/// A commit that failed may have been applied all the same. This equals no offset, so the next
+/// commit is never skipped.
+const IN_DOUBT: i64 = -1;
+
+pub(super) type Offsets = BTreeMap<TopicPartition, Bookmark>;
+
+/// Each offset with the assignment that it belongs to.
+type Sent = Vec<(Arc<Feed>, i64)>;
+
+/// Those who wait for a commit that had not left when they asked.
+#[derive(Default)]
+struct Waiters {
+    callers: Vec<oneshot::Sender<Result<()>>>,
+    revocation: bool,
+}
+
+pub(super) struct Commits {
+    interval: Option<Duration>,
+    due: Option<Instant>,
+    not_before: Option<Instant>,
+    backoff: Backoff,
+    waiting: Waiters,
+    in_flight: Option<(Sent, Waiters)>,
+    /// A partition went with work uncommitted, and no caller has been told.
+    forfeited: Option<Error>,
+    revocation_done: bool,
+    /// Why the last commit failed.
+    pub(super) trouble: Option<Error>,
+}
+
+impl Commits {
+    pub(super) fn new(now: Instant, interval: Option<Duration>, backoff: Backoff) -> Self {
+        Self {
+            interval,
+            due: interval.map(|interval| now + interval),
+            not_before: None,
+            backoff,
+            waiting: Waiters::default(),
+            in_flight: None,
+            forfeited: None,
+            revocation_done: false,
+            trouble: None,
+        }
+    }
+
+    pub(super) fn on_wanted(&mut self, now: Instant) {
+        self.due = Some(now);
+    }
+
+    pub(super) fn on_caller(&mut self, now: Instant, caller: oneshot::Sender<Result<()>>) {
+        self.waiting.callers.retain(|caller| !caller.is_closed());
+        self.waiting.callers.push(caller);
+        self.on_wanted(now);
+    }
+
+    pub(super) fn on_revocation(&mut self, now: Instant) {
+        self.in_flight.iter_mut().for_each(|(_, waiters)| waiters.revocation = false);
+        (self.waiting.revocation, self.revocation_done) = (true, false);
+        self.on_wanted(now);
+    }
+
+    pub(super) fn on_forfeited(&mut self, error: Error) {
+        self.forfeited = Some(error);
+    }
+
+    /// Whether the commit that a revocation asked for has just ended.
+    pub(super) fn take_revocation_done(&mut self) -> bool {
+        std::mem::take(&mut self.revocation_done)
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.due
+            .filter(|_| self.in_flight.is_none())
+            .map(|due| due.max(self.not_before.unwrap_or(due)))
+    }
+
+    /// The offsets that are due. If nothing needs committing, the waiters are answered at once.
+    pub(super) fn due(
+        &mut self,
+        now: Instant,
+        partitions: &Partitions,
+        snapshot: &Snapshot,
+    ) -> Option<Offsets> {
+        self.next_deadline().filter(|at| *at <= now)?;
+        // A deleted topic takes no commits, and must not hold up those of the others.
+        let exists = |name: &TopicPartition| {
+            snapshot.topics.get(name.topic()).is_none_or(|topic| !topic.partitions.is_empty())
+        };
+        let offsets = partitions.owned.iter().filter(|(name, _)| exists(name));
+        let offsets: Offsets = offsets
+            .filter_map(|(name, owned)| Some((name.clone(), owned.uncommitted()?)))
+            .collect();
+        if offsets.is_empty() {
+            let waiters = self.begin(now);
+            self.finish(waiters, Ok(()));
+            return None;
+        }
+        Some(offsets)
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant, offsets: &Offsets, partitions: &Partitions) {
+        let sent = offsets
+            .iter()
+            .filter_map(|(name, at)| Some((partitions.owned.get(name)?.feed.clone(), at.offset)));
+        self.in_flight = Some((sent.collect(), self.begin(now)));
+    }
+
+    /// Gives an error for the application, if nobody was waiting to hear it. `is_fence` says which
+    /// refusals cost the member its partitions.
+    pub(super) fn on_answer(
+        &mut self,
+        now: Instant,
+        answer: &Result<Results<()>>,
+        partitions: &mut Partitions,
+        is_fence: impl Fn(Refusal) -> bool,
+    ) -> Option<Error> {
+        let (sent, waiters) = self.in_flight.take()?;
+        let (mut passing, mut lasting) = (None, None);
+        for (feed, offset) in sent {
+            let result = answer
+                .as_ref()
+                .map_err(Error::clone)
+                .and_then(|results| results.get(&feed.name).copied().ok_or_else(left_out));
+            let failure = match result {
+                Ok(Ok(())) => None,
+                Ok(Err(refusal)) => Some((is_fence(refusal), Error::from(refusal))),
+                Err(error) => Some((false, error)),
+            };
+            if let Some(owned) =
+                partitions.owned.get_mut(&feed.name).filter(|owned| Arc::ptr_eq(&owned.feed, &feed))
+            {
+                owned.committed = Some(if failure.is_none() { offset } else { IN_DOUBT });
+            }
+            if let Some((fenced, error)) = failure {
+                let kind = if fenced || error.is_passing() { &mut passing } else { &mut lasting };
+                *kind = Some(error.context("cannot commit").about(&feed.name));
+            }
+        }
+        self.trouble = lasting.clone().or(passing.clone());
+        self.not_before = self.trouble.as_ref().map(|_| now + self.backoff.next());
+        match (lasting, passing) {
+            (Some(error), _) => {
+                let unheard = waiters.callers.is_empty();
+                self.finish(waiters, Err(error.clone()));
+                return unheard.then_some(error);
+            }
+            (None, Some(error)) => {
+                tracing::debug!(%error, "retrying");
+                self.waiting.callers.extend(waiters.callers);
+                self.waiting.revocation |= waiters.revocation;
+                self.on_wanted(now);
+            }
+            (None, None) => {
+                self.backoff.reset();
+                self.finish(waiters, Ok(()));
+            }
+        }
+        None
+    }
+
+    fn begin(&mut self, now: Instant) -> Waiters {
+        self.due = self.interval.map(|interval| now + interval);
+        std::mem::take(&mut self.waiting)
+    }
+
+    fn finish(&mut self, waiters: Waiters, result: Result<()>) {
+        self.revocation_done |= waiters.revocation;
+        let result = self.forfeited.take_if(|_| !waiters.callers.is_empty()).map_or(result, Err);
+        waiters.callers.into_iter().for_each(|caller| drop(caller.send(result.clone())));
+    }
+
+    /// The consumer has ended, and its last commit had this result.
+    pub(super) fn on_closed(&mut self, result: &Result<()>) {
+        let in_flight = self.in_flight.take().map(|(_, waiters)| waiters);
+        for waiters in in_flight.into_iter().chain([std::mem::take(&mut self.waiting)]) {
+            self.finish(waiters, result.clone());
+        }
+    }
+}

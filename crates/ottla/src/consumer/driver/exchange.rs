@@ -1,0 +1,173 @@
+//! One Fetch: building its request, and handing out its response.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ottla_wire::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use ottla_wire::messages::fetch_response::PartitionData;
+use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
+use ottla_wire::{Uuid, text};
+
+use super::partitions::{Owned, Partitions, left_out};
+use crate::cluster::{Hint, Leader, Watch};
+use crate::consumer::cursor::{Question, Token};
+use crate::consumer::session::{Delta, Wanted};
+use crate::consumer::{ConsumerSettings, Isolation};
+use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
+use crate::fetch::Fetched;
+use crate::runtime::Charge;
+use crate::types::{Address, NodeId, TopicPartition, known, millis};
+
+/// The first version that names topics by id (KIP-516).
+pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+pub(super) fn request(
+    delta: &Delta,
+    settings: &ConsumerSettings,
+    max_bytes: usize,
+    wait: Duration,
+) -> FetchRequest {
+    type Entry = (TopicPartition, Wanted);
+    let same_topic = |a: &Entry, b: &Entry| a.0.topic == b.0.topic;
+    let topics = delta.changed.chunk_by(same_topic).map(|entries| {
+        let partitions = entries.iter().map(|(name, wanted)| {
+            FetchPartition::default()
+                .with_partition(name.partition)
+                .with_fetch_offset(wanted.offset)
+                .with_current_leader_epoch(wanted.leader_epoch.unwrap_or(-1))
+                .with_partition_max_bytes(settings.partition_max_bytes as i32)
+        });
+        FetchTopic::default()
+            .with_topic(text(entries[0].0.topic()))
+            .with_topic_id(entries[0].1.topic_id.unwrap_or_default())
+            .with_partitions(partitions.collect())
+    });
+    let forgotten = delta.forgotten.chunk_by(same_topic).map(|entries| {
+        ForgottenTopic::default()
+            .with_topic(text(entries[0].0.topic()))
+            .with_topic_id(entries[0].1.topic_id.unwrap_or_default())
+            .with_partitions(entries.iter().map(|(name, _)| name.partition).collect())
+    });
+    FetchRequest::default()
+        .with_session_id(delta.id)
+        .with_session_epoch(delta.epoch)
+        .with_max_wait_ms(millis(wait))
+        .with_min_bytes(settings.fetch_min_bytes.min(max_bytes) as i32)
+        .with_max_bytes(max_bytes as i32)
+        .with_isolation_level(settings.isolation as i8)
+        .with_topics(topics.collect())
+        .with_forgotten_topics_data(forgotten.collect())
+}
+
+pub(super) struct Arrival<'a> {
+    pub(super) response: &'a FetchResponse,
+    pub(super) by_id: bool,
+    pub(super) isolation: Isolation,
+    pub(super) watch: &'a Watch,
+    pub(super) now: Instant,
+}
+
+impl Arrival<'_> {
+    /// Gives true if any partition has moved on. `charge` is set to what the response holds.
+    pub(super) fn hand_out(
+        &self,
+        partitions: &mut Partitions,
+        token: Token,
+        mut charge: Charge,
+    ) -> bool {
+        let key =
+            |name, id, index| if self.by_id { ("", id, index) } else { (name, Uuid::nil(), index) };
+        let mut answers = BTreeMap::new();
+        for topic in &self.response.responses {
+            answers.extend(
+                topic
+                    .partitions
+                    .iter()
+                    .map(|data| (key(&topic.topic, topic.topic_id, data.partition_index), data)),
+            );
+        }
+        charge.set(
+            answers
+                .values()
+                .filter_map(|data| data.records.as_ref())
+                .map(|records| records.len())
+                .sum(),
+        );
+        let (charge, mut moved) = (Arc::new(charge), false);
+        partitions.answer(self.now, token, |owned| {
+            let name = owned.feed.name.clone();
+            let key = if self.by_id {
+                ("", owned.topic_id.unwrap_or_default())
+            } else {
+                (name.topic(), Uuid::nil())
+            };
+            match answers.get(&(key.0, key.1, name.partition)) {
+                Some(data) => moved |= self.apply(owned, data, &charge)?,
+                // A session leaves out what has not changed, but a first answer has to be there.
+                None if owned.end_known => owned.cursor.on_records(None),
+                None => return Err(left_out()),
+            }
+            Ok(())
+        });
+        moved
+    }
+
+    fn apply(&self, owned: &mut Owned, data: &PartitionData, charge: &Arc<Charge>) -> Result<bool> {
+        let Some(Question::RecordsFrom(from)) = owned.cursor.question() else { return Ok(false) };
+        if let Err(refusal) = Refusal::check(ApiKey::Fetch, data.error_code) {
+            return self.refused(owned, data, refusal).map(|()| false);
+        }
+        let committed_only = self.isolation == Isolation::ReadCommitted;
+        // Some brokers list aborted transactions whatever the isolation level.
+        let aborted = data.aborted_transactions.iter().flatten().filter(|_| committed_only);
+        let aborted =
+            aborted.map(|aborted| (aborted.first_offset, aborted.producer_id.0)).collect();
+        let (fetched, survey) =
+            Fetched::new(data.records.clone().unwrap_or_default(), from, aborted);
+
+        let end = known(data.last_stable_offset)
+            .filter(|_| committed_only)
+            .unwrap_or(data.high_watermark.max(0));
+        let records = (survey.next.is_some() || survey.damaged).then(|| (fetched, charge.clone()));
+        owned.feed.on_fetched(owned.version, end, records, &survey.epochs);
+        owned.end_known = true;
+        owned.cursor.on_records(survey.next);
+        if survey.damaged {
+            owned.cursor.on_stop();
+        }
+        Ok(survey.next.is_some())
+    }
+
+    fn refused(&self, owned: &mut Owned, data: &PartitionData, refusal: Refusal) -> Result<()> {
+        let name = &owned.feed.name;
+        if refusal.remedy() == Remedy::ResetPosition {
+            if let Some(offset) = owned.cursor.on_out_of_range(self.now) {
+                let message =
+                    format!("the position in {name} is lost: offset {offset} is not in the log");
+                owned.feed.on_out_of_range(
+                    owned.version,
+                    Error::new(ErrorKind::PositionLost, message)
+                        .about(name)
+                        .because(Error::from(refusal)),
+                );
+            }
+            return Ok(());
+        }
+        if let Some(node) = known(data.current_leader.leader_id.0) {
+            let endpoint =
+                self.response.node_endpoints.iter().find(|endpoint| endpoint.node_id.0 == node);
+            self.watch.hint(Hint {
+                partition: name.clone(),
+                topic_id: owned.topic_id,
+                leader: Leader {
+                    node: Some(NodeId(node)),
+                    epoch: known(data.current_leader.leader_epoch),
+                },
+                address: endpoint
+                    .and_then(|endpoint| Address::advertised(&endpoint.host, endpoint.port)),
+            });
+        }
+        Err(refusal.into())
+    }
+}

@@ -1,0 +1,86 @@
+//! Everything that a consumer can report, in the order in which it happens.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Batch;
+use super::feed::Feed;
+use crate::error::Error;
+use crate::types::TopicPartition;
+
+/// What [`Consumer::recv_event`](crate::Consumer::recv_event) gives.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Records.
+    Batch(Batch),
+    /// The consumer has gained partitions.
+    Assigned(Assigned),
+    /// The consumer is about to give partitions up.
+    Revoked(Revoked),
+    /// The consumer has lost these partitions without a last commit, and others may own them
+    /// already. Acknowledgements for them do nothing.
+    Lost(Vec<TopicPartition>),
+    /// A partition has been delivered up to the end that it had when it was first fetched. Under
+    /// read_committed that end is the last stable offset.
+    #[non_exhaustive]
+    PartitionCaughtUp {
+        /// The partition.
+        partition: TopicPartition,
+        /// The next offset to be delivered.
+        offset: i64,
+    },
+    /// Every partition has caught up. It comes once, and again after partitions are gained.
+    CaughtUp,
+    /// A position was no longer in the log, and has been moved as the consumer's
+    /// [`OffsetReset`](crate::OffsetReset) says. The error names the partition and the reason.
+    PositionReset(Error),
+}
+
+/// Nothing is delivered from its partitions until it is dropped, so there is time to restore
+/// state and to [`seek`](crate::Control::seek).
+#[derive(Debug)]
+pub struct Assigned(pub(super) Hold);
+
+impl Assigned {
+    /// The partitions gained.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.0.partitions
+    }
+}
+
+/// Nothing more is delivered from its partitions. Their last commit waits until it is dropped and
+/// their messages are answered, or for the revoke timeout.
+#[derive(Debug)]
+pub struct Revoked(pub(super) Hold);
+
+impl Revoked {
+    /// The partitions being given up.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.0.partitions
+    }
+}
+
+pub(super) struct Hold {
+    partitions: Vec<TopicPartition>,
+    feeds: Vec<Arc<Feed>>,
+}
+
+impl Hold {
+    pub(super) fn new(feeds: Vec<Arc<Feed>>) -> Self {
+        feeds.iter().for_each(|feed| feed.set_held(true));
+        Self { partitions: feeds.iter().map(|feed| feed.name.clone()).collect(), feeds }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.feeds.iter().for_each(|feed| feed.set_held(false));
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.partitions.fmt(f)
+    }
+}

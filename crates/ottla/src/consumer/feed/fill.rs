@@ -1,0 +1,146 @@
+//! The driver's side of a feed.
+
+use std::sync::Arc;
+
+use super::{Feed, Item, Phase, Restart};
+use crate::consumer::Position;
+use crate::error::Error;
+use crate::fetch::Fetched;
+use crate::runtime::Charge;
+use crate::types::Bookmark;
+
+/// What the application has done to a feed.
+pub(in crate::consumer) struct View {
+    pub(in crate::consumer) version: u64,
+    pub(in crate::consumer) restart: Option<Restart>,
+    pub(in crate::consumer) wants_records: bool,
+}
+
+impl Feed {
+    pub(in crate::consumer) fn view(&self) -> View {
+        let mut state = self.state.lock();
+        View {
+            version: state.version,
+            restart: state.restart.take(),
+            wants_records: state.is_deliverable(),
+        }
+    }
+
+    /// Replaces a position that has to be looked up with another.
+    pub(in crate::consumer) fn redirect(self: &Arc<Self>, version: u64, position: Position) {
+        self.change(|state, after| (state.version == version).then(|| state.seek(position, after)));
+    }
+
+    pub(in crate::consumer) fn on_position(self: &Arc<Self>, version: u64, at: Bookmark) {
+        self.change(|state, after| {
+            if state.version == version {
+                state.ledger.restart(Some(at));
+                after.tell_waiters = true;
+            }
+        });
+    }
+
+    /// `end` is the first offset that cannot be read yet.
+    pub(in crate::consumer) fn on_fetched(
+        self: &Arc<Self>,
+        version: u64,
+        end: i64,
+        records: Option<(Fetched, Arc<Charge>)>,
+        epochs: &[(i64, Option<i32>)],
+    ) {
+        let _stale = self.change(|state, _| {
+            (state.end, state.first_end) = (Some(end), state.first_end.or(Some(end)));
+            if state.version != version {
+                return records;
+            }
+            state.ledger.note_epochs(epochs);
+            state
+                .buffer
+                .queue
+                .extend(records.map(|(fetched, charge)| Item::Records(fetched, charge)));
+            None
+        });
+    }
+
+    /// What was fetched before is still sound, so it is delivered first.
+    pub(in crate::consumer) fn on_out_of_range(self: &Arc<Self>, version: u64, error: Error) {
+        self.change(|state, _| {
+            (state.version == version)
+                .then(|| state.buffer.queue.push_back(Item::Lost(error, None)))
+        });
+    }
+
+    /// The log now differs from what was fetched, from `at` on.
+    pub(in crate::consumer) fn on_truncated(
+        self: &Arc<Self>,
+        version: u64,
+        at: Bookmark,
+        error: Error,
+    ) {
+        self.change(|state, after| {
+            match state.ledger.position().filter(|_| state.version == version) {
+                // The application has seen none of what is gone.
+                Some(position) if position <= at.offset => state.go_back(position, None, after),
+                Some(_) => {
+                    state.start_over(Restart::Stop, after);
+                    state.buffer.queue.push_back(Item::Lost(error, Some(at)));
+                }
+                None => {}
+            }
+        });
+    }
+
+    /// Offsets of the old topic mean nothing in the new one, and must not be committed to it.
+    pub(in crate::consumer) fn on_recreated(self: &Arc<Self>, error: Error) {
+        self.change(|state, after| {
+            (state.end, state.first_end) = (None, None);
+            if state.ledger.position().is_some() {
+                state.ledger.restart(None);
+                state.start_over(Restart::Stop, after);
+                state.buffer.queue.push_back(Item::Lost(error, None));
+            }
+        });
+    }
+
+    /// Gives up records that nobody can receive now, to be fetched again later.
+    pub(in crate::consumer) fn shed(self: &Arc<Self>) {
+        self.change(|state, after| {
+            let holds_records = state.buffer.reading.is_some()
+                || matches!(state.buffer.queue.front(), Some(Item::Records(..)));
+            if let Some(position) =
+                state.ledger.position().filter(|_| holds_records && !state.is_deliverable())
+            {
+                state.go_back(position, None, after);
+            }
+        });
+    }
+
+    pub(in crate::consumer) fn begin_revoking(self: &Arc<Self>) {
+        self.end_phase(Phase::Revoking);
+    }
+
+    pub(in crate::consumer) fn close(self: &Arc<Self>) {
+        self.end_phase(Phase::Closed);
+    }
+
+    fn end_phase(self: &Arc<Self>, next: Phase) {
+        self.change(|state, after| {
+            state.phase = next;
+            state.start_over(Restart::Stop, after);
+        });
+    }
+
+    /// Whether a revocation has nothing left to wait for.
+    pub(in crate::consumer) fn is_drained(&self) -> bool {
+        let state = self.state.lock();
+        state.holds == 0 && state.ledger.is_drained()
+    }
+
+    pub(in crate::consumer) fn has_work_out(&self) -> bool {
+        !self.state.lock().ledger.is_drained()
+    }
+
+    pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
+        self.state.lock().ledger.committable()
+    }
+}

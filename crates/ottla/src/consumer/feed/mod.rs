@@ -1,0 +1,182 @@
+//! One partition, for the length of one assignment: what has been fetched for it, and its ledger.
+//!
+//! The driver fills it, the receiver drains it, and messages answer to it. One lock covers all
+//! that, so nothing is delivered after a seek or a revocation has returned. Whatever empties the
+//! buffer raises the *version*, and results that carry an older one are dropped.
+
+mod answer;
+mod drain;
+mod fill;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Position;
+use super::inbox::Inbox;
+use super::ledger::Ledger;
+use crate::error::Error;
+use crate::fetch::{Fetched, Part, Place};
+use crate::runtime::Charge;
+use crate::types::{Bookmark, TopicPartition};
+pub(super) use drain::{Packed, Taken};
+
+pub(super) struct Feed {
+    pub(super) name: TopicPartition,
+    inbox: Arc<Inbox>,
+    tracks_acks: bool,
+    state: Mutex<State>,
+    /// Fires when the position has been found, and when the phase changes.
+    changed: Notify,
+}
+
+/// Decoded records. Messages and batches share it.
+pub(super) struct Chunk {
+    pub(super) feed: Arc<Feed>,
+    pub(super) parts: Vec<Part>,
+}
+
+/// What the driver is to do with the partition's cursor.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Restart {
+    Seek(Position),
+    Resume { at: Bookmark, not_before: Option<Instant> },
+    Stop,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Live,
+    /// Nothing more is delivered, but acknowledgements still count.
+    Revoking,
+    Closed,
+}
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    version: u64,
+    restart: Option<Restart>,
+    ledger: Ledger,
+    buffer: Buffer,
+    paused: bool,
+    /// How many `Assigned` and `Revoked` events for it are still alive.
+    holds: usize,
+    /// Whether the receiver will look at it without being told.
+    listed: bool,
+    /// The end of the log as last seen, and as first seen.
+    end: Option<i64>,
+    first_end: Option<i64>,
+    caught_up: bool,
+}
+
+/// Its contents hold memory charges, so they are dropped only after the lock is released.
+#[derive(Default)]
+struct Buffer {
+    reading: Option<Reading>,
+    queue: VecDeque<Item>,
+}
+
+struct Reading {
+    chunk: Arc<Chunk>,
+    place: Place,
+    last_offset: i64,
+    next_offset: i64,
+    _charges: (Arc<Charge>, Charge),
+}
+
+enum Item {
+    /// All partitions of one response share its charge.
+    Records(Fetched, Arc<Charge>),
+    /// The position is gone. After a truncation, this is where the logs part.
+    Lost(Error, Option<Bookmark>),
+    Corrupt(Error),
+}
+
+/// Who has to hear of a change, once the lock is released.
+#[derive(Default)]
+struct Aftermath {
+    discarded: Buffer,
+    tell_driver: bool,
+    tell_waiters: bool,
+}
+
+impl State {
+    #[inline]
+    fn is_deliverable(&self) -> bool {
+        self.phase == Phase::Live && !self.paused && self.holds == 0
+    }
+
+    #[inline]
+    fn has_just_caught_up(&self) -> bool {
+        !self.caught_up && self.first_end.is_some() && self.ledger.position() >= self.first_end
+    }
+
+    fn start_over(&mut self, restart: Restart, after: &mut Aftermath) {
+        (self.version, self.restart) = (self.version + 1, Some(restart));
+        after.discarded = std::mem::take(&mut self.buffer);
+        (after.tell_driver, after.tell_waiters) = (true, true);
+    }
+
+    fn seek(&mut self, position: Position, after: &mut Aftermath) {
+        let at = match position {
+            Position::Offset(offset) => Some(Bookmark::at(offset)),
+            _ => None,
+        };
+        self.ledger.restart(at);
+        self.start_over(
+            at.map_or(Restart::Seek(position), |at| Restart::Resume { at, not_before: None }),
+            after,
+        );
+    }
+
+    /// Fetches again from `offset`, which is not past the position.
+    fn go_back(&mut self, offset: i64, not_before: Option<Instant>, after: &mut Aftermath) {
+        self.ledger.rewind(offset);
+        self.start_over(Restart::Resume { at: self.ledger.bookmark(offset), not_before }, after);
+    }
+}
+
+impl Feed {
+    pub(super) fn new(name: TopicPartition, inbox: Arc<Inbox>) -> Arc<Self> {
+        let tracks_acks = inbox.settings.tracks_acks();
+        Arc::new(Self { name, inbox, tracks_acks, state: Mutex::default(), changed: Notify::new() })
+    }
+
+    /// Changes the state, and then tells everyone whom that concerns.
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Aftermath) -> T) -> T {
+        let mut after = Aftermath::default();
+        let mut state = self.state.lock();
+        let result = change(&mut state, &mut after);
+        let has_news = state.buffer.reading.is_some()
+            || !state.buffer.queue.is_empty()
+            || state.has_just_caught_up();
+        let list =
+            has_news && state.is_deliverable() && !std::mem::replace(&mut state.listed, true);
+        drop(state);
+        if list {
+            self.inbox.list(self.clone());
+        }
+        if after.tell_driver {
+            self.inbox.touch();
+        }
+        if after.tell_waiters {
+            self.changed.notify_waiters();
+        }
+        result
+    }
+
+    async fn until<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(result) = ready(&self.state.lock()) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Where a consumer's handles and its driver meet: the current feeds, which of them have something
+//! to deliver, the notices that go before any record, and requests for the driver.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::event::{Assigned, Hold, Revoked};
+use super::feed::Feed;
+use super::{ConsumerSettings, Event};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{Budget, now};
+use crate::types::TopicPartition;
+
+/// An application that does not receive is told of at most this many different errors.
+const MAX_ERRORS: usize = 16;
+
+pub(super) struct Inbox {
+    pub(super) settings: ConsumerSettings,
+    /// How long a call through `Control` may take.
+    pub(super) call_timeout: Duration,
+    pub(super) budget: Arc<Budget>,
+    pub(super) wake_driver: Notify,
+    /// Set while a notice waits, so that the per-record path need not lock to find out.
+    attention: AtomicBool,
+    state: Mutex<State>,
+}
+
+pub(super) enum Notice {
+    Event(Event),
+    Failure(Error),
+    Abandoned(Arc<Feed>),
+    Stopped,
+}
+
+/// What the handles want of the driver.
+#[derive(Default)]
+pub(super) struct Requests {
+    /// Some feed has been changed.
+    pub(super) touched: bool,
+    pub(super) commits: Vec<oneshot::Sender<Result<()>>>,
+    pub(super) close: Option<Instant>,
+}
+
+#[derive(Default)]
+struct State {
+    feeds: BTreeMap<TopicPartition, Arc<Feed>>,
+    ready: VecDeque<Arc<Feed>>,
+    notices: VecDeque<Notice>,
+    waker: Option<Waker>,
+    requests: Requests,
+    /// Whether the latest receive was one that takes events.
+    listening: bool,
+    /// Partitions for which no `Assigned` has been made.
+    unannounced: BTreeSet<TopicPartition>,
+    /// Partitions that have not caught up.
+    behind: BTreeSet<TopicPartition>,
+    /// Whether the set of partitions is final for now.
+    settled: bool,
+    said_caught_up: bool,
+    stopped: bool,
+    driver_ended: bool,
+    trouble: Option<Error>,
+}
+
+impl Inbox {
+    pub(super) fn new(settings: ConsumerSettings, call_timeout: Duration) -> Arc<Self> {
+        let budget = Budget::new(settings.buffer_size);
+        Arc::new(Self {
+            settings,
+            call_timeout,
+            budget,
+            wake_driver: Notify::new(),
+            attention: AtomicBool::new(false),
+            state: Mutex::default(),
+        })
+    }
+
+    /// Changes the state, and wakes the receiver if that has left something for it.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        if state.settled
+            && state.behind.is_empty()
+            && !std::mem::replace(&mut state.said_caught_up, true)
+        {
+            state.notices.push_back(Notice::Event(Event::CaughtUp));
+        }
+        let attention = !state.notices.is_empty() || state.stopped || state.driver_ended;
+        self.attention.store(attention, Ordering::Release);
+        let waker = if attention || !state.ready.is_empty() { state.waker.take() } else { None };
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    fn ask_driver<T>(&self, ask: impl FnOnce(&mut State) -> T) -> T {
+        let result = ask(&mut self.state.lock());
+        self.wake_driver.notify_one();
+        result
+    }
+}
+
+/// For the receiver.
+impl Inbox {
+    #[inline]
+    pub(super) fn needs_attention(&self) -> bool {
+        self.attention.load(Ordering::Acquire)
+    }
+
+    pub(super) fn next_notice(&self) -> Option<Notice> {
+        self.change(|state| match state {
+            State { stopped: true, .. } => Some(Notice::Stopped),
+            State { driver_ended: true, .. } => Some(Notice::Failure(closed())),
+            _ => state.notices.pop_front(),
+        })
+    }
+
+    /// The feed whose turn it is. With none, `waker` is woken by the next feed or notice.
+    pub(super) fn next_ready(&self, waker: &Waker) -> Option<Arc<Feed>> {
+        let waker = waker.clone();
+        self.change(|state| {
+            let feed = state.ready.pop_front();
+            (feed.is_none().then(|| state.waker.replace(waker)), feed)
+        })
+        .1
+    }
+
+    /// Has `waker` woken by the next notice.
+    pub(super) fn watch_notices(&self, waker: &Waker) {
+        let _old = self.state.lock().waker.replace(waker.clone());
+    }
+
+    /// Events that hold things up are made only for an application that takes events.
+    pub(super) fn set_listening(&self, listening: bool) {
+        self.state.lock().listening = listening;
+        self.announce();
+    }
+
+    pub(super) fn on_caught_up(&self, partition: &TopicPartition) {
+        self.change(|state| state.behind.remove(partition));
+    }
+}
+
+/// For feeds and `Control`.
+impl Inbox {
+    pub(super) fn list(&self, feed: Arc<Feed>) {
+        self.change(|state| (!state.driver_ended).then(|| state.ready.push_back(feed)));
+    }
+
+    pub(super) fn report_abandoned(&self, feed: Arc<Feed>) {
+        self.change(|state| {
+            (!state.driver_ended).then(|| state.notices.push_back(Notice::Abandoned(feed)))
+        });
+    }
+
+    pub(super) fn feed(&self, partition: &TopicPartition) -> Option<Arc<Feed>> {
+        self.state.lock().feeds.get(partition).cloned()
+    }
+
+    pub(super) fn feeds(&self) -> Vec<Arc<Feed>> {
+        self.state.lock().feeds.values().cloned().collect()
+    }
+
+    pub(super) fn trouble(&self) -> Option<Error> {
+        self.state.lock().trouble.clone()
+    }
+
+    pub(super) fn touch(&self) {
+        self.ask_driver(|state| state.requests.touched = true);
+    }
+
+    pub(super) fn request_commit(&self) -> oneshot::Receiver<Result<()>> {
+        let (waiter, outcome) = oneshot::channel();
+        self.ask_driver(|state| (!state.driver_ended).then(|| state.requests.commits.push(waiter)));
+        outcome
+    }
+
+    pub(super) fn stop(&self) {
+        self.change(|state| state.stopped = true);
+    }
+
+    pub(super) fn request_close(&self) {
+        let _unread = self.ask_driver(|state| {
+            state.requests.close.get_or_insert_with(now);
+            state.listening = false;
+            std::mem::take(&mut state.notices)
+        });
+    }
+}
+
+/// For the driver.
+impl Inbox {
+    pub(super) fn take_requests(&self) -> Requests {
+        std::mem::take(&mut self.state.lock().requests)
+    }
+
+    pub(super) fn on_assigned(&self, feeds: &[Arc<Feed>]) {
+        // Nothing may be delivered between here and the event that holds delivery back.
+        let _hold = Hold::new(feeds.to_vec());
+        self.change(|state| {
+            for feed in feeds {
+                state.feeds.insert(feed.name.clone(), feed.clone());
+                state.unannounced.insert(feed.name.clone());
+                state.behind.insert(feed.name.clone());
+            }
+            state.said_caught_up = false;
+        });
+        self.announce();
+    }
+
+    fn announce(&self) {
+        let feeds: Vec<_> = self.change(|state| {
+            let names = if state.listening {
+                std::mem::take(&mut state.unannounced)
+            } else {
+                BTreeSet::new()
+            };
+            names.iter().filter_map(|name| state.feeds.get(name).cloned()).collect()
+        });
+        if !feeds.is_empty() {
+            self.post(Event::Assigned(Assigned(Hold::new(feeds))));
+        }
+    }
+
+    pub(super) fn on_revoking(&self, feeds: Vec<Arc<Feed>>) {
+        let feeds = self.announced(feeds);
+        if !feeds.is_empty() {
+            self.post(Event::Revoked(Revoked(Hold::new(feeds))));
+        }
+    }
+
+    pub(super) fn on_released(&self, feeds: Vec<Arc<Feed>>, lost: bool) {
+        self.change(|state| {
+            state.settled = false;
+            for feed in &feeds {
+                state.feeds.remove(&feed.name);
+                state.behind.remove(&feed.name);
+            }
+            state.ready.retain(|ready| {
+                state.feeds.get(&ready.name).is_some_and(|feed| Arc::ptr_eq(feed, ready))
+            });
+        });
+        let feeds = self.announced(feeds);
+        if lost && !feeds.is_empty() {
+            self.post(Event::Lost(feeds.iter().map(|feed| feed.name.clone()).collect()));
+        }
+    }
+
+    /// Those of `feeds` whose end the application should hear of.
+    fn announced(&self, mut feeds: Vec<Arc<Feed>>) -> Vec<Arc<Feed>> {
+        let mut state = self.state.lock();
+        feeds.retain(|feed| !state.unannounced.remove(&feed.name) && state.listening);
+        feeds
+    }
+
+    fn post(&self, event: Event) {
+        let _unwanted = self.change(|state| {
+            if !state.listening || state.stopped || state.driver_ended {
+                return Some(event);
+            }
+            state.notices.push_back(Notice::Event(event));
+            None
+        });
+    }
+
+    /// Makes a receive return `error`, unless the same one is waiting already.
+    pub(super) fn report(&self, error: Error) {
+        tracing::warn!(%error, "the consumer needs attention");
+        let text = error.to_string();
+        self.change(|state| {
+            let waiting = state.notices.iter().filter_map(|notice| match notice {
+                Notice::Failure(error) => Some(error.to_string()),
+                _ => None,
+            });
+            let waiting: Vec<_> = waiting.collect();
+            if waiting.len() < MAX_ERRORS && !waiting.contains(&text) {
+                state.notices.push_back(Notice::Failure(error));
+            }
+        });
+    }
+
+    pub(super) fn set_status(&self, settled: bool, trouble: Option<Error>) {
+        self.change(|state| (state.settled, state.trouble) = (settled, trouble));
+    }
+
+    /// Also breaks the cycle between the inbox and its feeds.
+    pub(super) fn on_driver_ended(&self) {
+        let _all = self.change(|state| {
+            (state.driver_ended, state.settled) = (true, false);
+            let State { feeds, ready, notices, requests, .. } = state;
+            (
+                std::mem::take(feeds),
+                std::mem::take(ready),
+                std::mem::take(notices),
+                std::mem::take(requests),
+            )
+        });
+    }
+}
+
+pub(super) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the consumer is closed")
+}

@@ -1,0 +1,283 @@
+//! What has been delivered from one partition, and what of that is acknowledged.
+//!
+//! ```text
+//!   acknowledged │ out, dropped or acknowledged out of order │ not yet delivered
+//!              floor                                    delivered
+//! ```
+//!
+//! Only the floor is ever committed. Offsets that hold no record for the application count as
+//! acknowledged when delivery passes them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use crate::types::Bookmark;
+
+/// The right to answer for some delivered offsets. Going back voids what lies past the new place.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Claim {
+    generation: u64,
+    pub(super) start: i64,
+    end: i64,
+}
+
+impl Claim {
+    /// Grows to cover `next` too, if that follows straight on.
+    pub(super) fn absorb(&mut self, next: Claim) -> bool {
+        let adjacent = self.generation == next.generation && self.end == next.start;
+        if adjacent {
+            self.end = next.end;
+        }
+        adjacent
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// False while the position is being looked up.
+    started: bool,
+    floor: i64,
+    delivered: i64,
+    /// Acknowledged runs above the floor, from start to end.
+    done: BTreeMap<i64, i64>,
+    dropped: Vec<Range<i64>>,
+    /// How many offsets lie in claims that have not been answered.
+    out: i64,
+    generation: u64,
+    /// Claims from before each generation are void from its offset on. Both rise along the list.
+    cuts: Vec<(u64, i64)>,
+    /// The leader epoch of the log from each offset on.
+    epochs: VecDeque<(i64, Option<i32>)>,
+}
+
+impl Ledger {
+    /// Voids every claim, and starts afresh at `at` if that is known.
+    pub(super) fn restart(&mut self, at: Option<Bookmark>) {
+        self.rewind(i64::MIN);
+        let offset = at.map_or(0, |at| at.offset);
+        (self.started, self.floor, self.delivered) = (at.is_some(), offset, offset);
+        self.epochs = at.iter().map(|at| (at.offset - 1, at.epoch)).collect();
+    }
+
+    /// Goes back to `offset`, so that it and all after it must be acknowledged again.
+    pub(super) fn rewind(&mut self, offset: i64) {
+        self.generation += 1;
+        self.cuts.retain(|&(_, cut)| cut < offset);
+        // Claims that end at or below the floor have nothing left to answer for.
+        let spent = self.cuts.partition_point(|&(_, cut)| cut <= self.floor);
+        self.cuts.drain(..spent.saturating_sub(1));
+        if let (Some(first), 2..) = (self.cuts.first_mut(), spent) {
+            first.1 = i64::MIN;
+        }
+        self.cuts.push((self.generation, offset));
+        (self.floor, self.delivered) = (self.floor.min(offset), self.delivered.min(offset));
+        self.done.split_off(&offset);
+        self.done.values_mut().for_each(|end| *end = offset.min(*end));
+        self.dropped.retain(|run| run.start < offset);
+    }
+
+    pub(super) fn note_epochs(&mut self, epochs: &[(i64, Option<i32>)]) {
+        for &(from, epoch) in epochs {
+            self.epochs.truncate(self.epochs.partition_point(|&(offset, _)| offset < from));
+            if self.epochs.back().is_none_or(|&(_, last)| last != epoch) {
+                self.epochs.push_back((from, epoch));
+            }
+        }
+        let behind = self.epochs.partition_point(|&(offset, _)| offset < self.floor);
+        self.epochs.drain(..behind.saturating_sub(1));
+    }
+
+    /// Hands out `offsets`, which lie at or after the position.
+    #[inline]
+    pub(super) fn deliver(&mut self, offsets: Range<i64>) -> Claim {
+        self.pass(offsets.start);
+        self.delivered = offsets.end;
+        self.out += offsets.end - offsets.start;
+        Claim { generation: self.generation, start: offsets.start, end: offsets.end }
+    }
+
+    /// Moves the position over offsets that hold nothing to deliver.
+    #[inline]
+    pub(super) fn pass(&mut self, to: i64) {
+        if to > self.delivered {
+            let from = std::mem::replace(&mut self.delivered, to);
+            self.mark(from..to);
+        }
+    }
+
+    #[inline]
+    pub(super) fn ack(&mut self, claim: Claim) {
+        let live = self.release(claim);
+        self.mark(live);
+    }
+
+    pub(super) fn ack_through(&mut self, offset: i64) {
+        self.mark(self.floor..self.delivered.min(offset.saturating_add(1)));
+    }
+
+    /// Takes a claim back unanswered, and gives what was still live of it.
+    #[inline]
+    pub(super) fn release(&mut self, claim: Claim) -> Range<i64> {
+        self.out -= claim.end - claim.start;
+        self.live(claim)
+    }
+
+    #[inline]
+    pub(super) fn live(&self, claim: Claim) -> Range<i64> {
+        if claim.generation == self.generation {
+            return claim.start..claim.end;
+        }
+        let cut = self.cuts.iter().find(|&&(generation, _)| generation > claim.generation);
+        claim.start..cut.map_or(claim.end, |&(_, cut)| cut.min(claim.end))
+    }
+
+    /// Gives true if this is the first drop since `take_dropped`.
+    pub(super) fn drop_unanswered(&mut self, claim: Claim) -> bool {
+        let (live, was_empty) = (self.release(claim), self.dropped.is_empty());
+        match self.dropped.last_mut() {
+            _ if live.is_empty() => return false,
+            Some(last) if last.end == live.start => last.end = live.end,
+            _ => self.dropped.push(live),
+        }
+        was_empty
+    }
+
+    /// The first dropped offset that has not been acknowledged some other way since.
+    pub(super) fn take_dropped(&mut self) -> Option<i64> {
+        let floor = self.floor;
+        self.dropped.drain(..).filter(|run| run.end > floor).map(|run| run.start.max(floor)).min()
+    }
+
+    /// The next offset to deliver.
+    #[inline]
+    pub(super) fn position(&self) -> Option<i64> {
+        self.started.then_some(self.delivered)
+    }
+
+    pub(super) fn committable(&self) -> Option<Bookmark> {
+        self.started.then(|| self.bookmark(self.floor))
+    }
+
+    pub(super) fn bookmark(&self, offset: i64) -> Bookmark {
+        Bookmark {
+            offset,
+            epoch: self
+                .epochs
+                .iter()
+                .rfind(|&&(from, _)| from < offset)
+                .and_then(|&(_, epoch)| epoch),
+        }
+    }
+
+    /// Whether waiting could raise the floor no further.
+    #[inline]
+    pub(super) fn is_drained(&self) -> bool {
+        self.out == 0 || self.floor == self.delivered
+    }
+
+    #[inline]
+    fn mark(&mut self, run: Range<i64>) {
+        if run.start == self.floor && self.done.is_empty() {
+            self.floor = run.end.max(self.floor);
+        } else if !run.is_empty() {
+            self.mark_out_of_order(run);
+        }
+    }
+
+    fn mark_out_of_order(&mut self, mut run: Range<i64>) {
+        while let Some((&start, &end)) = self.done.range(run.start..=run.end).next() {
+            self.done.remove(&start);
+            run.end = run.end.max(end);
+        }
+        match self.done.range_mut(..run.start).next_back() {
+            Some((_, end)) if *end >= run.start => *end = run.end.max(*end),
+            _ if run.start <= self.floor => self.floor = run.end.max(self.floor),
+            _ => drop(self.done.insert(run.start, run.end)),
+        }
+        while let Some(first) = self.done.first_entry().filter(|first| *first.key() <= self.floor) {
+            self.floor = first.remove().max(self.floor);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn at(offset: i64) -> Ledger {
+        let mut ledger = Ledger::default();
+        ledger.restart(Some(Bookmark::at(offset)));
+        ledger
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// The model keeps a flag for each delivered offset, and for each claim the offsets that
+        /// no rewind has taken from it.
+        #[test]
+        fn the_floor_is_the_first_offset_not_acknowledged(steps in vec((0..10u8, 0..100usize), 0..120)) {
+            let (mut ledger, mut acked, mut claims) = (at(0), Vec::<bool>::new(), Vec::<(Claim, Range<usize>)>::new());
+            for (step, number) in steps {
+                let floor = acked.iter().take_while(|&&acked| acked).count();
+                match step {
+                    0..4 => {
+                        acked.extend([true].repeat(number % 2));
+                        let run = acked.len()..acked.len() + 1 + number % 3;
+                        acked.resize(run.end, false);
+                        claims.push((ledger.deliver(run.start as i64..run.end as i64), run));
+                    }
+                    4..8 if !claims.is_empty() => {
+                        let (claim, run) = claims.swap_remove(number % claims.len());
+                        run.for_each(|offset| acked[offset] = true);
+                        ledger.ack(claim);
+                    }
+                    8 => {
+                        let to = floor + number % (acked.len() - floor + 1);
+                        acked.truncate(to);
+                        claims.iter_mut().for_each(|(_, run)| run.end = run.end.min(to));
+                        ledger.rewind(to as i64);
+                    }
+                    _ => {
+                        acked.iter_mut().take(number % 20 + 1).for_each(|acked| *acked = true);
+                        ledger.ack_through((number % 20) as i64);
+                    }
+                }
+                let floor = acked.iter().take_while(|&&acked| acked).count() as i64;
+                prop_assert_eq!((ledger.floor, ledger.delivered), (floor, acked.len() as i64));
+            }
+        }
+    }
+
+    #[test]
+    fn an_acknowledgement_from_before_a_seek_does_nothing() {
+        let mut ledger = at(0);
+        let old = ledger.deliver(0..5);
+        ledger.restart(Some(Bookmark::at(0)));
+        ledger.deliver(0..5);
+        ledger.ack(old);
+        assert_eq!(ledger.committable(), Some(Bookmark::at(0)));
+    }
+
+    #[test]
+    fn a_commit_carries_the_epoch_of_the_batch_before_it() {
+        let mut ledger = at(10);
+        ledger.note_epochs(&[(10, Some(1)), (12, Some(4))]);
+        let epochs = [10, 11, 12, 13].map(|offset| ledger.bookmark(offset).epoch);
+        assert_eq!(epochs, [None, Some(1), Some(1), Some(4)]);
+    }
+
+    #[test]
+    fn a_dropped_claim_is_reported_unless_it_was_acknowledged_through() {
+        let mut ledger = at(0);
+        let claims = [ledger.deliver(0..1), ledger.deliver(1..2)];
+        assert_eq!(claims.map(|claim| ledger.drop_unanswered(claim)), [true, false]);
+        assert!(ledger.is_drained());
+        ledger.ack_through(0);
+        assert_eq!(ledger.take_dropped(), Some(1));
+    }
+}

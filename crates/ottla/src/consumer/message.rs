@@ -1,0 +1,160 @@
+//! One received record.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ottla_wire::batch::RecordLayout;
+
+use super::Receipt;
+use super::feed::Chunk;
+use super::ledger::Claim;
+use crate::fetch::{HeaderIter, RecordRef};
+use crate::types::TopicPartition;
+
+/// Delivered records with the duty to answer for them.
+pub(super) struct Owed {
+    pub(super) chunk: Arc<Chunk>,
+    claim: Claim,
+    answered: bool,
+}
+
+impl Owed {
+    #[inline]
+    pub(super) fn new(chunk: Arc<Chunk>, claim: Claim) -> Self {
+        Self { chunk, claim, answered: false }
+    }
+
+    #[inline]
+    pub(super) fn ack(mut self) {
+        self.answered = true;
+        self.chunk.feed.ack(self.claim);
+    }
+
+    pub(super) fn retry_after(mut self, delay: Duration) {
+        self.answered = true;
+        self.chunk.feed.retry_after(self.claim, delay);
+    }
+
+    pub(super) fn into_receipt(mut self) -> Receipt {
+        self.answered = true;
+        Receipt::of(self.chunk.feed.clone(), self.claim)
+    }
+}
+
+impl Drop for Owed {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.answered && self.chunk.feed.tracks_acks() {
+            self.chunk.feed.abandon(self.claim);
+        }
+    }
+}
+
+/// A received record. It owns what it shows and can go to any task, but it shares the buffer of
+/// its whole fetch: to keep a few records for long, copy them.
+///
+/// In a group it needs an answer: [`ack`](Self::ack), [`retry_after`](Self::retry_after) or
+/// [`into_receipt`](Self::into_receipt). No commit passes it until then. If it is dropped
+/// unanswered, the next receive fails with [`ErrorKind::Abandoned`](crate::ErrorKind::Abandoned)
+/// and it is delivered again. Without a group, `ack` and dropping do nothing.
+pub struct Message {
+    owed: Owed,
+    part: usize,
+    layout: RecordLayout,
+}
+
+impl Message {
+    #[inline]
+    pub(super) fn new(chunk: Arc<Chunk>, part: usize, layout: RecordLayout, claim: Claim) -> Self {
+        Self { owed: Owed::new(chunk, claim), part, layout }
+    }
+
+    /// Marks it as processed, so that it can be committed. Messages may be acknowledged in any
+    /// order. After its partition has been released or has gone back past it, this does nothing.
+    #[inline]
+    pub fn ack(self) {
+        self.owed.ack();
+    }
+
+    /// Has it delivered again after `delay`, and with it every later record of its partition.
+    /// Other partitions carry on meanwhile.
+    pub fn retry_after(self, delay: Duration) {
+        self.owed.retry_after(delay);
+    }
+
+    /// Lets go of the record, and keeps only the duty to acknowledge it.
+    pub fn into_receipt(self) -> Receipt {
+        self.owed.into_receipt()
+    }
+
+    /// Its topic and partition.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.owed.chunk.feed.name
+    }
+
+    /// Its topic.
+    pub fn topic(&self) -> &str {
+        self.topic_partition().topic()
+    }
+
+    /// Its partition.
+    pub fn partition(&self) -> i32 {
+        self.topic_partition().partition()
+    }
+
+    /// The record, in the form that a [`Batch`](crate::Batch) gives.
+    #[inline]
+    pub fn record(&self) -> RecordRef<'_> {
+        RecordRef::new(&self.owed.chunk.parts[self.part], self.layout)
+    }
+
+    /// Its offset in its partition.
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.record().offset()
+    }
+
+    /// Its timestamp, in milliseconds since the Unix epoch. It is -1 if the producer set none.
+    #[inline]
+    pub fn timestamp(&self) -> i64 {
+        self.record().timestamp()
+    }
+
+    /// Its key, or `None` for null.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.record().key()
+    }
+
+    /// Its value, or `None` for a tombstone.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.record().value()
+    }
+
+    /// Its value, without a copy. This too keeps the buffer of the whole fetch alive.
+    pub fn value_bytes(&self) -> Option<Bytes> {
+        Some(self.owed.chunk.parts[self.part].body.slice_ref(self.value()?))
+    }
+
+    /// Its headers, in order and with repeats.
+    pub fn headers(&self) -> HeaderIter<'_> {
+        self.record().headers()
+    }
+
+    /// The value of the last header with this name, unless there is none or that value is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.record().header(name)
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("partition", self.topic_partition())
+            .field("offset", &self.offset())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! The duty to acknowledge records, apart from the records.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::feed::Feed;
+use super::ledger::Claim;
+
+/// Stands for messages that have been taken in but are not safe yet, as in a sink that gathers
+/// rows before it writes them. It holds no payload, and receipts merge into one.
+///
+/// Dropping it unanswered abandons its messages, as dropping them would have.
+///
+/// ```no_run
+/// # async fn example(mut consumer: ottla::Consumer) -> ottla::Result<()> {
+/// # async fn write(_: &mut Vec<Vec<u8>>) -> ottla::Result<()> { Ok(()) }
+/// let (mut rows, mut receipt) = (Vec::new(), ottla::Receipt::default());
+/// while let Some(message) = consumer.recv().await? {
+///     rows.extend(message.value().map(<[u8]>::to_vec));
+///     receipt.merge(message.into_receipt());
+///     if rows.len() >= 1000 {
+///         write(&mut rows).await?;
+///         std::mem::take(&mut receipt).ack();
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Default)]
+#[must_use = "dropping a receipt abandons its messages"]
+pub struct Receipt {
+    /// Kept apart, so that the receipt of one message allocates nothing.
+    latest: Option<(Arc<Feed>, Claim)>,
+    earlier: Vec<(Arc<Feed>, Claim)>,
+}
+
+impl Receipt {
+    pub(super) fn of(feed: Arc<Feed>, claim: Claim) -> Self {
+        Self { latest: Some((feed, claim)), earlier: Vec::new() }
+    }
+
+    /// Takes over the messages of another receipt, of any partition.
+    pub fn merge(&mut self, mut other: Receipt) {
+        for (feed, claim) in other.drain() {
+            let absorbed = self
+                .latest
+                .as_mut()
+                .is_some_and(|(own, run)| Arc::ptr_eq(own, &feed) && run.absorb(claim));
+            if !absorbed {
+                self.earlier.extend(self.latest.replace((feed, claim)));
+            }
+        }
+    }
+
+    /// Marks all of its messages as processed.
+    pub fn ack(mut self) {
+        self.drain().for_each(|(feed, claim)| feed.ack(claim));
+    }
+
+    /// Ends when any of its partitions is being taken away, which is the moment to finish or to
+    /// give up. An empty receipt never does.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn revoked(&self) {
+        let mut feeds: Vec<_> =
+            self.earlier.iter().chain(&self.latest).map(|(feed, _)| feed).collect();
+        feeds.sort_by_key(|feed| &feed.name);
+        feeds.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let mut revocations: FuturesUnordered<_> =
+            feeds.into_iter().map(|feed| feed.revoked()).collect();
+        if revocations.next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Claim)> {
+        self.earlier.drain(..).chain(self.latest.take())
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.drain()
+            .filter(|(feed, _)| feed.tracks_acks())
+            .for_each(|(feed, claim)| feed.abandon(claim));
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt").finish_non_exhaustive()
+    }
+}

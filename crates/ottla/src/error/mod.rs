@@ -1,0 +1,178 @@
+//! The one error type, and the table of what brokers' error codes mean.
+
+mod refusal;
+
+use std::fmt;
+use std::sync::Arc;
+
+use ottla_wire::WireError;
+
+use crate::types::TopicPartition;
+pub(crate) use refusal::{Refusal, Remedy};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something failed. Its text is one line that says what was tried and ends with the last
+/// underlying cause. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    code: Option<i16>,
+    passing: bool,
+    partition: Option<TopicPartition>,
+    outcome: Option<WriteOutcome>,
+    cause: Option<Error>,
+}
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an argument is not valid.
+    InvalidInput,
+    /// A broker could not be reached, or a connection to it broke.
+    Connection,
+    /// A deadline passed. [`Error::last_cause`] says what stood in the way.
+    TimedOut,
+    /// A peer sent something that is not valid Kafka protocol, or exceeds a limit.
+    Protocol,
+    /// The broker, or this build of ottla, lacks a feature that is needed.
+    Unsupported,
+    /// The client is not allowed to do this.
+    Unauthorized,
+    /// A topic or a partition does not exist.
+    UnknownTopic,
+    /// A broker refused the request. [`Error::broker_code`] says why.
+    Refused,
+    /// A record is larger than the producer or the topic allows.
+    RecordTooLarge,
+    /// The producer's buffer has no room.
+    BufferFull,
+    /// Records in the log cannot be decoded. Their partition stops until a seek.
+    CorruptRecords,
+    /// The consumer's position is no longer in the log. Its partition stops until a seek.
+    PositionLost,
+    /// A message was dropped without an answer. Its partition goes back to it.
+    Abandoned,
+    /// The partition is not, or is no longer, assigned to this consumer.
+    NotAssigned,
+    /// The producer or consumer has been closed, or its runtime has shut down.
+    Closed,
+}
+
+/// What became of a record that the producer could not confirm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WriteOutcome {
+    /// It is certainly not in the log, so sending it again cannot duplicate it.
+    NotWritten,
+    /// It reached a broker, which may have appended it.
+    Unknown,
+}
+
+impl Error {
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The Kafka error code behind it, if a broker sent one.
+    pub fn broker_code(&self) -> Option<i16> {
+        self.0.code.or_else(|| self.last_cause()?.broker_code())
+    }
+
+    /// The partition that it concerns, if it concerns one.
+    pub fn partition(&self) -> Option<&TopicPartition> {
+        self.0.partition.as_ref()
+    }
+
+    /// What became of the records, for every error from a [`Producer`](crate::Producer).
+    pub fn write_outcome(&self) -> Option<WriteOutcome> {
+        self.0.outcome
+    }
+
+    /// The last thing that went wrong on the way. This error's text already includes it.
+    pub fn last_cause(&self) -> Option<&Error> {
+        self.0.cause.as_ref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        // A garbled answer ends its connection, and the next one may be sound.
+        let passing =
+            matches!(kind, ErrorKind::Connection | ErrorKind::TimedOut | ErrorKind::Protocol);
+        Self(Arc::new(Inner {
+            kind,
+            message,
+            code: None,
+            passing,
+            partition: None,
+            outcome: None,
+            cause: None,
+        }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Puts what was being tried in front of this error.
+    pub(crate) fn context(self, what: impl fmt::Display) -> Self {
+        self.edit(|inner| inner.message = format!("{what}: {}", inner.message))
+    }
+
+    pub(crate) fn because(self, cause: impl Into<Option<Error>>) -> Self {
+        self.edit(|inner| inner.cause = cause.into())
+    }
+
+    pub(crate) fn about(self, partition: &TopicPartition) -> Self {
+        self.edit(|inner| inner.partition = Some(partition.clone()))
+    }
+
+    pub(crate) fn with_outcome(self, outcome: WriteOutcome) -> Self {
+        self.edit(|inner| inner.outcome = Some(outcome))
+    }
+
+    /// Not a `From`, which would put the wire crate in the public API.
+    pub(crate) fn wire(error: WireError) -> Self {
+        let kind = match error {
+            WireError::NoCommonVersion(_)
+            | WireError::CodecDisabled(_)
+            | WireError::OldFormat(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::Protocol,
+        };
+        Self::new(kind, error.to_string())
+    }
+
+    /// Whether the same attempt may succeed later with nobody's help.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.0.passing
+    }
+
+    fn edit(mut self, edit: impl FnOnce(&mut Inner)) -> Self {
+        edit(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        match &self.0.cause {
+            Some(cause) => write!(f, ": {cause}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}

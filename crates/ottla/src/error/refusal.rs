@@ -1,0 +1,217 @@
+//! What each broker error code means for each API. No retry decision is made anywhere else.
+
+use std::fmt;
+
+use ottla_wire::ResponseError::{self, *};
+use ottla_wire::messages::ApiKey as Api;
+
+use super::{Error, ErrorKind};
+
+/// What to do about a refusal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    /// Ask again after a back-off.
+    Retry,
+    /// Refresh the metadata, and ask whoever leads now.
+    FindLeader,
+    /// Look the coordinator up again.
+    FindCoordinator,
+    /// Go back to the seeds (KIP-1102).
+    Rebootstrap,
+    /// The group is rebalancing: join it again.
+    Rejoin,
+    /// Join again with the member id in the response (KIP-394).
+    AdoptMemberId,
+    /// The group has moved on without this member.
+    ForgetGeneration,
+    /// The group does not know this member at all.
+    ForgetMemberId,
+    /// The batch is too large: send it in halves.
+    Split,
+    /// The broker does not expect this sequence number.
+    Renumber,
+    /// The batch is in the log already.
+    AlreadyWritten,
+    /// The position is outside the log.
+    ResetPosition,
+    /// Start a new fetch session (KIP-227).
+    ResetSession,
+    /// Asking again cannot help.
+    Fail,
+}
+
+/// An error code in a response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Refusal {
+    api: Api,
+    error: ResponseError,
+}
+
+impl Refusal {
+    pub(crate) fn check(api: Api, code: i16) -> Result<(), Self> {
+        ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(Self { api, error }))
+    }
+
+    pub(crate) fn remedy(self) -> Remedy {
+        match (self.api, self.error) {
+            (_, RebootstrapRequired) => Remedy::Rebootstrap,
+
+            (Api::Produce, MessageTooLarge | RecordListTooLarge) => Remedy::Split,
+            (Api::Produce, DuplicateSequenceNumber) => Remedy::AlreadyWritten,
+            (Api::Produce, OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch) => {
+                Remedy::Renumber
+            }
+            (Api::Produce, NotEnoughReplicas | NotEnoughReplicasAfterAppend) => Remedy::Retry,
+
+            (Api::Fetch, OffsetOutOfRange) => Remedy::ResetPosition,
+            (
+                Api::Fetch,
+                FetchSessionIdNotFound | InvalidFetchSessionEpoch | FetchSessionTopicIdError,
+            ) => Remedy::ResetSession,
+
+            // Without a transaction any broker hands out ids, once it has a block of them.
+            (
+                Api::InitProducerId | Api::FindCoordinator,
+                CoordinatorNotAvailable | NotCoordinator,
+            ) => Remedy::Retry,
+            (_, CoordinatorNotAvailable | NotCoordinator) => Remedy::FindCoordinator,
+            (_, RebalanceInProgress) => Remedy::Rejoin,
+            (_, MemberIdRequired) => Remedy::AdoptMemberId,
+            (_, IllegalGeneration) => Remedy::ForgetGeneration,
+            (_, UnknownMemberId) => Remedy::ForgetMemberId,
+
+            (
+                _,
+                UnknownTopicOrPartition
+                | UnknownTopicId
+                | InconsistentTopicId
+                | LeaderNotAvailable
+                | NotLeaderOrFollower
+                | FencedLeaderEpoch
+                | ReplicaNotAvailable
+                | KafkaStorageError
+                | BrokerNotAvailable
+                | ListenerNotFound
+                | NotController,
+            ) => Remedy::FindLeader,
+            (
+                _,
+                RequestTimedOut
+                | NetworkException
+                | UnknownLeaderEpoch
+                | OffsetNotAvailable
+                | CoordinatorLoadInProgress
+                | UnstableOffsetCommit
+                | ThrottlingQuotaExceeded,
+            ) => Remedy::Retry,
+
+            // A write must not be repeated blindly, but reading and membership never give up.
+            (Api::Produce | Api::CreateTopics | Api::DeleteTopics, _) => Remedy::Fail,
+            (_, UnknownServerError) => Remedy::Retry,
+            _ => Remedy::Fail,
+        }
+    }
+
+    /// Whether a broker may send this code for a Produce after it has appended the batch. Only
+    /// codes known to come before the append count as certain.
+    pub(crate) fn may_follow_append(self) -> bool {
+        !matches!(
+            self.error,
+            CorruptMessage
+                | MessageTooLarge
+                | RecordListTooLarge
+                | InvalidRecord
+                | InvalidTimestamp
+                | InvalidTopicException
+                | InvalidRequiredAcks
+                | NotEnoughReplicas
+                | LeaderNotAvailable
+                | TopicAuthorizationFailed
+                | ClusterAuthorizationFailed
+                | UnsupportedVersion
+                | UnsupportedForMessageFormat
+                | UnsupportedCompressionType
+                | OutOfOrderSequenceNumber
+                | UnknownProducerId
+                | InvalidProducerEpoch
+                | UnknownTopicId
+                | PolicyViolation
+        )
+    }
+
+    /// Whether the code says that a topic or partition does not exist.
+    pub(crate) fn is_absence(self) -> bool {
+        matches!(self.error, UnknownTopicOrPartition | UnknownTopicId)
+    }
+
+    fn kind(self) -> ErrorKind {
+        match self.error {
+            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+                ErrorKind::Unauthorized
+            }
+            UnsupportedVersion | UnsupportedForMessageFormat | UnsupportedCompressionType => {
+                ErrorKind::Unsupported
+            }
+            MessageTooLarge | RecordListTooLarge => ErrorKind::RecordTooLarge,
+            _ if self.is_absence() => ErrorKind::UnknownTopic,
+            _ => ErrorKind::Refused,
+        }
+    }
+
+    fn advice(self) -> Option<&'static str> {
+        Some(match self.error {
+            MessageTooLarge => "the record exceeds the topic's max.message.bytes",
+            NotEnoughReplicas | NotEnoughReplicasAfterAppend => {
+                "fewer replicas are in sync than the topic's min.insync.replicas"
+            }
+            InvalidSessionTimeout => {
+                "the session timeout must lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
+            }
+            InconsistentGroupProtocol => {
+                "the group's members have no assignor in common with this one"
+            }
+            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+                "check the ACLs"
+            }
+            _ => return None,
+        })
+    }
+
+    /// The error, with the broker's own explanation in place of ours if it gave one.
+    pub(crate) fn explained(self, explanation: Option<&str>) -> Error {
+        let message = match explanation.filter(|text| !text.is_empty()).or(self.advice()) {
+            Some(text) => format!("{self} ({})", text.replace(char::is_control, " ")),
+            None => self.to_string(),
+        };
+        let passing = matches!(
+            self.remedy(),
+            Remedy::Retry
+                | Remedy::FindLeader
+                | Remedy::FindCoordinator
+                | Remedy::Rebootstrap
+                | Remedy::Rejoin
+        );
+        Error::new(self.kind(), message)
+            .edit(|inner| (inner.code, inner.passing) = (Some(self.error.code()), passing))
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.explained(None)
+    }
+}
+
+impl fmt::Display for Refusal {
+    /// Spells the code as Kafka's own documentation does.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} was refused with ", self.api)?;
+        if let Unknown(code) = self.error {
+            return write!(f, "error code {code}");
+        }
+        format!("{:?}", self.error).char_indices().try_for_each(|(index, letter)| {
+            let gap = if index > 0 && letter.is_ascii_uppercase() { "_" } else { "" };
+            write!(f, "{gap}{}", letter.to_ascii_uppercase())
+        })
+    }
+}

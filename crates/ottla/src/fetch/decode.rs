@@ -1,0 +1,227 @@
+//! Opening fetched batches, a few at a time and only when they are about to be read, so that a
+//! compressible backlog takes no more memory than it took on the wire.
+
+use bytes::{Buf, Bytes};
+use ottla_wire::WireError;
+use ottla_wire::batch::{Attributes, RawBatch, RecordLayout, is_abort_marker};
+
+use super::Part;
+use super::aborted::Aborted;
+use crate::runtime::Codecs;
+use crate::types::{Bookmark, known};
+
+/// A step ends with the batch that takes it past this many bytes of records.
+const STEP: usize = 512 << 10;
+/// More compressed bytes than this are worth a thread of their own.
+const HEAVY: usize = 64 << 10;
+
+/// What the headers of one partition's batches say, before any batch is opened.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Survey {
+    /// Where the next fetch starts, if there was a whole batch.
+    pub(crate) next: Option<Bookmark>,
+    /// The base offset of each batch whose leader epoch differs from the one before.
+    pub(crate) epochs: Vec<(i64, Option<i32>)>,
+    /// A header cannot be read. Decoding will report it once it gets there.
+    pub(crate) damaged: bool,
+}
+
+/// One partition's share of a response, or what is left of it.
+#[derive(Debug)]
+pub(crate) struct Fetched {
+    log: Bytes,
+    aborted: Aborted,
+    compressed: usize,
+}
+
+/// The records of one step.
+#[derive(Debug, Default)]
+pub(crate) struct Decoded {
+    pub(crate) parts: Vec<Part>,
+    /// The offset after the last batch, whether that showed any records or not.
+    pub(crate) next_offset: i64,
+    /// The memory that decompression has added.
+    pub(crate) inflated: usize,
+    /// What is wrong with the batch at `next_offset`.
+    pub(crate) failure: Option<WireError>,
+}
+
+impl Fetched {
+    /// Takes the records of a fetch from offset `from`, less a last batch that was cut off.
+    /// `aborted` lists first offsets with producer ids.
+    pub(crate) fn new(mut log: Bytes, from: i64, aborted: Vec<(i64, i64)>) -> (Self, Survey) {
+        let (mut survey, mut compressed, mut rest) = (Survey::default(), 0, &log[..]);
+        let whole = loop {
+            let batch = match RawBatch::split_off(&mut rest) {
+                Ok(Some(batch)) => batch,
+                Ok(None) => break log.len() - rest.len(),
+                Err(_) => {
+                    survey.damaged = true;
+                    break log.len();
+                }
+            };
+            if batch.header.attributes.codec() != Ok(None) {
+                compressed += batch.bytes.len();
+            }
+            let (offset, epoch) = (batch.header.next_offset(), known(batch.header.leader_epoch));
+            if offset > survey.next.map_or(from, |next| next.offset) {
+                if survey.next.is_none_or(|next| next.epoch != epoch) {
+                    survey.epochs.push((batch.header.base_offset, epoch));
+                }
+                survey.next = Some(Bookmark { offset, epoch });
+            }
+        };
+        log.truncate(whole);
+        (Self { log, aborted: Aborted::new(aborted), compressed }, survey)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    pub(crate) fn is_heavy(&self) -> bool {
+        self.compressed > HEAVY
+    }
+
+    /// Opens the next few batches. Records before offset `from` are left out.
+    pub(crate) fn decode_some(&mut self, from: i64, codecs: &Codecs, limit: usize) -> Decoded {
+        let (mut decoded, mut bytes) = (Decoded { next_offset: from, ..Decoded::default() }, 0);
+        while !self.is_empty() && bytes < STEP {
+            match self.decode_one(&mut decoded, codecs, limit) {
+                Ok(len) => bytes += len,
+                Err(error) => {
+                    decoded.failure = Some(error);
+                    self.log.clear();
+                }
+            }
+        }
+        decoded
+    }
+
+    fn decode_one(
+        &mut self,
+        decoded: &mut Decoded,
+        codecs: &Codecs,
+        limit: usize,
+    ) -> Result<usize, WireError> {
+        let batch = RawBatch::split_off(&mut &self.log[..])?
+            .ok_or(WireError::Malformed("a batch is cut short"))?;
+        batch.verify()?;
+        let (header, len) = (batch.header, batch.bytes.len());
+        let (is_control, is_aborted) =
+            (header.attributes.has(Attributes::CONTROL), self.aborted.hides(&header));
+        let mut cost = len;
+        // Compaction can leave a batch with no records, and then its body may be empty too.
+        if header.count > 0
+            && (is_control || (!is_aborted && header.next_offset() > decoded.next_offset))
+        {
+            let body = match header.attributes.codec()? {
+                Some(codec) => {
+                    let body = codecs.decompress(codec, batch.body(), limit)?;
+                    decoded.inflated += body.len();
+                    body
+                }
+                None => self.log.slice_ref(batch.body()),
+            };
+            let last_delta = RecordLayout::validate(&header, &body)?;
+            cost = cost.max(body.len());
+            if !is_control {
+                decoded.parts.extend(Part::from_offset(
+                    header,
+                    body,
+                    last_delta,
+                    decoded.next_offset,
+                ));
+            } else if is_abort_marker(&body) {
+                self.aborted.on_abort_marker(&header);
+            }
+        }
+        decoded.next_offset = decoded.next_offset.max(header.next_offset());
+        self.log.advance(len);
+        Ok(cost)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ottla_wire::batch::{BatchHeader, BatchWriter, NewRecord};
+
+    use super::*;
+    use crate::fetch::{Place, Records};
+
+    const TRANSACTIONAL: i16 = Attributes::TRANSACTIONAL;
+    const MARKER: i16 = TRANSACTIONAL | Attributes::CONTROL;
+    const ABORT: &[u8] = &[0, 0, 0, 0];
+    const COMMIT: &[u8] = &[0, 0, 0, 1];
+
+    fn batch(base_offset: i64, producer_id: i64, flags: i16, keys: &[&[u8]]) -> Vec<u8> {
+        let (mut writer, mut body) = (BatchWriter::default(), Vec::new());
+        keys.iter().for_each(|key| {
+            writer.append(&mut body, &NewRecord::new(0, Some(key), None, [].into_iter()))
+        });
+        let header = BatchHeader {
+            base_offset,
+            producer_id,
+            leader_epoch: 3,
+            ..writer.header(Attributes(flags))
+        };
+        [&header.encode(&body)[..], &body].concat()
+    }
+
+    fn read(batches: &[Vec<u8>], from: i64, aborted: Vec<(i64, i64)>) -> (Vec<i64>, Decoded) {
+        let (mut fetched, _) = Fetched::new(batches.concat().into(), from, aborted);
+        let decoded = fetched.decode_some(from, &Codecs::new(Default::default()), 1 << 20);
+        (
+            Records::new(&decoded.parts, Place::start(&decoded.parts))
+                .map(|record| record.offset())
+                .collect(),
+            decoded,
+        )
+    }
+
+    #[test]
+    fn aborted_batches_and_markers_are_hidden_but_still_move_the_position() {
+        let log = [
+            batch(0, 1, TRANSACTIONAL, &[b"aborted"]),
+            batch(1, 2, TRANSACTIONAL, &[b"committed"]),
+            batch(2, 9, MARKER, &[ABORT]),
+            batch(3, 1, MARKER, &[ABORT]),
+            batch(4, 1, TRANSACTIONAL, &[b"committed"]),
+            batch(5, 2, MARKER, &[COMMIT]),
+            batch(6, 2, TRANSACTIONAL, &[b"aborted"]),
+            batch(7, 1, MARKER, &[COMMIT]),
+        ];
+        let (offsets, decoded) = read(&log, 0, vec![(6, 2), (0, 1)]);
+        assert_eq!((offsets, decoded.next_offset), (vec![1, 4], 8));
+        assert_eq!(read(&log, 0, Vec::new()).0, [0, 1, 4, 6]);
+    }
+
+    #[test]
+    fn records_before_the_position_are_left_out() {
+        assert_eq!(read(&[batch(5, -1, 0, &[b"a", b"b", b"c"])], 6, Vec::new()).0, [6, 7]);
+    }
+
+    #[test]
+    fn sound_batches_come_before_the_failure_of_a_damaged_one() {
+        let mut damaged = batch(1, -1, 0, &[b"b"]);
+        damaged[62] ^= 1;
+        let (offsets, decoded) = read(&[batch(0, -1, 0, &[b"a"]), damaged], 0, Vec::new());
+        assert_eq!((offsets, decoded.next_offset), (vec![0], 1));
+        assert!(matches!(decoded.failure, Some(WireError::Checksum { .. })));
+    }
+
+    #[test]
+    fn the_survey_ends_at_the_last_whole_batch() {
+        let log =
+            [batch(0, -1, 0, &[b"a", b"b"]), batch(2, -1, 0, &[b"c"])[..40].to_vec()].concat();
+        let (_, survey) = Fetched::new(log.into(), 0, Vec::new());
+        assert_eq!(
+            survey,
+            Survey {
+                next: Some(Bookmark { offset: 2, epoch: Some(3) }),
+                epochs: vec![(0, Some(3))],
+                damaged: false
+            }
+        );
+    }
+}

@@ -1,0 +1,182 @@
+use ottla_wire::ResponseError::{self, *};
+use ottla_wire::messages::ApiKey;
+
+use super::*;
+use crate::backoff::RetryPolicy;
+use crate::error::ErrorKind;
+
+const SESSION: Duration = Duration::from_secs(45);
+const BEAT: Duration = Duration::from_millis(500);
+
+struct Member {
+    machine: Classic,
+    now: Instant,
+    token: Option<Token>,
+}
+
+fn partitions(indexes: &[i32]) -> Assignment {
+    indexes.iter().map(|&index| ("t", index).into()).collect()
+}
+
+fn generation(number: i32, strategy: Strategy) -> Generation {
+    Generation { member_id: "m".to_owned(), number, strategy }
+}
+
+fn refused(error: ResponseError) -> Outcome {
+    Outcome::Refused(Refusal::check(ApiKey::Heartbeat, error.code()).unwrap_err())
+}
+
+impl Member {
+    fn new() -> Self {
+        let machine =
+            Classic::new(&GroupSettings::default(), Backoff::new(&RetryPolicy::default(), 0));
+        Self { machine, now: Instant::now(), token: None }
+    }
+
+    /// In generation 1, with partitions 0 and 1.
+    fn stable(strategy: Strategy) -> Self {
+        let mut member = Self::new();
+        member.exchange(Outcome::Joined(generation(1, strategy), None));
+        member.exchange(Outcome::Synced(partitions(&[0, 1])));
+        assert_eq!(member.changes(), ["Target({t-0, t-1})"]);
+        member.machine.on_reconciled(partitions(&[0, 1]));
+        member
+    }
+
+    /// Told of a rebalance by a heartbeat.
+    fn summoned(strategy: Strategy) -> Self {
+        let mut member = Self::stable(strategy);
+        member.now += BEAT;
+        member.exchange(refused(RebalanceInProgress));
+        member
+    }
+
+    fn request(&mut self) -> Option<Request> {
+        let (token, request) = self.machine.next_request(self.now)?;
+        self.token = Some(token);
+        Some(request)
+    }
+
+    fn answer(&mut self, outcome: Outcome) {
+        self.machine.on_outcome(self.now, self.token.take().unwrap(), outcome);
+    }
+
+    fn exchange(&mut self, outcome: Outcome) -> Request {
+        let request = self.request().unwrap();
+        self.answer(outcome);
+        request
+    }
+
+    fn changes(&mut self) -> Vec<String> {
+        let name = |change| match change {
+            Change::Lost(_) => "Lost".to_owned(),
+            Change::Report(_) => "Report".to_owned(),
+            other => format!("{other:?}"),
+        };
+        std::iter::from_fn(|| self.machine.next_action(self.now)).map(name).collect()
+    }
+}
+
+fn join(member_id: &str, owned: &[i32], generation: i32) -> Option<Request> {
+    Some(Request::Join { member_id: member_id.to_owned(), owned: partitions(owned), generation })
+}
+
+#[test]
+fn a_leader_takes_its_id_joins_plans_and_syncs() {
+    let (mut member, first) = (Member::new(), generation(1, Strategy::Range));
+    let plan = vec![("m".to_owned(), Bytes::new())];
+    member.exchange(Outcome::IdIssued("m".to_owned()));
+    assert_eq!(
+        Some(member.exchange(Outcome::Joined(first.clone(), Some(Vec::new())))),
+        join("m", &[], -1)
+    );
+    assert_eq!(
+        member.exchange(Outcome::Planned(plan.clone())),
+        Request::Plan(Strategy::Range, Vec::new())
+    );
+    assert_eq!(member.request(), Some(Request::Sync(first, plan)));
+}
+
+#[test]
+fn an_eager_member_gives_everything_up_and_heartbeats_until_it_has() {
+    let mut member = Member::summoned(Strategy::Range);
+    assert_eq!(member.changes(), ["Target({})"]);
+    for _ in 0..200 {
+        member.now += BEAT;
+        assert!(matches!(member.exchange(refused(RebalanceInProgress)), Request::Heartbeat(_)));
+        assert!(member.changes().is_empty());
+    }
+    member.machine.on_reconciled(partitions(&[]));
+    assert_eq!(member.request(), join("m", &[], 1));
+}
+
+#[test]
+fn a_cooperative_member_keeps_its_partitions_and_rejoins_after_giving_some_up() {
+    let mut member = Member::summoned(Strategy::CooperativeSticky);
+    assert_eq!(member.request(), join("m", &[0, 1], 1));
+    assert_eq!(member.machine.generation(), None, "no commit may cross the join");
+    member.answer(Outcome::Joined(generation(2, Strategy::CooperativeSticky), None));
+    member.exchange(Outcome::Synced(partitions(&[0])));
+    assert_eq!(member.changes(), ["Target({t-0})"]);
+    assert_eq!(member.request(), None);
+    member.machine.on_reconciled(partitions(&[0]));
+    assert_eq!(member.request(), join("m", &[0], 2));
+}
+
+#[test]
+fn partitions_are_lost_after_a_session_without_contact_and_a_late_answer_is_ignored() {
+    let mut member = Member::stable(Strategy::CooperativeSticky);
+    member.now += BEAT;
+    member.request();
+    assert_eq!(member.machine.next_deadline(false), Some(member.now - BEAT + SESSION));
+    member.now += SESSION;
+    assert_eq!(member.changes(), ["Lost", "Interrupt"]);
+    member.answer(Outcome::Accepted);
+    assert_eq!(member.request(), join("m", &[], -1));
+}
+
+#[test]
+fn the_session_clock_stops_while_a_join_is_parked() {
+    let mut member = Member::summoned(Strategy::CooperativeSticky);
+    member.request();
+    member.now += 2 * SESSION;
+    assert!(member.changes().is_empty());
+    member.answer(Outcome::Failed(Error::new(ErrorKind::Connection, "gone")));
+    assert!(member.changes().is_empty());
+    member.now += SESSION;
+    assert_eq!(member.changes(), ["Lost", "Interrupt"]);
+}
+
+#[test]
+fn a_fenced_member_loses_its_partitions_and_an_unknown_one_its_id_too() {
+    for (error, id) in [(IllegalGeneration, "m"), (UnknownMemberId, "")] {
+        let mut member = Member::stable(Strategy::CooperativeSticky);
+        member.now += BEAT;
+        member.exchange(refused(error));
+        assert_eq!(member.changes(), ["Lost"]);
+        member.now += BEAT;
+        assert_eq!(member.request(), join(id, &[], -1));
+    }
+}
+
+#[test]
+fn a_lasting_refusal_is_reported_and_retried_after_a_pause() {
+    let mut member = Member::new();
+    member.exchange(refused(GroupAuthorizationFailed));
+    assert_eq!(member.changes(), ["Report"]);
+    assert_eq!(member.request(), None);
+    member.now += BEAT;
+    assert_eq!(member.request(), join("", &[], -1));
+}
+
+#[test]
+fn closing_during_a_parked_join_commits_under_the_old_generation_and_leaves() {
+    let mut member = Member::summoned(Strategy::CooperativeSticky);
+    member.request();
+    member.machine.on_close();
+    assert_eq!(member.changes(), ["Target({})", "Interrupt"]);
+    assert_eq!(member.machine.generation().map(|generation| generation.number), Some(1));
+    member.machine.on_reconciled(partitions(&[]));
+    assert_eq!(member.exchange(Outcome::Accepted), Request::Leave { member_id: "m".to_owned() });
+    assert!(member.machine.has_left());
+}

@@ -1,0 +1,166 @@
+//! Moving a member from the partitions that it has to those that it should have.
+//!
+//! ```text
+//!  Idle ─Stop─▶ Draining ─drained, or time is up─Commit─▶ Committing ─done, or time is up─Release─▶ Idle
+//! ```
+//!
+//! Partitions are gained at once. They are always given up in this order, so that nothing is
+//! delivered after the last commit, and no commit follows the release.
+
+use std::time::{Duration, Instant};
+
+use super::Assignment;
+
+/// However short the wait for unfinished work is, the commit has this long.
+const LEAST_FOR_COMMIT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    Start(Assignment),
+    /// Stop fetching and delivering these, and tell the application.
+    Stop(Assignment),
+    /// Commit what has been acknowledged.
+    Commit,
+    Release(Assignment),
+    /// The target is reached, and this is what the member owns.
+    Reached(Assignment),
+}
+
+#[derive(Debug)]
+enum Phase {
+    Idle,
+    Draining { leaving: Assignment, until: Instant },
+    Committing { leaving: Assignment, until: Instant },
+}
+
+#[derive(Debug)]
+pub(crate) struct Reconciler {
+    patience: Duration,
+    owned: Assignment,
+    target: Option<Assignment>,
+    phase: Phase,
+}
+
+impl Reconciler {
+    /// Draining may take `patience`, and so may committing.
+    pub(crate) fn new(patience: Duration) -> Self {
+        Self { patience, owned: Assignment::new(), target: None, phase: Phase::Idle }
+    }
+
+    pub(crate) fn on_target(&mut self, target: Assignment) {
+        self.target = Some(target);
+    }
+
+    /// Shortens the wait for unfinished work, now and from now on.
+    pub(crate) fn on_hurry(&mut self, now: Instant, patience: Duration) {
+        self.patience = self.patience.min(patience);
+        if let Phase::Draining { until, .. } = &mut self.phase {
+            *until = (now + patience).min(*until);
+        }
+    }
+
+    /// The partitions whose unfinished work is awaited.
+    pub(crate) fn draining(&self) -> Option<&Assignment> {
+        match &self.phase {
+            Phase::Draining { leaving, .. } => Some(leaving),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn on_drained(&mut self, now: Instant) {
+        if let Phase::Draining { until, .. } = &mut self.phase {
+            *until = now;
+        }
+    }
+
+    /// The commit that `Step::Commit` asked for has ended, well or not.
+    pub(crate) fn on_committed(&mut self, now: Instant) {
+        if let Phase::Committing { until, .. } = &mut self.phase {
+            *until = now;
+        }
+    }
+
+    /// Forgets everything, and gives what was owned.
+    pub(crate) fn on_lost(&mut self) -> Assignment {
+        (self.target, self.phase) = (None, Phase::Idle);
+        std::mem::take(&mut self.owned)
+    }
+
+    pub(crate) fn next_action(&mut self, now: Instant) -> Option<Step> {
+        if self.next_deadline().is_some_and(|until| now < until) {
+            return None;
+        }
+        let until = now + self.patience;
+        match std::mem::replace(&mut self.phase, Phase::Idle) {
+            Phase::Draining { leaving, .. } => {
+                self.phase =
+                    Phase::Committing { leaving, until: until.max(now + LEAST_FOR_COMMIT) };
+                Some(Step::Commit)
+            }
+            Phase::Committing { leaving, .. } => {
+                self.owned = &self.owned - &leaving;
+                Some(Step::Release(leaving))
+            }
+            Phase::Idle => {
+                let target = self.target.as_ref()?;
+                let (gained, leaving) = (target - &self.owned, &self.owned - target);
+                if !gained.is_empty() {
+                    self.owned.extend(gained.iter().cloned());
+                    Some(Step::Start(gained))
+                } else if !leaving.is_empty() {
+                    self.phase = Phase::Draining { leaving: leaving.clone(), until };
+                    Some(Step::Stop(leaving))
+                } else {
+                    self.target.take().map(Step::Reached)
+                }
+            }
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Idle => None,
+            Phase::Draining { until, .. } | Phase::Committing { until, .. } => Some(until),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    fn steps(reconciler: &mut Reconciler, now: Instant) -> String {
+        format!("{:?}", std::iter::from_fn(|| reconciler.next_action(now)).collect::<Vec<_>>())
+    }
+
+    fn moving(now: Instant) -> Reconciler {
+        let mut reconciler = Reconciler::new(PATIENCE);
+        reconciler.on_target([("t", 0).into()].into());
+        assert_eq!(steps(&mut reconciler, now), "[Start({t-0}), Reached({t-0})]");
+        reconciler.on_target([("t", 1).into()].into());
+        assert_eq!(steps(&mut reconciler, now), "[Start({t-1}), Stop({t-0})]");
+        reconciler
+    }
+
+    #[test]
+    fn a_partition_is_stopped_drained_committed_and_only_then_released() {
+        let now = Instant::now();
+        let mut reconciler = moving(now);
+        reconciler.on_committed(now);
+        assert_eq!(steps(&mut reconciler, now), "[]", "an earlier commit does not count");
+        reconciler.on_drained(now);
+        assert_eq!(steps(&mut reconciler, now), "[Commit]");
+        reconciler.on_committed(now);
+        assert_eq!(steps(&mut reconciler, now), "[Release({t-0}), Reached({t-1})]");
+    }
+
+    #[test]
+    fn neither_wait_lasts_for_ever() {
+        let now = Instant::now();
+        let mut reconciler = moving(now);
+        assert_eq!(steps(&mut reconciler, now + PATIENCE), "[Commit]");
+        assert_eq!(steps(&mut reconciler, now + 2 * PATIENCE), "[Release({t-0}), Reached({t-1})]");
+    }
+}

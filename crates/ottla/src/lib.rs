@@ -1,0 +1,72 @@
+//! An Apache Kafka client for tokio, with no C anywhere.
+//!
+//! ```
+//! use ottla::{Client, Record};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = ottla_testkit::Cluster::start(1).await?;
+//! # cluster.create_topic("orders", 1);
+//! # let seeds = cluster.bootstrap();
+//! let client = Client::builder(seeds).connect().await?;
+//!
+//! let producer = client.producer().build()?;
+//! producer.send(Record::new("orders").key("17").value("paid")).await?;
+//! producer.close().await?;
+//!
+//! let mut consumer = client.consumer().group("billing").subscribe(["orders"])?;
+//! while let Some(message) = consumer.recv().await? {
+//!     println!("{:?}", message.value());
+//!     message.ack();
+//! #   break;
+//! }
+//! consumer.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start at [`Client`], and then [`Producer`] or [`Consumer`]. Three rules hold throughout:
+//!
+//! - A confirmed record is in the log once and in order, and a failed one is either certainly
+//!   not written or in doubt ([`WriteOutcome`]).
+//! - A record counts as processed when it is acknowledged ([`Message::ack`]), and no commit
+//!   passes one that is not.
+//! - What the client can repair, it repairs, and reports through [`tracing`] only.
+//!
+//! The cargo features `gzip`, `snappy`, `lz4` and `zstd` are on by default.
+
+mod admin;
+mod backoff;
+mod client;
+mod cluster;
+mod consumer;
+mod error;
+mod fetch;
+mod group;
+mod net;
+mod producer;
+mod properties;
+mod runtime;
+mod types;
+
+pub use admin::{Admin, BrokerInfo, Metadata, NewTopic, PartitionInfo, TopicInfo};
+pub use backoff::RetryPolicy;
+pub use client::{Client, ClientBuilder};
+pub use consumer::{
+    Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, Isolation, Message, OffsetReset,
+    Position, Receipt, Revoked,
+};
+pub use error::{Error, ErrorKind, Result, WriteOutcome};
+pub use fetch::{HeaderIter, RecordRef, Records};
+pub use group::Strategy;
+pub use net::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
+pub use producer::{
+    Acks, Compression, Delivery, PartitionContext, Partitioner, Producer, ProducerBuilder, Record,
+    TrySendError, Written,
+};
+pub use properties::Properties;
+pub use types::{Header, Payload, TopicPartition};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct ReadmeSamples;

@@ -1,0 +1,220 @@
+//! The handle to one socket. Callers only enqueue and wait, so a cancelled caller can neither
+//! leave half a frame nor take another's answer.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ottla_wire::api::Request;
+use ottla_wire::frame::{self, RequestHead};
+use ottla_wire::messages::ProduceRequest;
+use ottla_wire::version::Versions;
+use ottla_wire::{WireError, guard};
+use tokio::sync::{mpsc, oneshot};
+
+use super::pump::{self, Call, Status};
+use super::{Net, Socket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::types::Address;
+
+/// The socket closes when the last clone and the last [`Reply`] are gone.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    calls: mpsc::UnboundedSender<Call>,
+    shared: Arc<Shared>,
+    versions: Arc<Versions>,
+}
+
+struct Shared {
+    net: Arc<Net>,
+    status: Arc<Status>,
+    next_id: AtomicI32,
+}
+
+/// Why a request has no answer.
+#[derive(Debug, Clone)]
+pub(crate) struct Unanswered {
+    pub(crate) error: Error,
+    /// If not, the broker cannot have acted on it.
+    pub(crate) reached_socket: bool,
+}
+
+impl From<Unanswered> for Error {
+    fn from(unanswered: Unanswered) -> Self {
+        unanswered.error
+    }
+}
+
+impl Connection {
+    pub(super) fn start(
+        net: Arc<Net>,
+        address: Address,
+        lane: &'static str,
+        socket: Box<dyn Socket>,
+    ) -> Self {
+        let (calls, inbox) = mpsc::unbounded_channel();
+        let status = Arc::new(Status::new(address, lane));
+        net.runtime.spawn(pump::run(net.clone(), status.clone(), socket, inbox));
+        let shared = Arc::new(Shared { net, status, next_id: AtomicI32::new(0) });
+        Self { calls, shared, versions: Arc::default() }
+    }
+
+    pub(super) fn speaking(self, versions: Versions) -> Self {
+        Self { versions: Arc::new(versions), ..self }
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.shared.status.address
+    }
+
+    /// The newest version of `R` that this broker speaks.
+    pub(crate) fn version<R: Request>(&self) -> Result<i16> {
+        self.version_up_to::<R>(i16::MAX)
+    }
+
+    pub(crate) fn version_up_to<R: Request>(&self, cap: i16) -> Result<i16> {
+        self.versions
+            .pick_up_to::<R>(cap)
+            .map_err(|error| Error::wire(error).context(self.address()))
+    }
+
+    /// Sends a request that the broker answers at once, built for the version in use.
+    pub(crate) async fn call<R: Request>(
+        &self,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response> {
+        let version = self.version::<R>()?;
+        Ok(self.send(&build(version), version, Duration::ZERO).await?)
+    }
+
+    /// Enqueues a request that the broker may hold for `wait`. Requests go out in the order of
+    /// these calls.
+    pub(crate) fn send<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> Reply<R::Response> {
+        let encode = |head| frame::encode_request(head, request).map(|frame| vec![frame]);
+        self.send_with::<R>(version, wait, encode, guard::decode)
+    }
+
+    /// Like [`send`](Self::send), with an encoder and a decoder of the caller's choice.
+    pub(crate) fn send_with<'a, R: Request>(
+        &'a self,
+        version: i16,
+        wait: Duration,
+        encode: impl FnOnce(RequestHead<'a>) -> Result<Vec<Bytes>, WireError>,
+        decode: fn(Bytes, i16) -> Result<R::Response, WireError>,
+    ) -> Reply<R::Response> {
+        self.enqueue::<R, _>(version, Some(wait), encode, move |frame| {
+            let response = decode(frame::response_body::<R>(frame, version)?, version)?;
+            Ok((R::throttle_ms(&response), response))
+        })
+    }
+
+    /// Sends a Produce with acks=0. Its reply is empty, and comes once it is on the socket.
+    pub(crate) fn send_unacknowledged<'a, T: Default + Send + 'static>(
+        &'a self,
+        version: i16,
+        encode: impl FnOnce(RequestHead<'a>) -> Result<Vec<Bytes>, WireError>,
+    ) -> Reply<T> {
+        self.enqueue::<ProduceRequest, _>(version, None, encode, |_| Ok((0, T::default())))
+    }
+
+    fn enqueue<'a, R: Request, T: Send + 'static>(
+        &'a self,
+        version: i16,
+        wait: Option<Duration>,
+        encode: impl FnOnce(RequestHead<'a>) -> Result<Vec<Bytes>, WireError>,
+        decode: impl FnOnce(Bytes) -> Result<(i32, T), WireError> + Send + 'static,
+    ) -> Reply<T> {
+        let correlation_id = self.shared.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
+        let head =
+            RequestHead { version, correlation_id, client_id: &self.shared.net.settings.client_id };
+        let (reply, answer) = oneshot::channel();
+        let status = self.shared.status.clone();
+        // Runs in the connection's task, which must learn of throttling and of garbled answers.
+        let complete = move |frame: Result<Bytes, Unanswered>| {
+            let decoded = frame.and_then(|frame| {
+                decode(frame).map_err(|error| {
+                    let cause = Error::wire(error)
+                        .context(format_args!("cannot read the {:?} response", R::KEY));
+                    Unanswered { error: status.broken_by(cause), reached_socket: true }
+                })
+            });
+            let verdict = decoded
+                .as_ref()
+                .map(|(throttle, _)| *throttle)
+                .map_err(|failed| failed.error.clone());
+            let _ = reply.send(decoded.map(|(_, response)| response));
+            verdict
+        };
+        let unsent = |error| Err(Unanswered { error, reached_socket: false });
+        match encode(head) {
+            Ok(buffers) => {
+                let call = Call {
+                    api: R::KEY,
+                    correlation_id,
+                    buffers,
+                    wait,
+                    complete: Box::new(complete),
+                };
+                if let Err(mpsc::error::SendError(call)) = self.calls.send(call) {
+                    let _ = (call.complete)(unsent(self.why_closed()));
+                }
+            }
+            Err(error) => drop(complete(unsent(Error::invalid(format!(
+                "cannot encode {:?}: {error}",
+                R::KEY
+            ))))),
+        }
+        Reply { answer, connection: self.clone() }
+    }
+
+    /// Closes the socket now, and fails every request on it.
+    pub(crate) fn hang_up(&self, why: &str) {
+        self.shared.status.hang_up(Error::new(ErrorKind::Connection, why));
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.calls.is_closed() && self.shared.status.health().closed.is_none()
+    }
+
+    /// How many responses have come, and when and why it closed if it has.
+    pub(crate) fn history(&self) -> (u64, Option<(Instant, Error)>) {
+        let health = self.shared.status.health();
+        (health.responses, health.closed.clone())
+    }
+
+    /// When the broker's last announced throttle ends. Until then its silence means nothing.
+    pub(crate) fn throttled_until(&self) -> Option<Instant> {
+        self.shared.status.health().throttled_until
+    }
+
+    fn why_closed(&self) -> Error {
+        let gone = || Error::new(ErrorKind::Closed, "the tokio runtime has shut down");
+        self.history().1.map_or_else(gone, |(_, error)| error)
+    }
+}
+
+/// The answer to a request that is already on its way. Dropping it only ends the wait.
+pub(crate) struct Reply<T> {
+    answer: oneshot::Receiver<Result<T, Unanswered>>,
+    connection: Connection,
+}
+
+impl<T> Future for Reply<T> {
+    type Output = Result<T, Unanswered>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.answer).poll(cx).map(|answer| {
+            answer.unwrap_or_else(|_| {
+                Err(Unanswered { error: self.connection.why_closed(), reached_socket: true })
+            })
+        })
+    }
+}

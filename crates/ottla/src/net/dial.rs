@@ -1,0 +1,108 @@
+//! From an address to a connection whose versions are known, under one deadline.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
+use ottla_wire::version::{Versions, decode_api_versions};
+use ottla_wire::{ResponseError, frame};
+use tokio::time::timeout_at;
+
+use super::{Connection, DialTarget, Net, STAGGER, all_failed, race};
+use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::runtime::now;
+use crate::types::Address;
+
+/// The newest ApiVersions that the wire crate encodes.
+const NEWEST: i16 = 4;
+
+impl Net {
+    /// Resolves `address` afresh, and connects to whichever of its IP addresses answers first.
+    pub(crate) async fn dial(
+        self: &Arc<Self>,
+        address: &Address,
+        lane: &'static str,
+    ) -> Result<Connection> {
+        let deadline = now() + self.settings.connect_timeout;
+        let target = DialTarget { host: &address.host, port: address.port };
+        let found = self.before(deadline, async {
+            match self.settings.dialer.resolve(target).await {
+                Ok(found) if found.is_empty() => Err(broken("it has no address")),
+                found => found.map_err(broken),
+            }
+        });
+        let found =
+            found.await.map_err(|error| error.context(format_args!("cannot resolve {address}")))?;
+
+        let attempts = found.iter().map(|&ip| {
+            let several = found.len() > 1;
+            (STAGGER, async move {
+                let opened = self.before(deadline, self.open(address, ip, lane)).await;
+                opened.map_err(|error| if several { error.context(ip) } else { error })
+            })
+        });
+        let connection = race(attempts.collect()).await.map_err(|failures| {
+            all_failed("no address answered", failures)
+                .context(format_args!("cannot connect to {address}"))
+        })?;
+        tracing::info!(%address, lane, "connected");
+        Ok(connection)
+    }
+
+    async fn before<T>(
+        &self,
+        deadline: Instant,
+        step: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let late = || broken(format!("no answer within {:?}", self.settings.connect_timeout));
+        timeout_at(deadline.into(), step).await.unwrap_or_else(|_| Err(late()))
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        address: &Address,
+        ip: SocketAddr,
+        lane: &'static str,
+    ) -> Result<Connection> {
+        let target = DialTarget { host: &address.host, port: address.port };
+        let mut version = NEWEST;
+        loop {
+            let socket = self.settings.dialer.connect(target, ip).await.map_err(broken)?;
+            let connection = Connection::start(self.clone(), address.clone(), lane, socket);
+            match negotiate(&connection, version).await {
+                Ok(versions) => return Ok(connection.speaking(versions)),
+                // Some services hang up on a version that they do not know.
+                Err(error) if error.kind() == ErrorKind::Connection && version > 0 => version = 0,
+                Err(error) => return Err(error.last_cause().cloned().unwrap_or(error)),
+            }
+        }
+    }
+}
+
+async fn negotiate(connection: &Connection, mut version: i16) -> Result<Versions> {
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name("ottla".into())
+        .with_client_software_version(env!("CARGO_PKG_VERSION").into());
+    loop {
+        let encode = |head| frame::encode_request(head, &request).map(|frame| vec![frame]);
+        let reply = connection.send_with::<ApiVersionsRequest>(
+            version,
+            Default::default(),
+            encode,
+            decode_api_versions,
+        );
+        let response = reply.await?;
+        let offered = Versions::new(&response);
+        if response.error_code != ResponseError::UnsupportedVersion.code() || version == 0 {
+            Refusal::check(ApiKey::ApiVersions, response.error_code)?;
+            return Ok(offered);
+        }
+        // Brokers before 2.4 refuse without saying what they would accept.
+        version = offered.pick_up_to::<ApiVersionsRequest>(version - 1).unwrap_or(0);
+    }
+}
+
+fn broken(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::Connection, cause.to_string())
+}

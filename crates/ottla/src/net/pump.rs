@@ -1,0 +1,214 @@
+//! The task that owns a socket: it writes whole frames, matches answers to requests in order,
+//! and closes the connection on the first thing that goes wrong.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ottla_wire::frame;
+use ottla_wire::messages::ApiKey;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, mpsc};
+
+use super::frames::{FrameReader, FrameWriter};
+use super::{Net, Socket, Unanswered};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::now;
+use crate::types::Address;
+
+/// A longer throttle is cut to this, so that a wild number cannot stall a connection for days.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
+
+/// Takes the response frame or the failure, and gives the throttle time in milliseconds.
+type Complete = Box<dyn FnOnce(Result<Bytes, Unanswered>) -> Result<i32> + Send>;
+
+pub(super) struct Call {
+    pub(super) api: ApiKey,
+    pub(super) correlation_id: i32,
+    pub(super) buffers: Vec<Bytes>,
+    /// How long the broker may hold it, or `None` if it gets no answer.
+    pub(super) wait: Option<Duration>,
+    pub(super) complete: Complete,
+}
+
+/// What a connection's handles can see of it.
+pub(super) struct Status {
+    pub(super) address: Address,
+    lane: &'static str,
+    health: Mutex<Health>,
+    closing: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Health {
+    pub(super) closed: Option<(Instant, Error)>,
+    pub(super) responses: u64,
+    pub(super) throttled_until: Option<Instant>,
+}
+
+impl Status {
+    pub(super) fn new(address: Address, lane: &'static str) -> Self {
+        Self { address, lane, health: Mutex::default(), closing: Notify::new() }
+    }
+
+    pub(super) fn health(&self) -> MutexGuard<'_, Health> {
+        self.health.lock()
+    }
+
+    pub(super) fn hang_up(&self, cause: Error) {
+        self.broken_by(cause);
+        self.closing.notify_one();
+    }
+
+    /// Records why the connection ends, unless that is known already, and gives the reason.
+    pub(super) fn broken_by(&self, cause: Error) -> Error {
+        let error = Error::new(cause.kind(), format!("lost the connection to {}", self.address));
+        self.health().closed.get_or_insert((now(), error.because(cause))).1.clone()
+    }
+}
+
+pub(super) async fn run(
+    net: Arc<Net>,
+    status: Arc<Status>,
+    socket: Box<dyn Socket>,
+    mut calls: mpsc::UnboundedReceiver<Call>,
+) {
+    let mut pump =
+        Pump { net, status, waiting: VecDeque::new(), since: now(), written: 0, stray_answers: 0 };
+    let ending = pump.run(socket, &mut calls).await;
+    let Pump { status, waiting, written, .. } = pump;
+    let (address, lane) = (&status.address, status.lane);
+    let error = status.broken_by(match &ending {
+        Ok(reason) => Error::new(ErrorKind::Connection, *reason),
+        Err(cause) => cause.clone(),
+    });
+    let cause = error.last_cause().unwrap_or(&error);
+    match ending {
+        Err(_) if !waiting.is_empty() => tracing::warn!(%address, lane, %cause, "connection lost"),
+        _ => tracing::info!(%address, lane, %cause, "connection closed"),
+    }
+
+    calls.close();
+    let sent = waiting.into_iter().map(|waiting| (waiting.call, written > waiting.bytes.start));
+    let unsent = std::iter::from_fn(|| calls.try_recv().ok()).map(|call| (call, false));
+    for (call, reached_socket) in sent.chain(unsent) {
+        let _ = (call.complete)(Err(Unanswered { error: error.clone(), reached_socket }));
+    }
+}
+
+struct Waiting {
+    call: Call,
+    /// Its place in the stream of bytes to the broker.
+    bytes: std::ops::Range<u64>,
+}
+
+struct Pump {
+    net: Arc<Net>,
+    status: Arc<Status>,
+    waiting: VecDeque<Waiting>,
+    /// When the broker could first turn to the oldest request, or when the connection fell idle.
+    /// A broker takes one request at a time, and none while it throttles (KIP-219).
+    since: Instant,
+    written: u64,
+    /// Some services answer a Produce with acks=0. This many such answers may still come.
+    stray_answers: u64,
+}
+
+impl Pump {
+    /// Gives the reason for an orderly end.
+    async fn run(
+        &mut self,
+        socket: Box<dyn Socket>,
+        calls: &mut mpsc::UnboundedReceiver<Call>,
+    ) -> Result<&'static str> {
+        let (read, write) = tokio::io::split(socket);
+        let buffers = self.net.runtime.buffers.clone();
+        let mut reader = FrameReader::new(read, buffers, self.net.settings.max_response_size);
+        let mut writer = FrameWriter::new(write);
+        let status = self.status.clone();
+        let mut closing = std::pin::pin!(status.closing.notified());
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        loop {
+            let throttled = self.since > now();
+            timer.as_mut().reset(if throttled { self.since } else { self.deadline() }.into());
+            tokio::select! {
+                biased;
+                () = &mut closing => return Ok("the client hung up"),
+                () = &mut timer => match self.waiting.front() {
+                    _ if throttled => {}
+                    Some(oldest) => return Err(self.overdue(oldest)),
+                    None => return Ok("it was idle"),
+                },
+                frame = reader.next() => self.on_frame(frame?)?,
+                call = calls.recv() => match call {
+                    Some(call) => self.on_call(call, &mut writer),
+                    None => return Ok("it is no longer needed"),
+                },
+                wrote = writer.write_some(&mut self.written), if writer.has_work() && !throttled => {
+                    wrote?;
+                    self.on_written(writer.flushed());
+                }
+            }
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        let settings = &self.net.settings;
+        self.since
+            + match self.waiting.front() {
+                Some(oldest) => settings.request_timeout + oldest.call.wait.unwrap_or_default(),
+                None => settings.idle_timeout,
+            }
+    }
+
+    fn overdue(&self, oldest: &Waiting) -> Error {
+        let waited = self.deadline() - self.since;
+        Error::new(
+            ErrorKind::TimedOut,
+            format!("no answer to {:?} within {waited:?}", oldest.call.api),
+        )
+    }
+
+    fn on_call<W>(&mut self, mut call: Call, writer: &mut FrameWriter<W>) {
+        if self.waiting.is_empty() {
+            self.since = self.since.max(now());
+        }
+        let bytes = writer.push(std::mem::take(&mut call.buffers));
+        self.waiting.push_back(Waiting { call, bytes });
+    }
+
+    fn on_written(&mut self, flushed: u64) {
+        let done = |oldest: &mut Waiting| oldest.call.wait.is_none() && oldest.bytes.end <= flushed;
+        while let Some(oldest) = self.waiting.pop_front_if(done) {
+            self.since = now();
+            self.stray_answers += 1;
+            self.status.health().responses += 1;
+            let _ = (oldest.call.complete)(Ok(Bytes::new()));
+        }
+    }
+
+    fn on_frame(&mut self, frame: Bytes) -> Result<()> {
+        let id = frame::correlation_id(&frame).map_err(Error::wire)?;
+        let Some(oldest) = self.waiting.pop_front_if(|oldest| oldest.call.correlation_id == id)
+        else {
+            let unexpected = || {
+                Error::new(
+                    ErrorKind::Protocol,
+                    "the peer answered a request that was not made, so it may not be a Kafka broker",
+                )
+            };
+            self.stray_answers = self.stray_answers.checked_sub(1).ok_or_else(unexpected)?;
+            return Ok(());
+        };
+        self.status.health().responses += 1;
+        let throttle_ms = (oldest.call.complete)(Ok(frame))?;
+        self.since = now();
+        if throttle_ms > 0 {
+            self.since += Duration::from_millis(throttle_ms as u64).min(MAX_THROTTLE);
+            self.status.health().throttled_until = Some(self.since);
+            tracing::debug!(address = %self.status.address, throttle_ms, "throttled by a quota");
+        }
+        Ok(())
+    }
+}

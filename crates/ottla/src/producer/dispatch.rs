@@ -1,0 +1,47 @@
+//! Whose turn it is at one broker.
+//!
+//! Partitions with something to send stand in line. A request leaves once any of them is due,
+//! and takes along as many of the others as fit, so that lingering batches share its cost.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::slot::SlotId;
+
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    order: VecDeque<SlotId>,
+    standing: BTreeSet<SlotId>,
+    due: BTreeSet<SlotId>,
+}
+
+impl Line {
+    /// A partition that is in line already keeps its place.
+    pub(super) fn join(&mut self, id: SlotId, due: bool) {
+        if self.standing.insert(id) {
+            self.order.push_back(id);
+        }
+        if due {
+            self.due.insert(id);
+        }
+    }
+
+    /// Its place lapses when it reaches the front with nothing to send.
+    pub(super) fn withdraw(&mut self, id: SlotId) {
+        self.due.remove(&id);
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub(super) fn front(&self) -> Option<SlotId> {
+        self.order.front().copied()
+    }
+
+    pub(super) fn advance(&mut self) {
+        if let Some(id) = self.order.pop_front() {
+            self.standing.remove(&id);
+            self.due.remove(&id);
+        }
+    }
+}

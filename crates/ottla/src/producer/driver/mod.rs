@@ -1,0 +1,261 @@
+//! The producer's task. It carries batches from the slots, through their partitions' machines, to
+//! the brokers. Every event ends in a *review* of the partitions that it touches.
+
+mod review;
+mod send;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+
+use super::accumulator::Accumulator;
+use super::batch::Batch;
+use super::identity::IdentitySource;
+use super::link::{Link, LinkEvent};
+use super::partition::{Partition, Token};
+use super::slot::{Slot, SlotId};
+use crate::cluster::{Cluster, Lane, Snapshot, Topic, Watch};
+use crate::error::{Error, ErrorKind};
+use crate::runtime::{now, sleep_until};
+use crate::types::{NodeId, TopicPartition};
+
+/// How often, while records wait, the driver checks what they are waiting for.
+const PATROL: Duration = Duration::from_millis(100);
+
+pub(super) struct Driver {
+    accumulator: Arc<Accumulator>,
+    cluster: Cluster,
+    watch: Watch,
+    lane: Lane,
+    snapshot: Arc<Snapshot>,
+    identity: IdentitySource,
+    topics: BTreeMap<Arc<str>, TopicEntry>,
+    queues: BTreeMap<SlotId, Queue>,
+    links: BTreeMap<NodeId, Link>,
+    /// The partitions that hold records.
+    busy: BTreeSet<SlotId>,
+    /// Those of them that lack a leader or a producer id.
+    stalled: BTreeSet<SlotId>,
+    timers: BTreeSet<(Instant, SlotId)>,
+    patrol_at: Option<Instant>,
+    /// Batches that wait to be handed to a job, to be compressed.
+    to_compress: Vec<(SlotId, Token, Batch)>,
+    jobs: FuturesUnordered<BoxFuture<'static, Job>>,
+}
+
+struct TopicEntry {
+    metadata: Arc<Topic>,
+    queues: Vec<SlotId>,
+    /// Its waiting slot, until a job has been started to empty it.
+    waiting: Option<Arc<Slot>>,
+}
+
+struct Queue {
+    name: TopicPartition,
+    slot: Arc<Slot>,
+    machine: Partition<Batch>,
+    metadata: Arc<Topic>,
+    leader: Option<NodeId>,
+    timer: Option<Instant>,
+}
+
+/// What a job made of each batch that it was given.
+type Job = Vec<(SlotId, Token, Vec<Batch>)>;
+
+impl Driver {
+    pub(super) fn new(cluster: Cluster, accumulator: Arc<Accumulator>) -> Self {
+        Self {
+            accumulator,
+            watch: cluster.watch(),
+            lane: cluster.lane("produce"),
+            snapshot: cluster.snapshot(),
+            identity: IdentitySource::new(cluster.clone()),
+            cluster,
+            topics: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            links: BTreeMap::new(),
+            busy: BTreeSet::new(),
+            stalled: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            patrol_at: None,
+            to_compress: Vec::new(),
+            jobs: FuturesUnordered::new(),
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let accumulator = self.accumulator.clone();
+        loop {
+            let now = now();
+            let close_by = self.hear_news(now).map(|at| at + accumulator.settings.close_timeout);
+            if close_by.is_some_and(|deadline| deadline <= now) {
+                return self.give_up();
+            }
+            self.on_timers(now);
+            self.send(now);
+            self.start_compressing();
+
+            let wake_at = [self.timers.first().map(|(at, _)| *at), self.patrol_at, close_by]
+                .into_iter()
+                .flatten()
+                .min();
+            if !self.may_sleep(now, wake_at) {
+                tokio::task::coop::consume_budget().await;
+                continue;
+            }
+            let links = &mut self.links;
+            let link_event = poll_fn(|cx| {
+                let mut events =
+                    links.iter_mut().map(|(node, link)| link.poll(cx).map(|event| (*node, event)));
+                events.find(Poll::is_ready).unwrap_or(Poll::Pending)
+            });
+            tokio::select! {
+                biased;
+                () = sleep_until(wake_at) => {}
+                () = self.watch.changed() => self.on_metadata(),
+                () = self.identity.answered() => self.on_identity(),
+                (node, event) = link_event => self.on_link(node, event),
+                Some(job) = self.jobs.next() => self.on_job(job),
+                () = accumulator.tally.settled(u64::MAX), if close_by.is_some() => return,
+                () = accumulator.wake_driver.notified() => {}
+            }
+        }
+    }
+
+    /// Gives the moment at which the producer was closed, if it has been.
+    fn hear_news(&mut self, now: Instant) -> Option<Instant> {
+        let (slots, hurry, closed_at) = {
+            let mut news = self.accumulator.news.lock();
+            (std::mem::take(&mut news.slots), std::mem::take(&mut news.hurry), news.closed_at)
+        };
+        for slot in slots {
+            self.on_slot(slot, now);
+        }
+        if hurry {
+            self.review_all(self.busy.clone(), now);
+        }
+        closed_at
+    }
+
+    /// Tells senders whether a batch that opens now needs to wake the driver.
+    fn may_sleep(&self, now: Instant, wake_at: Option<Instant>) -> bool {
+        let mut news = self.accumulator.news.lock();
+        news.watchful = wake_at.is_some_and(|at| at <= now + self.accumulator.settings.linger);
+        news.watchful || news.slots.is_empty()
+    }
+
+    fn on_timers(&mut self, now: Instant) {
+        while let Some(&(at, id)) = self.timers.first()
+            && at <= now
+        {
+            self.timers.pop_first();
+            self.review(id, now);
+        }
+        if self.patrol_at.take_if(|at| *at <= now).is_some() {
+            self.patrol(now);
+        }
+        if !self.busy.is_empty() {
+            self.patrol_at.get_or_insert(now + PATROL);
+        }
+    }
+
+    /// Keeps the metadata fresh for as long as records wait on a leader that may have moved.
+    fn patrol(&mut self, now: Instant) {
+        self.review_all(self.stalled.clone(), now);
+        let waiting = self.expire_waiting(now);
+        if waiting {
+            self.patrol_at = Some(now + PATROL);
+        }
+        let unreachable =
+            |link: &Link| link.is_silent(now) || (link.trouble.is_some() && link.line.is_due());
+        let refused = |id| self.queues[id].machine.last_error().is_some();
+        if waiting
+            || !self.stalled.is_empty()
+            || self.links.values().any(unreachable)
+            || self.busy.iter().any(refused)
+        {
+            self.watch.refresh();
+        }
+        self.leave_silent_leaders(now);
+    }
+
+    /// Hangs up on a silent broker that has lost a partition. Idempotence makes the resend safe.
+    fn leave_silent_leaders(&self, now: Instant) {
+        let silent = self
+            .links
+            .iter()
+            .filter(|(_, link)| self.accumulator.settings.is_idempotent() && link.is_silent(now));
+        for (node, link) in silent {
+            let moved = |slot| self.queues[slot].leader.is_some_and(|leader| leader != *node);
+            for request in &link.in_flight {
+                if request.attempts.iter().any(|attempt| moved(&attempt.slot)) {
+                    request.connection.hang_up("it is silent, and another broker has taken over");
+                }
+            }
+        }
+    }
+
+    fn on_identity(&mut self) {
+        match self.identity.trouble.clone() {
+            Some(error) if !error.is_passing() => {
+                self.fail_all(self.stalled.clone(), false, |_, _| error.clone())
+            }
+            _ => self.review_all(self.stalled.clone(), now()),
+        }
+    }
+
+    fn on_link(&mut self, node: NodeId, event: LinkEvent) {
+        let LinkEvent::Answered(request, outcome) = event else {
+            match self.links[&node].trouble.clone() {
+                Some(error) if !error.is_passing() => self.fail_at(node, &error),
+                Some(_) => self.watch.refresh(),
+                None => {}
+            }
+            return;
+        };
+        let now = now();
+        for (attempt, answer) in request.attempts.iter().zip(request.answers(outcome, &self.watch))
+        {
+            if let Some(queue) = self.queues.get_mut(&attempt.slot) {
+                queue.machine.on_answer(now, attempt.token, answer);
+            }
+            self.review(attempt.slot, now);
+        }
+    }
+
+    fn on_job(&mut self, job: Job) {
+        let now = now();
+        for (id, token, pieces) in job {
+            if let Some(queue) = self.queues.get_mut(&id) {
+                queue.machine.on_returned(token, pieces);
+            }
+            self.review(id, now);
+        }
+    }
+
+    fn give_up(&mut self) {
+        let message = format!(
+            "the producer closed, and {:?} was not enough to confirm the record",
+            self.accumulator.settings.close_timeout
+        );
+        let error = Error::new(ErrorKind::TimedOut, message);
+        self.fail_waiting(&error);
+        self.fail_all(self.busy.clone(), true, |driver, queue| {
+            error.clone().because(driver.obstacle(queue))
+        });
+    }
+}
+
+impl Drop for Driver {
+    /// However the task ends, no delivery is left waiting.
+    fn drop(&mut self) {
+        self.accumulator.stop();
+    }
+}

@@ -1,0 +1,251 @@
+//! Bringing one partition up to date: what it can take from its slot, what has settled or
+//! expired, whether it can send, and when to look at it again.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::{Driver, Job, Queue};
+use crate::cluster::MISSING_GRACE;
+use crate::error::{Error, ErrorKind};
+use crate::producer::batch::Batch;
+use crate::producer::partition::{Action, Token};
+use crate::producer::slot::{Glimpse, SlotId};
+use crate::runtime::{now, timed_out};
+use crate::types::NodeId;
+
+/// Less than this is compressed in place, since handing it to a thread would cost more.
+const LIGHT_JOB: usize = 16 << 10;
+/// About this much goes to one job, so that several cores can share a backlog.
+const FULL_JOB: usize = 512 << 10;
+
+impl Driver {
+    pub(super) fn review_all(&mut self, ids: BTreeSet<SlotId>, now: Instant) {
+        ids.into_iter().for_each(|id| self.review(id, now));
+    }
+
+    pub(super) fn review(&mut self, id: SlotId, now: Instant) {
+        let (linger, longest_open) = (self.accumulator.settings.linger, self.longest_open());
+        let open = self.collect(id, |open| now >= open.opened + longest_open);
+        self.expire(id, now);
+        self.settle(id);
+
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        let busy = open.is_some() || !queue.machine.is_idle();
+        let numbered = queue.machine.on_identity(self.identity.current);
+        if busy && !numbered {
+            self.identity.renew();
+        }
+        set(&mut self.busy, id, busy);
+        if set(&mut self.stalled, id, busy && (queue.leader.is_none() || !numbered))
+            && queue.leader.is_none()
+        {
+            self.watch.refresh();
+        }
+
+        let flushed = |open: &Glimpse| open.generation < self.accumulator.tally.generation();
+        let lingers_until =
+            open.filter(|open| !flushed(open) && self.accumulator.budget.has_room());
+        let lingers_until =
+            lingers_until.map(|open| open.opened + linger).filter(|until| *until > now);
+        if let Some(leader) = queue.leader {
+            let line = &mut self.links.entry(leader).or_default().line;
+            match queue.machine.ready(now) {
+                Some(_) => line.join(id, true),
+                None if open.is_some() && queue.machine.wants_more(now) => {
+                    line.join(id, lingers_until.is_none())
+                }
+                None => line.withdraw(id),
+            }
+        }
+
+        let timer = [
+            lingers_until,
+            open.map(|open| open.opened + longest_open),
+            queue.machine.next_deadline(),
+        ];
+        let timer = timer.into_iter().flatten().min();
+        if let Some(old) = std::mem::replace(&mut queue.timer, timer) {
+            self.timers.remove(&(old, id));
+        }
+        self.timers.extend(timer.map(|at| (at, id)));
+    }
+
+    /// Records share their batch's deadline, so a batch that cannot leave must not stay open long.
+    pub(super) fn longest_open(&self) -> Duration {
+        let share = (self.accumulator.delivery_timeout / 20).min(Duration::from_secs(1));
+        share.max(self.accumulator.settings.linger)
+    }
+
+    /// Moves the slot's full batches into the machine, and the open one if `seal` says so.
+    pub(super) fn collect(
+        &mut self,
+        id: SlotId,
+        seal: impl FnOnce(Glimpse) -> bool,
+    ) -> Option<Glimpse> {
+        let queue = self.queues.get_mut(&id)?;
+        let (taken, open) = queue.slot.take(seal);
+        for raw in taken {
+            let batch = Batch::seal(raw, &self.accumulator.runtime);
+            if self.accumulator.settings.compression.codec().is_some() {
+                self.to_compress.push((id, queue.machine.on_sealed(None), batch));
+            } else {
+                queue.machine.on_sealed(Some(batch));
+            }
+        }
+        open
+    }
+
+    fn expire(&mut self, id: SlotId, now: Instant) {
+        let Some(queue) = self.queues.get(&id) else { return };
+        let overdue = queue.machine.next_deadline().is_some_and(|deadline| deadline <= now);
+        let obstacle = if overdue { self.obstacle(queue) } else { None };
+        let (topic, partitions) = (queue.name.topic(), queue.metadata.partitions.len());
+        let problem = queue.metadata.problem(topic, now).or_else(|| {
+            let absent = partitions > 0
+                && queue.name.partition as usize >= partitions
+                && self.snapshot.trouble.is_none();
+            absent.then(|| {
+                Error::new(
+                    ErrorKind::UnknownTopic,
+                    format!("topic {topic:?} has no such partition: it has {partitions}"),
+                )
+            })
+        });
+
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        let timeout = self.accumulator.delivery_timeout;
+        queue
+            .machine
+            .on_tick(now, || timed_out("confirm the record", timeout).because(obstacle.clone()));
+        if let Some(error) = problem
+            && let Some(opened_by) = doomed_if_opened_by(&error, now)
+        {
+            queue.machine.on_hopeless(opened_by, false, &error);
+        }
+    }
+
+    /// What has kept a partition's records from being confirmed.
+    pub(super) fn obstacle(&self, queue: &Queue) -> Option<Error> {
+        let link = queue.leader.and_then(|leader| self.links.get(&leader));
+        let silent = link
+            .filter(|link| link.is_silent(now()))
+            .and(queue.leader)
+            .and_then(|id| self.snapshot.broker(id));
+        let leaderless = || Error::new(ErrorKind::Connection, "the partition has no leader");
+        (link.and_then(|link| link.trouble.clone()))
+            .or(silent.map(|broker| {
+                Error::new(ErrorKind::Connection, format!("{broker} does not answer"))
+            }))
+            .or(self.identity.trouble.clone())
+            .or(queue
+                .leader
+                .is_none()
+                .then(|| self.snapshot.trouble.clone().unwrap_or_else(leaderless)))
+            .or(queue.machine.last_error().cloned())
+    }
+
+    fn settle(&mut self, id: SlotId) {
+        while let Some(queue) = self.queues.get_mut(&id)
+            && let Some(action) = queue.machine.next_action()
+        {
+            match action {
+                Action::Settle(batch, result) => {
+                    let name = &queue.name;
+                    batch.promise.settle(result.map_err(|error| {
+                        error.context(format_args!("cannot write to {name}")).about(name)
+                    }));
+                }
+                Action::Split(token, batch) => self.start_splitting(id, token, batch),
+            }
+        }
+    }
+
+    /// Fails what these partitions hold, with an error for each.
+    pub(super) fn fail_all(
+        &mut self,
+        ids: BTreeSet<SlotId>,
+        in_flight_too: bool,
+        error: impl Fn(&Self, &Queue) -> Error,
+    ) {
+        for id in ids {
+            self.collect(id, |_| true);
+            let error = error(self, &self.queues[&id]);
+            if let Some(queue) = self.queues.get_mut(&id) {
+                for (_, token, batch) in self.to_compress.extract_if(.., |waiting| waiting.0 == id)
+                {
+                    queue.machine.on_returned(token, vec![batch]);
+                }
+                queue.machine.on_hopeless(now(), in_flight_too, &error);
+            }
+            self.review(id, now());
+        }
+    }
+
+    /// Fails what waits for a broker that this client cannot work with.
+    pub(super) fn fail_at(&mut self, node: NodeId, error: &Error) {
+        let led = self.busy.iter().copied().filter(|id| self.queues[id].leader == Some(node));
+        self.fail_all(led.collect(), false, |_, _| error.clone());
+    }
+
+    pub(super) fn start_compressing(&mut self) {
+        let mut waiting = std::mem::take(&mut self.to_compress).into_iter().peekable();
+        while waiting.peek().is_some() {
+            let (mut batches, mut bytes) = (Vec::new(), 0);
+            while let Some(next) = waiting.next_if(|_| bytes < FULL_JOB) {
+                bytes += next.2.raw_len;
+                batches.push(next);
+            }
+            let accumulator = self.accumulator.clone();
+            self.start_job(bytes, batches, move |batch| {
+                vec![batch.compress(accumulator.settings.compression.codec(), &accumulator.runtime)]
+            });
+        }
+    }
+
+    fn start_splitting(&mut self, id: SlotId, token: Token, batch: Batch) {
+        let (accumulator, name) = (self.accumulator.clone(), &self.queues[&id].name);
+        tracing::info!(partition = %name, bytes = batch.body.len(), "splitting a batch that is too large for its topic");
+        if let Some(route) = accumulator.routes.load().get(name.topic()) {
+            route.topic.batch_limit.fetch_min(batch.raw_len / 2, Ordering::Relaxed);
+        }
+        self.start_job(batch.raw_len, vec![(id, token, batch)], move |batch| {
+            batch.split(&accumulator)
+        });
+    }
+
+    fn start_job(
+        &mut self,
+        bytes: usize,
+        batches: Vec<(SlotId, Token, Batch)>,
+        work: impl Fn(Batch) -> Vec<Batch> + Send + 'static,
+    ) {
+        // A job that dies has dropped its batches, which fails their records.
+        let lost: Job = batches.iter().map(|(id, token, _)| (*id, *token, Vec::new())).collect();
+        let work = move || {
+            batches.into_iter().map(|(id, token, batch)| (id, token, work(batch))).collect()
+        };
+        let job = self.accumulator.runtime.job(bytes > LIGHT_JOB, work);
+        self.jobs.push(job.map(|done| done.unwrap_or(lost)).boxed());
+    }
+}
+
+/// The latest moment at which a batch may have opened, for `problem` to be final for it. What the
+/// cache says may predate a younger batch, and the topic may have been put right since.
+pub(super) fn doomed_if_opened_by(problem: &Error, now: Instant) -> Option<Instant> {
+    now.checked_sub(if problem.kind() == ErrorKind::UnknownTopic {
+        MISSING_GRACE
+    } else {
+        Duration::from_millis(500)
+    })
+}
+
+/// Gives true if `id` has just become a member.
+fn set(ids: &mut BTreeSet<SlotId>, id: SlotId, member: bool) -> bool {
+    if !member {
+        ids.remove(&id);
+    }
+    member && ids.insert(id)
+}

@@ -1,0 +1,107 @@
+//! Filling requests. Batches are sealed here, at the last moment, so that they grow for as long
+//! as their broker is busy.
+
+use std::time::Instant;
+
+use ottla_wire::batch::{BatchHeader, HEADER_LEN};
+
+use super::Driver;
+use crate::producer::request::{Attempt, Request, Versions};
+use crate::producer::slot::SlotId;
+use crate::types::NodeId;
+
+/// What came of a partition's turn.
+enum Turn {
+    Sends(Attempt),
+    Passes,
+    DoesNotFit,
+}
+
+impl Driver {
+    pub(super) fn send(&mut self, now: Instant) {
+        let due: Vec<_> = self
+            .links
+            .iter()
+            .filter(|(_, link)| link.wants_to_send())
+            .map(|(node, _)| *node)
+            .collect();
+        for node in due {
+            while self.send_one(node, now).is_some() {}
+        }
+    }
+
+    fn send_one(&mut self, node: NodeId, now: Instant) -> Option<()> {
+        let link = self.links.get_mut(&node).filter(|link| link.wants_to_send())?;
+        let connection = link.connection(&self.lane, self.snapshot.broker(node)?, now)?;
+        let versions =
+            Versions::of(&connection).inspect_err(|error| self.fail_at(node, error)).ok()?;
+
+        let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
+        while let Some(id) = self.links[&node].line.front() {
+            // The first batch goes whatever its size.
+            let room = if used == 0 {
+                usize::MAX
+            } else {
+                self.accumulator.settings.max_request_size.saturating_sub(used)
+            };
+            match self.take_turn(id, node, room, now) {
+                Turn::DoesNotFit => break,
+                Turn::Passes => {}
+                Turn::Sends(attempt) => {
+                    used += HEADER_LEN + attempt.body.len();
+                    attempts.push(attempt);
+                }
+            }
+            self.links.get_mut(&node)?.line.advance();
+            served.push(id);
+        }
+        if !attempts.is_empty() {
+            let (acks, timeout) =
+                (self.accumulator.settings.acks, self.cluster.net().settings.request_timeout);
+            self.links
+                .get_mut(&node)?
+                .in_flight
+                .push_back(Request::send(connection, versions, acks, timeout, attempts));
+        }
+        served.into_iter().for_each(|id| self.review(id, now));
+        Some(())
+    }
+
+    fn take_turn(&mut self, id: SlotId, node: NodeId, room: usize, now: Instant) -> Turn {
+        let queue = &self.queues[&id];
+        if queue.leader != Some(node) {
+            return Turn::Passes;
+        }
+        if queue.machine.wants_more(now) {
+            let mut fits = true;
+            self.collect(id, |open| {
+                fits = HEADER_LEN + open.len <= room;
+                fits
+            });
+            if !fits {
+                return Turn::DoesNotFit;
+            }
+        }
+        let Some(queue) = self.queues.get_mut(&id) else { return Turn::Passes };
+        if queue.machine.ready(now).is_some_and(|batch| HEADER_LEN + batch.body.len() > room) {
+            return Turn::DoesNotFit;
+        }
+        let Some((token, batch, number)) = queue.machine.dispatch(now) else { return Turn::Passes };
+        batch.promise.mark_sent();
+        let header = number.map_or(batch.header, |(identity, base_sequence)| BatchHeader {
+            producer_id: identity.id,
+            producer_epoch: identity.epoch,
+            base_sequence,
+            ..batch.header
+        });
+        let (partition, topic_id) = (queue.name.clone(), queue.metadata.id);
+        Turn::Sends(Attempt {
+            slot: id,
+            token,
+            partition,
+            topic_id,
+            header,
+            body: batch.body.clone(),
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! Following the metadata: new topics and partitions, leaders, and the records that wait for a
+//! topic to be found.
+
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+
+use super::review::doomed_if_opened_by;
+use super::{Driver, Job, PATROL, Queue, TopicEntry};
+use crate::cluster::Topic;
+use crate::error::{Error, ErrorKind};
+use crate::producer::accumulator::not_written;
+use crate::producer::partition::{Partition, Rules};
+use crate::producer::slot::{RawBatch, Slot, SlotId};
+use crate::runtime::{now, timed_out};
+use crate::types::TopicPartition;
+
+impl Driver {
+    /// A batch has opened or filled in `slot`.
+    pub(super) fn on_slot(&mut self, slot: Arc<Slot>, now: Instant) {
+        let (id, accumulator) = (slot.id, &self.accumulator);
+        let topic = self.topics.entry(slot.topic.clone()).or_insert_with(|| {
+            self.watch.add(&slot.topic);
+            TopicEntry { metadata: Arc::default(), queues: Vec::new(), waiting: Some(slot.clone()) }
+        });
+        let Some(partition) = slot.partition else {
+            self.patrol_at.get_or_insert(now + PATROL);
+            // The producer id is fetched while the topic is, not after it.
+            if accumulator.settings.is_idempotent() && self.identity.current.is_none() {
+                self.identity.renew();
+            }
+            return;
+        };
+        if let Entry::Vacant(vacant) = self.queues.entry(id) {
+            let rules = Rules {
+                idempotent: accumulator.settings.is_idempotent(),
+                attempts: accumulator.runtime.retry.attempts,
+                delivery_timeout: accumulator.delivery_timeout,
+            };
+            let (name, metadata) =
+                (TopicPartition::new(slot.topic.clone(), partition), topic.metadata.clone());
+            let machine = Partition::new(rules, accumulator.runtime.backoff());
+            topic.queues.push(id);
+            vacant.insert(Queue {
+                name,
+                slot,
+                machine,
+                metadata: metadata.clone(),
+                leader: None,
+                timer: None,
+            });
+            self.follow(id, &metadata);
+        }
+        self.review(id, now);
+    }
+
+    pub(super) fn on_metadata(&mut self) {
+        let (snapshot, now) = (self.watch.snapshot(), now());
+        let brokers_changed =
+            std::mem::replace(&mut self.snapshot, snapshot.clone()).brokers != snapshot.brokers;
+        for (name, metadata) in &snapshot.topics {
+            let Some(topic) = self.topics.get_mut(name) else { continue };
+            if Arc::ptr_eq(&topic.metadata, metadata) && !brokers_changed {
+                continue;
+            }
+            topic.metadata = metadata.clone();
+            self.accumulator.routes.set_partitions(name, &metadata.partitions);
+            let queues = topic.queues.clone();
+            if topic.waiting.take_if(|_| !metadata.partitions.is_empty()).is_some() {
+                self.start_rehoming(name);
+            }
+            for id in queues {
+                self.follow(id, metadata);
+                if self.busy.contains(&id) {
+                    self.review(id, now);
+                }
+            }
+        }
+        self.leave_silent_leaders(now);
+    }
+
+    fn follow(&mut self, id: SlotId, metadata: &Arc<Topic>) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        if queue.metadata.id.is_some() && queue.metadata.id != metadata.id {
+            tracing::warn!(partition = %queue.name, "the topic was deleted and created again");
+            queue.machine.on_recreated();
+        }
+        queue.metadata = metadata.clone();
+        let leader = metadata
+            .leader(queue.name.partition)
+            .node
+            .filter(|node| self.snapshot.brokers.contains_key(node));
+        if let Some(old) =
+            std::mem::replace(&mut queue.leader, leader).and_then(|node| self.links.get_mut(&node))
+        {
+            old.line.withdraw(id);
+        }
+        queue.machine.on_leader(leader);
+    }
+
+    /// A job does it, since there may be many records and it calls the user's partitioner.
+    fn start_rehoming(&mut self, name: &str) {
+        let accumulator = self.accumulator.clone();
+        let Some(topic) = accumulator.routes.load().get(name).map(|route| route.topic.clone())
+        else {
+            return;
+        };
+        let job = self.accumulator.runtime.job(true, move || accumulator.rehome(&topic));
+        self.jobs.push(job.map(|_| Job::new()).boxed());
+    }
+
+    /// Fails the records that have waited too long for their topic. Gives true if any still wait.
+    pub(super) fn expire_waiting(&self, now: Instant) -> bool {
+        let (timeout, mut any_left) = (self.accumulator.delivery_timeout, false);
+        for (slot, metadata) in self.waiting_slots() {
+            slot.fill_if_opened_by(now.checked_sub(self.longest_open()));
+            if let Some(problem) = metadata.problem(&slot.topic, now) {
+                fail(slot.take_opened_by(doomed_if_opened_by(&problem, now)).0, &problem);
+            }
+            let (expired, left) = slot.take_opened_by(now.checked_sub(timeout));
+            fail(
+                expired,
+                &timed_out("confirm the record", timeout).because(self.why_waiting(slot)),
+            );
+            any_left |= left;
+        }
+        any_left
+    }
+
+    pub(super) fn fail_waiting(&self, error: &Error) {
+        for (slot, _) in self.waiting_slots() {
+            fail(slot.take(|_| true).0, &error.clone().because(self.why_waiting(slot)));
+        }
+    }
+
+    fn waiting_slots(&self) -> impl Iterator<Item = (&Arc<Slot>, &Arc<Topic>)> {
+        self.topics.values().filter_map(|topic| Some((topic.waiting.as_ref()?, &topic.metadata)))
+    }
+
+    fn why_waiting(&self, slot: &Slot) -> Error {
+        let (topic, trouble) = (&slot.topic, self.snapshot.trouble.clone());
+        match trouble {
+            None if self.snapshot.topics.contains_key(topic) => Error::new(
+                ErrorKind::UnknownTopic,
+                format!("the brokers do not know topic {topic:?}"),
+            ),
+            trouble => Error::new(
+                ErrorKind::Connection,
+                format!("no broker has described topic {topic:?}"),
+            )
+            .because(trouble),
+        }
+    }
+}
+
+fn fail(batches: Vec<RawBatch>, error: &Error) {
+    for batch in batches {
+        batch.promise.settle(Err(not_written(error.clone())));
+    }
+}

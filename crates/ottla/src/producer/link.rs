@@ -1,0 +1,81 @@
+//! A producer's dealings with one broker: its connection, and the requests in flight on it.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use ottla_wire::messages::ProduceResponse;
+
+use super::dispatch::Line;
+use super::request::Request;
+use crate::cluster::{Broker, Lane, SILENCE};
+use crate::error::{Error, Result};
+use crate::net::{Connection, Unanswered};
+
+/// Batches grow while this many requests are unanswered.
+const MAX_IN_FLIGHT: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Link {
+    pub(super) line: Line,
+    pub(super) in_flight: VecDeque<Request>,
+    /// Why the last attempt to connect failed.
+    pub(super) trouble: Option<Error>,
+    dialing: Option<(Instant, BoxFuture<'static, Result<Connection>>)>,
+    last_answer: Option<Instant>,
+}
+
+pub(super) enum LinkEvent {
+    Dialled,
+    Answered(Request, Result<ProduceResponse, Unanswered>),
+}
+
+impl Link {
+    pub(super) fn wants_to_send(&self) -> bool {
+        self.line.is_due() && self.in_flight.len() < MAX_IN_FLIGHT
+    }
+
+    /// The open connection. Without one it starts to dial.
+    pub(super) fn connection(
+        &mut self,
+        lane: &Lane,
+        broker: Broker,
+        now: Instant,
+    ) -> Option<Connection> {
+        let open = lane.open(&broker);
+        if open.is_none() && self.dialing.is_none() {
+            let lane = lane.clone();
+            self.dialing = Some((now, async move { lane.connect(&broker).await }.boxed()));
+        }
+        open
+    }
+
+    /// Whether the broker has kept a dial or a request for unusually long.
+    pub(super) fn is_silent(&self, now: Instant) -> bool {
+        let asked = self.in_flight.front().and_then(|oldest| {
+            Some(oldest.sent).max(self.last_answer).max(oldest.connection.throttled_until())
+        });
+        let dialled = self.dialing.as_ref().map(|(since, _)| *since);
+        asked.into_iter().chain(dialled).any(|since| now >= since + SILENCE)
+    }
+
+    /// Answers come out in the order of their requests.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
+        if let Some((_, dial)) = &mut self.dialing
+            && let Poll::Ready(outcome) = dial.poll_unpin(cx)
+        {
+            (self.dialing, self.trouble) = (None, outcome.err());
+            return Poll::Ready(LinkEvent::Dialled);
+        }
+        if let Some(oldest) = self.in_flight.front_mut()
+            && let Poll::Ready(outcome) = oldest.reply.poll_unpin(cx)
+            && let Some(request) = self.in_flight.pop_front()
+        {
+            self.last_answer = Some(crate::runtime::now());
+            return Poll::Ready(LinkEvent::Answered(request, outcome));
+        }
+        Poll::Pending
+    }
+}

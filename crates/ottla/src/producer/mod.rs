@@ -1,0 +1,220 @@
+//! Writing records.
+//!
+//! A record passes from the [`accumulator`] into a [`slot`], is sealed into a [`batch`], takes its
+//! place in its [`partition`]'s order, and is sent by the [`driver`].
+
+mod accumulator;
+mod batch;
+mod delivery;
+mod dispatch;
+mod driver;
+mod identity;
+mod link;
+mod partition;
+mod partitioner;
+mod record;
+mod request;
+mod routes;
+mod settings;
+mod slot;
+mod tally;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use accumulator::{Accumulator, not_written};
+pub use delivery::{Delivery, Written};
+use driver::Driver;
+pub use partitioner::{PartitionContext, Partitioner};
+pub use record::Record;
+pub(crate) use settings::ProducerSettings;
+pub use settings::{Acks, Compression, ProducerBuilder};
+use tally::Failures;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::timed_out;
+
+/// Writes records. Clones share one buffer and one set of connections, and may be used from any
+/// number of tasks.
+///
+/// By default a confirmed record is in the log exactly once, and the records of one partition
+/// are in the order in which they were accepted, whatever was retried on the way.
+///
+/// Dropping the last clone gives buffered records the close timeout to be written, for as long
+/// as the runtime lives. Only [`close`](Self::close) waits for them and reports the result.
+///
+/// ```no_run
+/// # async fn example(client: ottla::Client) -> ottla::Result<()> {
+/// use ottla::Record;
+///
+/// let producer = client.producer().build()?;
+/// let delivery = producer.send(Record::new("orders").key("17").value("paid")).await?;
+/// println!("written at offset {:?}", delivery.await?.offset());
+/// producer.close().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Producer {
+    accumulator: Arc<Accumulator>,
+    /// The failures that this handle has reported already.
+    reported: Failures,
+    _closer: Arc<CloseOnDrop>,
+}
+
+struct CloseOnDrop(Arc<Accumulator>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Producer {
+    fn start(cluster: Cluster, settings: ProducerSettings, delivery_timeout: Duration) -> Self {
+        let runtime = cluster.runtime().clone();
+        let accumulator = Arc::new(Accumulator::new(settings, delivery_timeout, runtime.clone()));
+        runtime.spawn(Driver::new(cluster, accumulator.clone()).run());
+        Self {
+            _closer: Arc::new(CloseOnDrop(accumulator.clone())),
+            accumulator,
+            reported: Failures::default(),
+        }
+    }
+
+    /// Copies a record into the buffer, waiting only for room there. The [`Delivery`] tells what
+    /// became of it.
+    ///
+    /// # Errors
+    ///
+    /// If the record is invalid or too large, the producer is closed, or the buffer stays full
+    /// for the delivery timeout. The record is then not written.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe: if the future is dropped before it ends, the record is not sent.
+    pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
+        // A loop that never has to wait must still let the driver run.
+        tokio::task::coop::consume_budget().await;
+        match self.accumulator.append(&record)? {
+            Some(delivery) => Ok(delivery),
+            None => Box::pin(self.send_when_there_is_room(&record)).await,
+        }
+    }
+
+    async fn send_when_there_is_room(&self, record: &Record<'_>) -> Result<Delivery> {
+        let (accumulator, timeout) = (&self.accumulator, self.accumulator.delivery_timeout);
+        let attempts = async {
+            loop {
+                let freed = accumulator.budget.freed.notified();
+                if let Some(delivery) = accumulator.append(record)? {
+                    return Ok(delivery);
+                }
+                freed.await;
+            }
+        };
+        let late = || {
+            not_written(timed_out("find room for the record", timeout).because(self.buffer_full()))
+        };
+        tokio::time::timeout(timeout, attempts).await.unwrap_or_else(|_| Err(late()))
+    }
+
+    /// Like [`send`](Self::send), but never waits, and so needs no async context.
+    ///
+    /// # Errors
+    ///
+    /// As for `send`, and with [`ErrorKind::BufferFull`] if there is no room. The error hands the
+    /// record back.
+    pub fn try_send<'a>(&self, record: Record<'a>) -> Result<Delivery, TrySendError<'a>> {
+        let appended = self
+            .accumulator
+            .append(&record)
+            .and_then(|delivery| delivery.ok_or_else(|| self.buffer_full()));
+        appended.map_err(|error| TrySendError(Box::new((record, error))))
+    }
+
+    /// Sends at once every record accepted so far, through any clone, and waits until each is
+    /// confirmed or has failed.
+    ///
+    /// # Errors
+    ///
+    /// If any record has failed since this handle last flushed, whether or not its delivery was
+    /// awaited. A clone starts from its parent's last flush, and no handle's flush hides a failure
+    /// from another. The error counts the records and carries the last cause.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe: the next flush reports the same failures.
+    pub async fn flush(&mut self) -> Result<()> {
+        let tally = &self.accumulator.tally;
+        let generation = tally.end_generation();
+        self.accumulator.hurry();
+        tally.settled(generation).await;
+        tally.report(&mut self.reported)
+    }
+
+    /// Refuses further records on every clone, and gives those in the buffer the close timeout
+    /// to be written.
+    ///
+    /// # Errors
+    ///
+    /// As for [`flush`](Self::flush), counting what was still unconfirmed at the timeout.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, closing carries on without this future.
+    pub async fn close(mut self) -> Result<()> {
+        self.accumulator.close();
+        self.flush().await
+    }
+
+    fn buffer_full(&self) -> Error {
+        let size = self.accumulator.settings.buffer_size;
+        not_written(Error::new(
+            ErrorKind::BufferFull,
+            format!("the producer's buffer of {size} bytes is full"),
+        ))
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").finish_non_exhaustive()
+    }
+}
+
+/// A record that [`Producer::try_send`] did not accept, and the reason. It converts to [`Error`].
+pub struct TrySendError<'a>(Box<(Record<'a>, Error)>);
+
+impl<'a> TrySendError<'a> {
+    /// Why the record was not accepted.
+    pub fn error(&self) -> &Error {
+        &self.0.1
+    }
+
+    /// The record, to try again.
+    pub fn into_record(self) -> Record<'a> {
+        self.0.0
+    }
+}
+
+impl From<TrySendError<'_>> for Error {
+    fn from(refused: TrySendError<'_>) -> Self {
+        refused.0.1
+    }
+}
+
+impl fmt::Debug for TrySendError<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.error(), f)
+    }
+}
+
+impl fmt::Display for TrySendError<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.error(), f)
+    }
+}
+
+impl std::error::Error for TrySendError<'_> {}

@@ -1,0 +1,97 @@
+//! A record to send.
+
+use std::borrow::Cow;
+
+use crate::types::{Header, Payload};
+
+/// A record to send. Its parts may be borrowed: they are copied once, straight into a batch.
+///
+/// Without a key its key is null, and without a value it is a tombstone.
+///
+/// ```
+/// # use ottla::Record;
+/// let record = Record::new("orders").key("17").value(b"paid").header("source", "web");
+/// let tombstone = Record::new("orders").key("17");
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Record<'a> {
+    pub(super) topic: Cow<'a, str>,
+    pub(super) partition: Option<i32>,
+    pub(super) timestamp: Option<i64>,
+    pub(super) key: Option<Payload<'a>>,
+    pub(super) value: Option<Payload<'a>>,
+    /// Only one of these two is ever filled. A `Cow` would make the lifetime invariant.
+    borrowed_headers: &'a [Header<'a>],
+    owned_headers: Vec<Header<'a>>,
+}
+
+impl<'a> Record<'a> {
+    /// An empty record for `topic`.
+    #[inline]
+    pub fn new(topic: impl Into<Cow<'a, str>>) -> Self {
+        Self {
+            topic: topic.into(),
+            partition: None,
+            timestamp: None,
+            key: None,
+            value: None,
+            borrowed_headers: &[],
+            owned_headers: Vec::new(),
+        }
+    }
+
+    /// Sets the key. Records with equal keys go to the same partition, in order.
+    #[inline]
+    pub fn key(mut self, key: impl Into<Payload<'a>>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Sets the value.
+    #[inline]
+    pub fn value(mut self, value: impl Into<Payload<'a>>) -> Self {
+        self.value = Some(value.into());
+        self
+    }
+
+    /// Chooses the partition, whatever the key.
+    #[inline]
+    pub fn partition(mut self, partition: i32) -> Self {
+        self.partition = Some(partition);
+        self
+    }
+
+    /// Sets the timestamp, in milliseconds since the Unix epoch. The default is the time of the
+    /// send.
+    #[inline]
+    pub fn timestamp(mut self, millis: i64) -> Self {
+        self.timestamp = Some(millis);
+        self
+    }
+
+    /// Adds a header after those that it has.
+    pub fn header(mut self, name: impl Into<Payload<'a>>, value: impl Into<Payload<'a>>) -> Self {
+        self.headers_mut().push(Header::new(name, value));
+        self
+    }
+
+    /// Replaces the headers with borrowed ones, which allocates nothing.
+    #[inline]
+    pub fn headers(mut self, headers: &'a [Header<'a>]) -> Self {
+        self.owned_headers.clear();
+        self.borrowed_headers = headers;
+        self
+    }
+
+    /// The headers, to edit in place.
+    pub fn headers_mut(&mut self) -> &mut Vec<Header<'a>> {
+        self.owned_headers.extend_from_slice(std::mem::take(&mut self.borrowed_headers));
+        &mut self.owned_headers
+    }
+
+    #[inline]
+    pub(super) fn header_list(&self) -> &[Header<'a>] {
+        if self.owned_headers.is_empty() { self.borrowed_headers } else { &self.owned_headers }
+    }
+}

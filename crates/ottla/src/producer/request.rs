@@ -1,0 +1,199 @@
+//! One Produce request: sending it, and reading what its response means for each batch.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ottla_wire::batch::BatchHeader;
+use ottla_wire::messages::produce_response::PartitionProduceResponse;
+use ottla_wire::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use ottla_wire::produce::{FIRST_WITH_TOPIC_IDS, Outgoing, Produce};
+use ottla_wire::{Uuid, guard};
+
+use super::Acks;
+use super::delivery::Appended;
+use super::partition::{Answer, Then, Token};
+use super::slot::SlotId;
+use crate::cluster::{Hint, Leader, Watch};
+use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
+use crate::net::{Connection, Reply, Unanswered};
+use crate::runtime::now;
+use crate::types::{Address, NodeId, TopicPartition, known, millis};
+
+/// One batch of a request.
+pub(super) struct Attempt {
+    pub(super) slot: SlotId,
+    pub(super) token: Token,
+    pub(super) partition: TopicPartition,
+    pub(super) topic_id: Option<Uuid>,
+    pub(super) header: BatchHeader,
+    pub(super) body: Bytes,
+}
+
+pub(super) struct Request {
+    pub(super) reply: Reply<ProduceResponse>,
+    pub(super) attempts: Vec<Attempt>,
+    pub(super) connection: Connection,
+    pub(super) sent: Instant,
+    by_id: bool,
+    acks: Acks,
+}
+
+/// The versions of Produce to use on a connection: with topic ids, and without.
+#[derive(Clone, Copy)]
+pub(super) struct Versions {
+    newest: i16,
+    by_name: Option<i16>,
+}
+
+impl Versions {
+    pub(super) fn of(connection: &Connection) -> Result<Self> {
+        let by_name = connection.version_up_to::<ProduceRequest>(FIRST_WITH_TOPIC_IDS - 1).ok();
+        Ok(Self { newest: connection.version::<ProduceRequest>()?, by_name })
+    }
+}
+
+impl Request {
+    pub(super) fn send(
+        connection: Connection,
+        versions: Versions,
+        acks: Acks,
+        timeout: Duration,
+        mut attempts: Vec<Attempt>,
+    ) -> Self {
+        attempts.sort_by(|a, b| a.partition.cmp(&b.partition));
+        // Some services offer versions that need topic ids, and supply none.
+        let lacks_ids = attempts.iter().any(|attempt| attempt.topic_id.is_none());
+        let version = versions.by_name.filter(|_| lacks_ids).unwrap_or(versions.newest);
+        let batches = attempts.iter_mut().map(|attempt| {
+            let body = std::mem::take(&mut attempt.body);
+            Outgoing {
+                topic: attempt.partition.topic(),
+                topic_id: attempt.topic_id.unwrap_or_default(),
+                partition: attempt.partition.partition,
+                header: attempt.header.encode(&body),
+                body,
+            }
+        });
+        let batches: Vec<_> = batches.collect();
+        // The broker's own time-out comes first, so that it can say what held it up.
+        let produce = Produce {
+            acks: acks as i16,
+            timeout_ms: millis(timeout - timeout / 10),
+            batches: &batches,
+        };
+        let encode = |head| produce.encode(head);
+        let reply = match acks {
+            Acks::None => connection.send_unacknowledged(version, encode),
+            _ => connection.send_with::<ProduceRequest>(
+                version,
+                Duration::ZERO,
+                encode,
+                guard::decode,
+            ),
+        };
+        Self {
+            reply,
+            attempts,
+            connection,
+            sent: now(),
+            by_id: version >= FIRST_WITH_TOPIC_IDS,
+            acks,
+        }
+    }
+
+    /// The answer to each attempt. Whatever the response says of leaders goes to `watch`.
+    pub(super) fn answers(
+        &self,
+        outcome: Result<ProduceResponse, Unanswered>,
+        watch: &Watch,
+    ) -> Vec<Answer> {
+        let response = match outcome {
+            Ok(response) => response,
+            Err(Unanswered { error, reached_socket }) => {
+                watch.refresh();
+                return vec![
+                    Answer::Failed { error, then: Then::Retry, doubt: reached_socket };
+                    self.attempts.len()
+                ];
+            }
+        };
+        let key = |name, id, partition| {
+            if self.by_id { ("", id, partition) } else { (name, Uuid::nil(), partition) }
+        };
+        let mut results = BTreeMap::new();
+        for topic in &response.responses {
+            let partitions = topic.partition_responses.iter();
+            results.extend(
+                partitions.map(|result| (key(&topic.name, topic.topic_id, result.index), result)),
+            );
+        }
+        let answers = self.attempts.iter().map(|attempt| {
+            let TopicPartition { topic, partition } = &attempt.partition;
+            match results.get(&key(topic, attempt.topic_id.unwrap_or_default(), *partition)) {
+                Some(result) => self.read(attempt, result, &response, watch),
+                None if self.acks == Acks::None => appended(*partition, -1, -1),
+                None => {
+                    let error = Error::new(
+                        ErrorKind::Protocol,
+                        "the Produce response leaves the partition out",
+                    );
+                    Answer::Failed { error, then: Then::Retry, doubt: true }
+                }
+            }
+        });
+        answers.collect()
+    }
+
+    fn read(
+        &self,
+        attempt: &Attempt,
+        result: &PartitionProduceResponse,
+        response: &ProduceResponse,
+        watch: &Watch,
+    ) -> Answer {
+        let Err(refusal) = Refusal::check(ApiKey::Produce, result.error_code) else {
+            return appended(result.index, result.base_offset, result.log_append_time_ms);
+        };
+        let then = match refusal.remedy() {
+            Remedy::AlreadyWritten => return appended(result.index, -1, -1),
+            Remedy::Split => Then::Split,
+            Remedy::Renumber => Then::Renumber,
+            Remedy::Fail => Then::GiveUp,
+            _ => {
+                watch.refresh();
+                Then::Retry
+            }
+        };
+        if let Some(node) = known(result.current_leader.leader_id.0) {
+            let endpoint =
+                response.node_endpoints.iter().find(|endpoint| endpoint.node_id.0 == node);
+            watch.hint(Hint {
+                partition: attempt.partition.clone(),
+                topic_id: attempt.topic_id,
+                leader: Leader {
+                    node: Some(NodeId(node)),
+                    epoch: known(result.current_leader.leader_epoch),
+                },
+                address: endpoint
+                    .and_then(|endpoint| Address::advertised(&endpoint.host, endpoint.port)),
+            });
+        }
+        let detail = result
+            .record_errors
+            .iter()
+            .find_map(|record| record.batch_index_error_message.as_deref());
+        let error = refusal
+            .explained(detail.or(result.error_message.as_deref()))
+            .context(self.connection.address());
+        Answer::Failed { error, then, doubt: refusal.may_follow_append() }
+    }
+}
+
+fn appended(partition: i32, base_offset: i64, append_time: i64) -> Answer {
+    Answer::Appended(Appended {
+        partition,
+        base_offset: known(base_offset),
+        append_time: known(append_time),
+    })
+}

@@ -1,0 +1,80 @@
+//! The syntax of Java's properties files.
+
+pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let mut lines = text.split(['\n', '\r']).map(str::trim_start).zip(1..);
+    let mut entries = Vec::new();
+    while let Some((first, number)) = lines.next() {
+        if first.is_empty() || first.starts_with(['#', '!']) {
+            continue;
+        }
+        let mut line = first.to_owned();
+        while line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+            line.pop();
+            line += lines.next().map_or("", |(next, _)| next);
+        }
+        entries.push(entry(&line).map_err(|why| format!("line {number} {why}"))?);
+    }
+    Ok(entries)
+}
+
+/// No setting's name needs an escape, so only values are unescaped.
+fn entry(line: &str) -> Result<(String, String), &'static str> {
+    let (name, rest) = line.split_at(
+        line.find(|c: char| c == '=' || c == ':' || c.is_whitespace()).unwrap_or(line.len()),
+    );
+    if name.is_empty() {
+        return Err("has no name");
+    }
+    let rest = rest.trim_start();
+    Ok((name.to_owned(), unescape(rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start())?))
+}
+
+fn unescape(value: &str) -> Result<String, &'static str> {
+    const BROKEN: &str = "has a broken \\u escape";
+    // Java writes a character beyond U+FFFF as two escapes.
+    let (mut units, mut chars) = (Vec::new(), value.chars());
+    while let Some(mut next) = chars.next() {
+        if next == '\\' {
+            next = match chars.next().unwrap_or('\\') {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'f' => '\x0c',
+                'u' => {
+                    let digits: String =
+                        chars.by_ref().take(4).filter(char::is_ascii_hexdigit).collect();
+                    units.push(
+                        u16::from_str_radix(&digits, 16)
+                            .ok()
+                            .filter(|_| digits.len() == 4)
+                            .ok_or(BROKEN)?,
+                    );
+                    continue;
+                }
+                other => other,
+            };
+        }
+        units.extend_from_slice(next.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).map_err(|_| BROKEN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_read_as_people_save_them() {
+        let text = "\u{feff}# comment \\\r\n  a = 1\r\n\r\n! other\rb: x,\\\r\n     y\nc z\nd=h\\:1\\u00e9\\\\\ne";
+        let entries = parse(text).unwrap();
+        let entries: Vec<_> = entries.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+        assert_eq!(entries, [("a", "1"), ("b", "x,y"), ("c", "z"), ("d", "h:1é\\"), ("e", "")]);
+    }
+
+    #[test]
+    fn a_broken_line_is_named_by_its_number() {
+        assert_eq!(parse("a=1\r\n=2").unwrap_err(), "line 2 has no name");
+        assert_eq!(parse("\n\na=\\u12").unwrap_err(), "line 3 has a broken \\u escape");
+    }
+}

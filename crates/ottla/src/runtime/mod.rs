@@ -1,0 +1,169 @@
+//! What the client takes from its surroundings: tasks, time, randomness and memory. A simulation
+//! replaces them all here, and no other module reaches for them.
+
+mod budget;
+mod buffers;
+mod codecs;
+
+use std::future::Future;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+use crate::backoff::{Backoff, RetryPolicy};
+use crate::error::{Error, ErrorKind, Result};
+pub(crate) use budget::{Budget, Charge};
+pub(crate) use buffers::BufferPool;
+pub(crate) use codecs::Codecs;
+
+/// Where the simulated wall clock starts: 2030-01-01.
+const SIMULATED_START_MS: i64 = 1_893_456_000_000;
+
+pub(crate) struct Runtime {
+    pub(crate) retry: RetryPolicy,
+    pub(crate) buffers: Arc<BufferPool>,
+    pub(crate) codecs: Codecs,
+    handle: Handle,
+    random: Mutex<SmallRng>,
+    /// When the simulation began, if this is one.
+    simulated_since: Option<Instant>,
+    job_slots: Arc<Semaphore>,
+}
+
+impl Runtime {
+    pub(crate) fn new(retry: RetryPolicy, seed: Option<u64>) -> Result<Self> {
+        let handle = Handle::try_current()
+            .map_err(|_| Error::invalid("a client must be built inside a tokio runtime"))?;
+        let buffers = Arc::new(BufferPool::default());
+        Ok(Self {
+            retry,
+            codecs: Codecs::new(buffers.clone()),
+            buffers,
+            handle,
+            random: Mutex::new(seed.map_or_else(rand::make_rng, SmallRng::seed_from_u64)),
+            simulated_since: seed.map(|_| now()),
+            job_slots: Arc::new(Semaphore::new(
+                std::thread::available_parallelism().map_or(1, NonZero::get),
+            )),
+        })
+    }
+
+    /// Milliseconds since the Unix epoch.
+    #[inline]
+    pub(crate) fn wall_ms(&self) -> i64 {
+        let (start, elapsed) = match self.simulated_since {
+            Some(since) => (SIMULATED_START_MS, now() - since),
+            None => (0, SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()),
+        };
+        start + elapsed.as_secs() as i64 * 1000 + i64::from(elapsed.subsec_millis())
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.random.lock().random()
+    }
+
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(&self.retry, self.random())
+    }
+
+    /// Starts a task that ends by itself.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.handle.spawn(task);
+    }
+
+    /// Starts a task that ends with its handle.
+    pub(crate) fn spawn_owned(&self, task: impl Future<Output = ()> + Send + 'static) -> OwnedTask {
+        OwnedTask(self.handle.spawn(task).abort_handle())
+    }
+
+    /// Runs work that computes. Heavy work goes to a blocking thread, at most one for each core,
+    /// so that it delays no heartbeat; light work, and all work in a simulation, runs in place.
+    pub(crate) fn job<T: Send + 'static>(
+        &self,
+        heavy: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, Result<T>> {
+        if !heavy || self.simulated_since.is_some() {
+            return async { Ok(work()) }.boxed();
+        }
+        let (handle, slots) = (self.handle.clone(), self.job_slots.clone());
+        Box::pin(async move {
+            let slot = slots.acquire_owned().await;
+            let job = handle.spawn_blocking(move || (work(), drop(slot)).0);
+            job.await.map_err(|error| {
+                Error::new(ErrorKind::Closed, format!("a background job ended early: {error}"))
+            })
+        })
+    }
+
+    /// Repeats a one-off call under the retry policy, for as long as its failures are passing.
+    pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
+        &self,
+        what: &str,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        let (deadline, mut backoff) = (now() + self.retry.deadline, self.backoff());
+        let (mut last, mut attempts) = (None, 0);
+        loop {
+            attempts += 1;
+            let error = match tokio::time::timeout_at(deadline.into(), attempt()).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(error)) => error,
+                Err(_) => return Err(timed_out(what, self.retry.deadline).because(last)),
+            };
+            if !error.is_passing() || attempts >= self.retry.attempts {
+                return Err(error.context(format_args!("cannot {what}")));
+            }
+            last = Some(error);
+            sleep_until(Some(deadline.min(now() + backoff.next()))).await;
+            if now() >= deadline {
+                return Err(timed_out(what, self.retry.deadline).because(last));
+            }
+        }
+    }
+}
+
+pub(crate) fn timed_out(what: &str, limit: Duration) -> Error {
+    Error::new(ErrorKind::TimedOut, format!("could not {what} within {limit:?}"))
+}
+
+/// Aborts its task when dropped.
+pub(crate) struct OwnedTask(AbortHandle);
+
+impl Drop for OwnedTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Tokio's clock, which a test can pause.
+#[inline]
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// Without a deadline, sleeps for ever.
+pub(crate) async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Awaits the future in `slot` and clears the slot, or waits for ever if it is empty. It loses
+/// nothing when cancelled, which suits an arm of `select!`.
+pub(crate) async fn finish<F: Future + Unpin>(slot: &mut Option<F>) -> F::Output {
+    let Some(future) = slot else { return std::future::pending().await };
+    let output = future.await;
+    *slot = None;
+    output
+}

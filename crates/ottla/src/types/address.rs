@@ -1,0 +1,79 @@
+//! A broker's host and port. The host stays a name, so that each reconnect resolves it again.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+
+const DEFAULT_PORT: u16 = 9092;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    pub(crate) host: Arc<str>,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    /// An address as a broker advertises it.
+    pub(crate) fn advertised(host: &str, port: i32) -> Option<Self> {
+        Some(Self { host: host.into(), port: port.try_into().ok()? })
+    }
+
+    /// Reads `host`, `host:port`, `[v6]:port` or a bare IPv6 address, with or without
+    /// `PLAINTEXT://` in front.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let invalid = |why: &str| format!("{text:?} is not a valid broker address: {why}");
+        let rest = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
+            Some(_) => return Err(invalid("only plain-text listeners are supported")),
+            None => text,
+        };
+        let (host, port) = match rest.rsplit_once(':') {
+            Some(split) if !rest.ends_with(']') && rest.parse::<Ipv6Addr>().is_err() => {
+                let port = split.1.parse().ok().filter(|&port| port != 0);
+                (split.0, port.ok_or_else(|| invalid("the port must be from 1 to 65535"))?)
+            }
+            _ => (rest, DEFAULT_PORT),
+        };
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        if host.is_empty() || host.contains(|c: char| c.is_whitespace() || "/[]".contains(c)) {
+            return Err(invalid("expected HOST:PORT"));
+        }
+        Ok(Self { host: host.into(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for (text, expected) in [
+            ("kafka:19092", "kafka:19092"),
+            ("kafka", "kafka:9092"),
+            ("PLAINTEXT://kafka:1", "kafka:1"),
+            ("[::1]:7", "[::1]:7"),
+            ("[::1]", "[::1]:9092"),
+            ("::1", "[::1]:9092"),
+        ] {
+            assert_eq!(Address::parse(text).unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn nonsense_is_refused_by_name() {
+        for text in ["", ":1", "a:", "a:0", "a:65536", "a b:1", "SSL://a:1", "a/b"] {
+            assert!(Address::parse(text).unwrap_err().contains(&format!("{text:?}")));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Plain values that every layer shares.
+
+mod address;
+mod payload;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use address::Address;
+pub use payload::{Header, Payload};
+
+/// One partition of one topic. Cloning it is cheap.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+}
+
+impl TopicPartition {
+    /// Names a partition.
+    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
+        Self { topic: topic.into(), partition }
+    }
+
+    /// The topic's name.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The partition's index, from 0.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+}
+
+impl<T: Into<Arc<str>>> From<(T, i32)> for TopicPartition {
+    fn from((topic, partition): (T, i32)) -> Self {
+        Self::new(topic, partition)
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+impl fmt::Debug for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A broker's id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub(crate) i32);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A place in a partition's log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Bookmark {
+    /// The next offset to read.
+    pub(crate) offset: i64,
+    /// The leader epoch of the batch just before it, by which truncation is noticed (KIP-320).
+    pub(crate) epoch: Option<i32>,
+}
+
+impl Bookmark {
+    pub(crate) fn at(offset: i64) -> Self {
+        Self { offset, epoch: None }
+    }
+}
+
+/// Turns the wire's -1 into `None`.
+pub(crate) fn known<T: PartialOrd + Default>(value: T) -> Option<T> {
+    (value >= T::default()).then_some(value)
+}
+
+/// A duration as requests carry it.
+pub(crate) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+/// Groups items the way requests nest them.
+pub(crate) fn by_topic<'a, T>(
+    items: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+) -> BTreeMap<&'a str, Vec<T>> {
+    let mut topics = BTreeMap::<_, Vec<T>>::new();
+    for (partition, item) in items {
+        topics.entry(partition.topic()).or_default().push(item);
+    }
+    topics
+}
+
+/// Says what is wrong with a topic's name, by Kafka's rules.
+pub(crate) fn check_topic_name(name: &str) -> Result<(), String> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if (1..=249).contains(&name.len()) && name.chars().all(legal) && name != "." && name != ".." {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} is not a valid topic name: use 1 to 249 ASCII letters, digits, '.', '_' and '-'"
+    ))
+}
