@@ -26,6 +26,13 @@ pub struct DialTarget<'a> {
     pub port: u16,
 }
 
+impl<'a> DialTarget<'a> {
+    /// A target, for a dialer that passes another on to the one that it wraps.
+    pub fn new(host: &'a str, port: u16) -> Self {
+        Self { host, port }
+    }
+}
+
 /// Resolves names and opens sockets. Supply your own for a tunnel, a proxy or a test.
 ///
 /// Both methods run under the connect timeout, and their futures may be dropped at any point.

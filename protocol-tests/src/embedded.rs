@@ -1,0 +1,94 @@
+//! The harness over the testkit: in memory, on one thread, under paused time.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use ottla::{DialFuture, DialTarget, Dialer, Socket};
+use ottla_testkit::{Cluster, ClusterBuilder};
+
+use crate::{Context, Harness, log_to_test_output};
+
+/// A testkit cluster, and the dialer that reaches it.
+#[derive(Clone)]
+pub struct Embedded(Arc<Cluster>);
+
+impl Embedded {
+    /// Starts a cluster in memory.
+    pub async fn start(builder: ClusterBuilder) -> Self {
+        Self(Arc::new(builder.in_memory().start().await.unwrap()))
+    }
+
+    /// A context for a test that also scripts this cluster's faults.
+    pub fn context(&self) -> Context {
+        Context::new(Arc::new(self.clone()), "t")
+    }
+
+    /// Runs a scenario.
+    pub fn run(scenario: impl AsyncFnOnce(&Context)) {
+        log_to_test_output();
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(async {
+            let cluster =
+                Self::start(Cluster::builder().failover_delay(Duration::from_secs(3))).await;
+            scenario(&cluster.context()).await;
+        });
+    }
+}
+
+impl Deref for Embedded {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+impl Harness for Embedded {
+    fn seeds(&self) -> Vec<String> {
+        self.0.bootstrap()
+    }
+
+    fn dialer(&self) -> Arc<dyn Dialer> {
+        Arc::new(self.clone())
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
+    fn kill(&self, broker: i32) {
+        self.0.stop(broker);
+    }
+
+    fn freeze(&self, broker: i32) {
+        self.0.freeze(broker);
+    }
+
+    fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()> {
+        Box::pin(async {
+            // About as long as a real broker takes to start.
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            brokers.iter().for_each(|&broker| self.0.resume(broker));
+        })
+    }
+}
+
+impl Dialer for Embedded {
+    fn resolve<'a>(&'a self, target: DialTarget<'a>) -> DialFuture<'a, Vec<SocketAddr>> {
+        Box::pin(async move { Ok(vec![(Ipv4Addr::LOCALHOST, target.port).into()]) })
+    }
+
+    fn connect<'a>(
+        &'a self,
+        target: DialTarget<'a>,
+        _: SocketAddr,
+    ) -> DialFuture<'a, Box<dyn Socket>> {
+        Box::pin(async move {
+            Ok(Box::new(self.0.connect(target.host, target.port)?) as Box<dyn Socket>)
+        })
+    }
+}

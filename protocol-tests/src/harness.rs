@@ -1,0 +1,135 @@
+//! What a scenario can do to a cluster, whichever kind it is.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use ottla::{Client, ClientBuilder, Dialer};
+
+use crate::{Probe, Tap};
+
+/// Far longer than anything should take, so that only a hang reaches it.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// Three brokers, with the ids 1 to 3. A dead one loses its partitions after about 3 s.
+pub trait Harness: Send + Sync {
+    /// Each broker's address, in the order of their ids.
+    fn seeds(&self) -> Vec<String>;
+
+    /// The way to the brokers.
+    fn dialer(&self) -> Arc<dyn Dialer>;
+
+    /// Whether clients must keep off other threads and clocks.
+    fn is_simulated(&self) -> bool;
+
+    /// Ends a broker with SIGKILL.
+    fn kill(&self, broker: i32);
+
+    /// Stops a broker with SIGSTOP.
+    fn freeze(&self, broker: i32);
+
+    /// Restarts or thaws these brokers, and waits until they serve clients.
+    fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()>;
+}
+
+/// One scenario's access to a cluster.
+pub struct Context {
+    harness: Arc<dyn Harness>,
+    /// An independent view of the cluster.
+    pub probe: Probe,
+    /// Keeps this scenario's topics and groups apart from those of others.
+    prefix: String,
+    counter: AtomicU32,
+}
+
+impl Context {
+    pub(crate) fn new(harness: Arc<dyn Harness>, prefix: &str) -> Self {
+        Self {
+            probe: Probe::new(harness.clone()),
+            harness,
+            prefix: prefix.to_owned(),
+            counter: AtomicU32::new(0),
+        }
+    }
+
+    /// A name that no topic or group has.
+    pub fn name(&self) -> String {
+        format!("{}-{}", self.prefix, self.counter.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Creates a topic with three replicas.
+    pub async fn topic(&self, partitions: i32) -> String {
+        self.topic_with(partitions, &[]).await
+    }
+
+    /// Creates a topic with three replicas and these settings.
+    pub async fn topic_with(&self, partitions: i32, configs: &[(&str, &str)]) -> String {
+        let name = self.name();
+        self.probe.create_topic(&name, partitions, 3, configs).await;
+        name
+    }
+
+    /// A client on its default settings.
+    pub fn client(&self) -> Client {
+        self.builder(self.seeds()).build().unwrap()
+    }
+
+    /// A client whose traffic passes through a tap.
+    pub fn tapped(&self) -> (ClientBuilder, Tap) {
+        let tap = Tap::new(self.dialer());
+        (self.builder(self.seeds()).dialer(tap.clone()), tap)
+    }
+
+    /// A client with these seeds.
+    pub fn builder(&self, seeds: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+        let builder = Client::builder(seeds).dialer(Tap::passive(self.dialer()));
+        if self.is_simulated() {
+            builder.deterministic(self.counter.fetch_add(1, Ordering::Relaxed).into())
+        } else {
+            builder
+        }
+    }
+}
+
+impl Deref for Context {
+    type Target = dyn Harness;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.harness
+    }
+}
+
+/// Awaits `future`, and fails the test if it hangs.
+pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Asks until `check` gives something, and fails the test if it never does.
+pub async fn eventually<T, F: Future<Output = Option<T>>>(
+    what: &str,
+    mut check: impl FnMut() -> F,
+) -> T {
+    within(what, async {
+        loop {
+            match check().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(25)).await,
+            }
+        }
+    })
+    .await
+}
+
+/// Shows the client's log with a failed test's output. `RUST_LOG` sets the level.
+pub fn log_to_test_output() {
+    let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "ottla=info".to_owned());
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(false)
+        .with_test_writer()
+        .try_init();
+}

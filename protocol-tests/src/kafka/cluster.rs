@@ -1,0 +1,296 @@
+//! Real brokers on loopback. The controller, or ZooKeeper, is a process of its own, so that any
+//! broker can be killed.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use ottla::{Dialer, TcpDialer};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+use super::process::scratch;
+use super::{Process, Release};
+use crate::Harness;
+
+const CLUSTER_ID: &str = "b3R0bGEtdGVzdC1rYWZrYQ";
+const CONTROLLER_ID: i32 = 100;
+const START_LIMIT: Duration = Duration::from_secs(180);
+
+/// A running cluster. Dropping it ends its processes.
+pub struct Kafka {
+    directory: PathBuf,
+    brokers: Vec<Node>,
+    _controller: Node,
+}
+
+struct Node {
+    directory: PathBuf,
+    port: u16,
+    java: Vec<String>,
+    /// The process, and where in the log its output begins.
+    running: Mutex<Option<(Process, usize)>>,
+}
+
+impl Kafka {
+    /// Starts so many brokers. Unless it is `for_speed`, the JVM is set to start quickly instead.
+    pub fn start(release: Release, brokers: usize, for_speed: bool) -> Self {
+        let directory = tempfile::tempdir_in(scratch()).unwrap().keep();
+        let (class_path, mut ports) =
+            (release.class_path(), free_ports(1 + 2 * brokers).into_iter());
+        let node = |name: String, port, main: &str, settings: String| {
+            let directory = directory.join(name);
+            fs::create_dir(&directory).unwrap();
+            let file = directory.join("node.properties");
+            fs::write(&file, settings.replace("$DATA", &directory.join("data").to_string_lossy()))
+                .unwrap();
+            let tuning = if for_speed { "-Xmx2g" } else { "-Xmx512m -XX:TieredStopAtLevel=1" };
+            let flags = format!(
+                "{tuning} -XX:+UseSerialGC -XX:-UsePerfData -Dzookeeper.admin.enableServer=false -Dorg.slf4j.simpleLogger.showDateTime=true -cp"
+            );
+            let java = flags
+                .split(' ')
+                .chain([&class_path[..], main, &file.to_string_lossy()])
+                .map(str::to_owned)
+                .collect();
+            Node { directory, port, java, running: Mutex::default() }
+        };
+
+        let quorum = ports.next().unwrap();
+        let controller = match release.uses_zookeeper() {
+            true => node(
+                "zookeeper".into(),
+                quorum,
+                "org.apache.zookeeper.server.ZooKeeperServerMain",
+                format!(
+                    "dataDir=$DATA\nclientPort={quorum}\nclientPortAddress=127.0.0.1\ntickTime=500\nmaxSessionTimeout=60000\n"
+                ),
+            ),
+            false => node(
+                "controller".into(),
+                quorum,
+                "kafka.Kafka",
+                controller_settings(quorum, brokers),
+            ),
+        };
+        let brokers: Vec<_> = (1..=brokers)
+            .map(|id| {
+                let (port, internal) = (ports.next().unwrap(), ports.next().unwrap());
+                node(
+                    format!("broker-{id}"),
+                    port,
+                    "kafka.Kafka",
+                    broker_settings(release, id, (port, internal), quorum, brokers),
+                )
+            })
+            .collect();
+
+        if !release.uses_zookeeper() {
+            let formatting: Vec<_> =
+                brokers.iter().chain([&controller]).map(Node::format).collect();
+            for mut process in formatting {
+                assert!(process.0.wait().unwrap().success(), "cannot format a node's storage");
+            }
+        }
+        controller.launch();
+        controller.wait_until(|| TcpStream::connect((Ipv4Addr::LOCALHOST, quorum)).is_ok());
+        brokers.iter().for_each(Node::launch);
+        brokers.iter().for_each(Node::wait_until_started);
+        Self { directory, brokers, _controller: controller }
+    }
+
+    /// Stops a broker in good order, with SIGTERM, and waits until it has gone.
+    pub fn shut_down(&self, broker: i32) {
+        if let Some((mut process, _)) = self.broker(broker).running.lock().take() {
+            process.signal(Signal::TERM);
+            process.0.wait().unwrap();
+        }
+    }
+
+    pub(super) fn keep_logs(&self, test: &str) {
+        let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/kafka-logs").join(test);
+        fs::create_dir_all(&kept).unwrap();
+        for node in fs::read_dir(&self.directory).unwrap().flatten() {
+            let _ = fs::copy(
+                node.path().join("log"),
+                kept.join(node.file_name()).with_extension("log"),
+            );
+        }
+    }
+
+    fn broker(&self, id: i32) -> &Node {
+        &self.brokers[id as usize - 1]
+    }
+}
+
+impl Harness for Kafka {
+    fn seeds(&self) -> Vec<String> {
+        self.brokers.iter().map(|broker| format!("127.0.0.1:{}", broker.port)).collect()
+    }
+
+    fn dialer(&self) -> Arc<dyn Dialer> {
+        Arc::new(TcpDialer::new())
+    }
+
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    fn kill(&self, broker: i32) {
+        self.broker(broker).running.lock().take();
+    }
+
+    fn freeze(&self, broker: i32) {
+        self.broker(broker).running.lock().as_mut().unwrap().0.signal(Signal::STOP);
+    }
+
+    fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let nodes = || brokers.iter().map(|&id| self.broker(id));
+            let deadline = Instant::now() + START_LIMIT;
+            // A broker exits if its last life's ZooKeeper session is still there, so try again.
+            while !nodes()
+                .map(|node| (node.launch(), node.has_started()).1)
+                .fold(true, |all, up| all & up)
+            {
+                assert!(Instant::now() < deadline, "brokers {brokers:?} do not come back");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        })
+    }
+}
+
+impl Node {
+    fn format(&self) -> Process {
+        let (settings, java) = (self.java.last().unwrap(), &self.java[..self.java.len() - 2]);
+        let mut command = Command::new("java");
+        command.args(java).args([
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            CLUSTER_ID,
+            "-c",
+            settings,
+        ]);
+        Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()))
+    }
+
+    /// Starts it, or thaws it if it is there already.
+    fn launch(&self) {
+        let mut running = self.running.lock();
+        running.take_if(|(process, _)| process.0.try_wait().unwrap().is_some());
+        if let Some((process, _)) = &mut *running {
+            return process.signal(Signal::CONT);
+        }
+        let log =
+            File::options().create(true).append(true).open(self.directory.join("log")).unwrap();
+        let from = log.metadata().unwrap().len() as usize;
+        let mut command = Command::new("java");
+        command.args(&self.java).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        *running = Some((Process::spawn(&mut command), from));
+    }
+
+    fn output(&self) -> String {
+        let from = self.running.lock().as_ref().map_or(0, |(_, from)| *from);
+        String::from_utf8_lossy(&fs::read(self.directory.join("log")).unwrap()[from..]).into_owned()
+    }
+
+    fn has_started(&self) -> bool {
+        self.output().lines().any(|line| {
+            line.ends_with("Kafka Server started")
+                || (line.contains("[KafkaServer id=") && line.ends_with("] started"))
+        })
+    }
+
+    fn wait_until_started(&self) {
+        self.wait_until(|| self.has_started());
+    }
+
+    fn wait_until(&self, ready: impl Fn() -> bool) {
+        let deadline = Instant::now() + START_LIMIT;
+        while !ready() {
+            let ended = self.running.lock().as_mut().unwrap().0.0.try_wait().unwrap().is_some();
+            assert!(
+                !ended && Instant::now() < deadline,
+                "a node did not start:\n{}",
+                self.output()
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+/// Ports below the ephemeral range, so that no outgoing socket takes one while its broker is down.
+fn free_ports(count: usize) -> Vec<u16> {
+    let candidates = rand::random_range(15_000..30_000)..32_000;
+    candidates
+        .filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .take(count)
+        .collect()
+}
+
+fn common_settings(brokers: usize) -> String {
+    let min_isr = brokers.min(2);
+    format!(
+        "log.dirs=$DATA
+auto.create.topics.enable=false
+auto.leader.rebalance.enable=false
+min.insync.replicas={min_isr}
+broker.session.timeout.ms=3000
+broker.heartbeat.interval.ms=500
+replica.lag.time.max.ms=10000
+replica.fetch.backoff.ms=100
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+offsets.topic.num.partitions=3
+offsets.topic.replication.factor={brokers}
+transaction.state.log.num.partitions=3
+transaction.state.log.replication.factor={brokers}
+transaction.state.log.min.isr={min_isr}
+log.index.size.max.bytes=1048576
+log.cleaner.dedupe.buffer.size=4194304
+log.cleaner.backoff.ms=500
+"
+    )
+}
+
+fn kraft_settings(quorum: u16) -> String {
+    format!(
+        "controller.quorum.voters={CONTROLLER_ID}@127.0.0.1:{quorum}\ncontroller.listener.names=CONTROLLER\n"
+    )
+}
+
+fn controller_settings(quorum: u16, brokers: usize) -> String {
+    let own = format!(
+        "process.roles=controller\nnode.id={CONTROLLER_ID}\nlisteners=CONTROLLER://127.0.0.1:{quorum}\n"
+    );
+    [own, kraft_settings(quorum), common_settings(brokers)].concat()
+}
+
+fn broker_settings(
+    release: Release,
+    id: usize,
+    (port, internal): (u16, u16),
+    quorum: u16,
+    brokers: usize,
+) -> String {
+    let role = match release.uses_zookeeper() {
+        true => format!(
+            "broker.id={id}\nzookeeper.connect=127.0.0.1:{quorum}\nzookeeper.session.timeout.ms=3000\nzookeeper.connection.timeout.ms=30000\n"
+        ),
+        false => format!("process.roles=broker\nnode.id={id}\n{}", kraft_settings(quorum)),
+    };
+    let listeners = format!("CLIENT://127.0.0.1:{port},INTERNAL://127.0.0.1:{internal}");
+    format!(
+        "{role}listeners={listeners}
+advertised.listeners={listeners}
+inter.broker.listener.name=INTERNAL
+listener.security.protocol.map=CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+{}",
+        common_settings(brokers)
+    )
+}

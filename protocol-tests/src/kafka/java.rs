@@ -1,0 +1,156 @@
+//! The Java client, as an independent judge. It always comes from the
+//! pinned release, whichever the brokers do.
+
+use std::io::{Read, Write};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use super::process::scratch;
+use super::{Process, Release};
+
+static CLASS_PATH: LazyLock<String> = LazyLock::new(|| {
+    let (jars, classes) = (Release::PINNED.class_path(), scratch().join("classes"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/java/Peer.java");
+    let compiled = Command::new("javac")
+        .args(["-proc:none", "-cp", &jars, source, "-d"])
+        .arg(&classes)
+        .output();
+    let compiled = compiled.expect("cannot run `javac`");
+    assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
+    format!("{jars}:{}", classes.display())
+});
+
+type Field = Option<Vec<u8>>;
+
+/// A record as the Java client sends or sees it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "the fields are Kafka's")]
+pub struct PeerRecord {
+    pub timestamp: i64,
+    pub key: Field,
+    pub value: Field,
+    pub headers: Vec<(String, Field)>,
+}
+
+/// Runs `java/Peer.java` against these seeds.
+pub struct Peer(pub Vec<String>);
+
+impl Peer {
+    /// Writes records, and gives the partition of each.
+    pub async fn produce(&self, topic: &str, codec: &str, records: &[PeerRecord]) -> Vec<i32> {
+        let input = records.iter().map(|record| format!("{}\n", line(record))).collect();
+        self.run(&["produce", topic, codec], input)
+            .await
+            .lines()
+            .map(|partition| partition.parse().unwrap())
+            .collect()
+    }
+
+    /// Reads a topic to its end under read_committed, and gives each record with its partition.
+    pub async fn consume(&self, topic: &str) -> Vec<(i32, PeerRecord)> {
+        self.run(&["consume", topic], String::new()).await.lines().map(parse).collect()
+    }
+
+    /// Reads so many records as a member of a classic group, commits, and gives them.
+    pub async fn consume_in_group(
+        &self,
+        topic: &str,
+        group: &str,
+        count: usize,
+    ) -> Vec<(i32, PeerRecord)> {
+        self.run(&["group", topic, group, &count.to_string()], String::new())
+            .await
+            .lines()
+            .map(parse)
+            .collect()
+    }
+
+    /// Runs transactions. Each line is a producer's name and `send VALUE`, `commit` or `abort`.
+    /// A transaction that is not ended stays open.
+    pub async fn transact(&self, topic: &str, script: &str) {
+        self.run(&["transact", topic], script.to_owned()).await;
+    }
+
+    /// Makes one call of Java's admin client. `Peer.java` lists them.
+    pub async fn admin(&self, call: &[&str]) {
+        self.run(call, String::new()).await;
+    }
+
+    async fn run(&self, arguments: &[&str], input: String) -> String {
+        let seeds = self.0.join(",");
+        java(
+            [&["Peer", &seeds], arguments].concat().into_iter().map(str::to_owned).collect(),
+            input,
+        )
+        .await
+    }
+}
+
+async fn java(arguments: Vec<String>, input: String) -> String {
+    let run = move || {
+        let errors = tempfile::NamedTempFile::new_in(scratch()).unwrap();
+        let mut command = Command::new("java");
+        command.args([
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+UseSerialGC",
+            "-XX:-UsePerfData",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        ]);
+        command.args(["-cp", &CLASS_PATH]).args(&arguments);
+        let mut process = Process::spawn(
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.reopen().unwrap()),
+        );
+        process.0.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let mut output = String::new();
+        process.0.stdout.take().unwrap().read_to_string(&mut output).unwrap();
+        assert!(
+            process.0.wait().unwrap().success(),
+            "java {arguments:?}: {}",
+            std::fs::read_to_string(&errors).unwrap()
+        );
+        output
+    };
+    tokio::task::spawn_blocking(run).await.unwrap()
+}
+
+/// Fields are `-` for null, or else `x` and their bytes in hex.
+fn line(record: &PeerRecord) -> String {
+    let field = |bytes: Option<&[u8]>| {
+        bytes.map_or("-".to_owned(), |bytes| {
+            bytes.iter().fold("x".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+        })
+    };
+    let headers = record
+        .headers
+        .iter()
+        .flat_map(|(name, value)| [field(Some(name.as_bytes())), field(value.as_deref())]);
+    let fields = [
+        record.timestamp.to_string(),
+        field(record.key.as_deref()),
+        field(record.value.as_deref()),
+    ];
+    fields.into_iter().chain(headers).collect::<Vec<_>>().join(" ")
+}
+
+fn parse(line: &str) -> (i32, PeerRecord) {
+    let field = |word: &str| -> Field {
+        let hex = word.strip_prefix('x')?;
+        Some(
+            (0..hex.len())
+                .step_by(2)
+                .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+                .collect(),
+        )
+    };
+    let words: Vec<_> = line.split(' ').collect();
+    let headers = words[4..]
+        .chunks(2)
+        .map(|pair| (String::from_utf8(field(pair[0]).unwrap()).unwrap(), field(pair[1])));
+    let record = PeerRecord {
+        timestamp: words[1].parse().unwrap(),
+        key: field(words[2]),
+        value: field(words[3]),
+        headers: headers.collect(),
+    };
+    (words[0].parse().unwrap(), record)
+}

@@ -1,0 +1,212 @@
+//! A dialer that stands between a client and its brokers, to watch its requests and to break its
+//! network.
+//!
+//! It also makes up three bad hosts: [`Tap::REFUSES`], [`Tap::SILENT`] and [`Tap::UNKNOWN`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ottla::{DialFuture, DialTarget, Dialer, Socket};
+use ottla_wire::batch::RawBatch;
+use ottla_wire::frame::Incoming;
+use ottla_wire::guard;
+use ottla_wire::messages::{ApiKey, ProduceRequest};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Notify;
+
+/// See the [module](self).
+#[derive(Clone)]
+pub struct Tap {
+    inner: Arc<dyn Dialer>,
+    /// A passive tap hands out the real sockets.
+    active: bool,
+    shared: Arc<(Mutex<State>, Notify)>,
+}
+
+#[derive(Default)]
+struct State {
+    hold_requests: bool,
+    hold_produce_answers: bool,
+    cuts: u64,
+    dials: u64,
+    requests: BTreeMap<i16, u64>,
+    /// Partition, producer id, epoch and sequence.
+    batches: BTreeSet<(i32, i64, i16, i32)>,
+    resent: u64,
+    held_answers: u64,
+}
+
+impl Tap {
+    /// A seed that refuses connections.
+    pub const REFUSES: &str = "refuses.invalid:9092";
+    /// A seed that accepts connections and never answers.
+    pub const SILENT: &str = "silent.invalid:9092";
+    /// A seed whose name does not resolve.
+    pub const UNKNOWN: &str = "unknown.invalid:9092";
+
+    /// Taps the connections that `inner` makes.
+    pub fn new(inner: Arc<dyn Dialer>) -> Self {
+        Self { inner, active: true, shared: Arc::default() }
+    }
+
+    pub(crate) fn passive(inner: Arc<dyn Dialer>) -> Self {
+        Self { active: false, ..Self::new(inner) }
+    }
+
+    /// While set, nothing that the client sends arrives: to the cluster it is dead or frozen.
+    pub fn isolate(&self, isolated: bool) {
+        self.change(|state| state.hold_requests = isolated);
+    }
+
+    /// While set, batches reach their brokers but the answers do not come back.
+    pub fn hold_produce_answers(&self, hold: bool) {
+        self.change(|state| state.hold_produce_answers = hold);
+    }
+
+    /// Closes every connection, and drops whatever was held on it.
+    pub fn cut(&self) {
+        self.change(|state| state.cuts += 1);
+    }
+
+    /// How many answers to Produce have been held back.
+    pub fn held_answers(&self) -> u64 {
+        self.shared.0.lock().held_answers
+    }
+
+    /// How many batches were sent again under a number that had been sent before.
+    pub fn resent_batches(&self) -> u64 {
+        self.shared.0.lock().resent
+    }
+
+    /// How many connections the client has tried to make.
+    pub fn dials(&self) -> u64 {
+        self.shared.0.lock().dials
+    }
+
+    /// How many requests of one kind the client has sent.
+    pub fn requests(&self, key: ApiKey) -> u64 {
+        self.shared.0.lock().requests.get(&(key as i16)).copied().unwrap_or(0)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.shared.0.lock());
+        self.shared.1.notify_waiters();
+    }
+
+    async fn until(&self, ready: impl Fn(&State) -> bool) {
+        loop {
+            let changed = self.shared.1.notified();
+            if ready(&self.shared.0.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    async fn relay(
+        self,
+        client: impl Socket,
+        broker: Box<dyn Socket>,
+        cuts: u64,
+    ) -> io::Result<()> {
+        let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) =
+            (tokio::io::split(client), tokio::io::split(broker));
+        let produce_ids = Mutex::new(BTreeSet::new());
+        let requests = async {
+            loop {
+                let frame = read_frame(&mut from_client).await?;
+                let request = Incoming::parse(&frame.slice(4..)).map_err(io::Error::other)?;
+                if request.key == ApiKey::Produce {
+                    produce_ids.lock().insert(request.correlation_id.to_be_bytes());
+                }
+                self.shared.0.lock().note(&request);
+                self.until(|state| !state.hold_requests).await;
+                to_broker.write_all(&frame).await?;
+            }
+        };
+        let answers = async {
+            loop {
+                let frame = read_frame(&mut from_broker).await?;
+                if produce_ids.lock().remove(&frame[4..8]) {
+                    self.change(|state| {
+                        state.held_answers += u64::from(state.hold_produce_answers)
+                    });
+                    self.until(|state| !state.hold_produce_answers).await;
+                }
+                to_client.write_all(&frame).await?;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.until(|state| state.cuts != cuts) => Ok(()),
+            ended = requests => ended,
+            ended = answers => ended,
+        }
+    }
+}
+
+impl State {
+    fn note(&mut self, request: &Incoming) {
+        *self.requests.entry(request.key as i16).or_default() += 1;
+        if request.key != ApiKey::Produce {
+            return;
+        }
+        let produce: ProduceRequest = guard::decode(request.body.clone(), request.version).unwrap();
+        for data in produce.topic_data.iter().flat_map(|topic| &topic.partition_data) {
+            let header =
+                RawBatch::split_off(&mut data.records.as_deref().unwrap()).unwrap().unwrap().header;
+            let number =
+                (data.index, header.producer_id, header.producer_epoch, header.base_sequence);
+            self.resent += u64::from(header.producer_id >= 0 && !self.batches.insert(number));
+        }
+    }
+}
+
+/// A whole frame, with its length.
+pub(crate) async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
+    let len = socket.read_u32().await?;
+    let mut frame = vec![0; 4 + len as usize];
+    frame[..4].copy_from_slice(&len.to_be_bytes());
+    socket.read_exact(&mut frame[4..]).await?;
+    Ok(frame.into())
+}
+
+impl Dialer for Tap {
+    fn resolve<'a>(&'a self, target: DialTarget<'a>) -> DialFuture<'a, Vec<SocketAddr>> {
+        Box::pin(async move {
+            match &format!("{}:{}", target.host, target.port)[..] {
+                Self::UNKNOWN => Err(io::Error::other("no such host")),
+                Self::REFUSES | Self::SILENT => Ok(vec![(Ipv4Addr::LOCALHOST, target.port).into()]),
+                _ => self.inner.resolve(target).await,
+            }
+        })
+    }
+
+    fn connect<'a>(
+        &'a self,
+        target: DialTarget<'a>,
+        address: SocketAddr,
+    ) -> DialFuture<'a, Box<dyn Socket>> {
+        Box::pin(async move {
+            self.shared.0.lock().dials += 1;
+            let (ours, mut theirs) = tokio::io::duplex(256 << 10);
+            match &format!("{}:{}", target.host, target.port)[..] {
+                Self::REFUSES => return Err(io::ErrorKind::ConnectionRefused.into()),
+                Self::SILENT => drop(tokio::spawn(async move {
+                    tokio::io::copy(&mut theirs, &mut tokio::io::sink()).await
+                })),
+                _ if !self.active => return self.inner.connect(target, address).await,
+                _ => {
+                    let broker = self.inner.connect(target, address).await?;
+                    let cuts = self.shared.0.lock().cuts;
+                    tokio::spawn(self.clone().relay(theirs, broker, cuts));
+                }
+            }
+            Ok(Box::new(ours) as Box<dyn Socket>)
+        })
+    }
+}

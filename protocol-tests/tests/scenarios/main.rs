@@ -1,0 +1,9 @@
+//! Each scenario runs on the testkit, and under `just test-kafka` on real Kafka.
+
+mod bootstrap;
+mod consuming;
+mod failover;
+mod groups;
+mod java;
+mod members;
+mod producing;

@@ -1,0 +1,272 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use ottla::{Acks, Compression, ErrorKind, Header, PartitionContext, Record, WriteOutcome};
+use protocol_tests::workload::*;
+use protocol_tests::{Context, eventually, scenarios, within};
+
+scenarios! {
+    shared every_part_of_a_record_survives;
+    shared weaker_acknowledgements_work;
+    shared partitions_are_chosen_by_hand_by_partitioner_or_in_runs;
+    shared a_batch_too_large_for_its_topic_is_split;
+    shared a_record_too_large_fails_alone;
+    shared a_missing_topic_or_partition_is_named;
+    shared a_topic_created_after_the_send_gets_the_record;
+    shared a_full_buffer_holds_senders_back;
+    shared an_unanswered_write_is_unknown_and_an_unsent_one_not_written;
+    shared each_handle_hears_of_each_failure_once;
+    shared flush_and_close_do_not_wait_for_the_linger;
+    shared old_timestamps_are_written_in_order;
+}
+
+async fn every_part_of_a_record_survives(cx: &Context) {
+    let (topic, client) = (cx.topic_with(1, &[("retention.ms", "-1")]).await, cx.client());
+    let headers =
+        [Header::new("a", "1"), Header::null("b"), Header::new("a", ""), Header::new("", b"\xff")];
+    let producer = client.producer().linger(Duration::from_secs(60)).build().unwrap();
+    // Sixty days apart, which overflows a 32-bit delta.
+    producer
+        .send(Record::new(&topic).timestamp(6_000_000_000).key("k").value("v").headers(&headers))
+        .await
+        .unwrap();
+    producer.send(Record::new(&topic).timestamp(816_000_000).key("").value("")).await.unwrap();
+    producer.send(Record::new(&topic).timestamp(0)).await.unwrap();
+    producer.close().await.unwrap();
+
+    let mut consumer = client.consumer().assign([(&topic[..], 0)]).unwrap();
+    let batch = within("a batch", consumer.recv_batch()).await.unwrap().unwrap();
+    let seen: Vec<_> = batch
+        .iter()
+        .map(|r| (r.offset(), r.timestamp(), r.key(), r.value(), r.headers().collect::<Vec<_>>()))
+        .collect();
+    let bytes = |text: &'static str| Some(text.as_bytes());
+    assert_eq!(
+        seen,
+        [
+            (0, 6_000_000_000, bytes("k"), bytes("v"), headers.to_vec()),
+            (1, 816_000_000, bytes(""), bytes(""), vec![]),
+            (2, 0, None, None, vec![])
+        ]
+    );
+    assert_eq!(batch.iter().next().unwrap().header("a"), bytes(""));
+}
+
+async fn weaker_acknowledgements_work(cx: &Context) {
+    for (acks, first_offset) in [(Acks::Leader, Some(0)), (Acks::None, None)] {
+        let topic = cx.topic(1).await;
+        let mut producer = cx.client().producer().acks(acks).batch_size(1000).build().unwrap();
+        let first = send(&producer, &topic, 0..1000).await.remove(0);
+        producer.flush().await.unwrap();
+        assert_eq!(first.await.unwrap().offset(), first_offset);
+        let log = eventually("replication", || async {
+            Some(cx.probe.records(&topic).await).filter(|log| log.len() >= 1000)
+        })
+        .await;
+        assert_once_in_order(&numbers_in(&log), 0..1000);
+    }
+}
+
+async fn partitions_are_chosen_by_hand_by_partitioner_or_in_runs(cx: &Context) {
+    let (topic, client) = (cx.topic(4).await, cx.client());
+    let by_length = |record: &PartitionContext<'_>| record.key.map(|key| key.len() as i32);
+    // The first round is sent before the topic is known, and the second after.
+    let producer = client.producer().partitioner(by_length).build().unwrap();
+    for _ in 0..2 {
+        let chosen = producer.send(Record::new(&topic).key("abc").partition(1)).await.unwrap();
+        let computed = producer.send(Record::new(&topic).key("abc")).await.unwrap();
+        let wrong = async { producer.send(Record::new(&topic).key("too long")).await?.await }
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (chosen.await.unwrap().partition(), computed.await.unwrap().partition()),
+            (1, 3)
+        );
+        assert_eq!(
+            (wrong.kind(), wrong.write_outcome()),
+            (ErrorKind::InvalidInput, Some(WriteOutcome::NotWritten))
+        );
+    }
+
+    let mut deliveries = Vec::new();
+    for _ in 0..1000 {
+        deliveries.push(producer.send(Record::new(&topic).value(&[0; 100])).await.unwrap());
+    }
+    let mut partitions: Vec<_> = futures_util::future::try_join_all(deliveries)
+        .await
+        .unwrap()
+        .iter()
+        .map(|written| written.partition())
+        .collect();
+    partitions.dedup();
+    assert!(partitions.len() <= 9, "keyless records stick: {partitions:?}");
+    assert_eq!(BTreeSet::from_iter(partitions).len(), 4);
+}
+
+async fn a_batch_too_large_for_its_topic_is_split(cx: &Context) {
+    for compression in [Compression::None, Compression::Lz4] {
+        let (topic, client) =
+            (cx.topic_with(1, &[("max.message.bytes", "4000")]).await, cx.client());
+        let producer = client
+            .producer()
+            .compression(compression)
+            .linger(Duration::from_secs(60))
+            .build()
+            .unwrap();
+        let mut deliveries = Vec::new();
+        for number in 0..2000 {
+            deliveries.push(
+                producer
+                    .send(numbered(&topic, number).header("n", number.to_string()))
+                    .await
+                    .unwrap(),
+            );
+        }
+        producer.close().await.unwrap();
+        let mut consumer = client.consumer().subscribe([&topic]).unwrap();
+        for (expected, delivery) in (0..).zip(deliveries) {
+            let message = next(&mut consumer).await;
+            assert_eq!(
+                (number(message.value()), number(message.header("n"))),
+                (expected, expected)
+            );
+            assert_eq!(delivery.await.unwrap().offset(), Some(message.offset()));
+        }
+    }
+}
+
+async fn a_record_too_large_fails_alone(cx: &Context) {
+    let topic = cx.topic_with(1, &[("max.message.bytes", "4000")]).await;
+    let mut producer = cx.client().producer().linger(Duration::from_secs(60)).build().unwrap();
+    let refused = producer.send(Record::new(&topic).value(vec![0; 2 << 20])).await.unwrap_err();
+    send(&producer, &topic, 0..10).await;
+    let large = producer.send(Record::new(&topic).value(&[0; 5000])).await.unwrap();
+    send(&producer, &topic, 10..20).await;
+    let flushed = producer.flush().await.unwrap_err();
+    assert!(flushed.to_string().starts_with("1 record not written: "), "{flushed}");
+    for error in [refused, large.await.unwrap_err(), flushed] {
+        assert_eq!(
+            (error.kind(), error.write_outcome()),
+            (ErrorKind::RecordTooLarge, Some(WriteOutcome::NotWritten))
+        );
+    }
+    assert_eq!(numbers_in(&cx.probe.records(&topic).await), (0..20).collect::<Vec<_>>());
+}
+
+async fn a_missing_topic_or_partition_is_named(cx: &Context) {
+    let (topic, missing, client) = (cx.topic(1).await, cx.name(), cx.client());
+    let producer = client.producer().build().unwrap();
+    let no_topic = producer.send(Record::new(&missing)).await.unwrap();
+    let no_partition = producer.send(Record::new(&topic).partition(7)).await.unwrap();
+    let mut of_no_topic = client.consumer().group(cx.name()).subscribe([&missing]).unwrap();
+    let mut of_no_partition = client.consumer().assign([(&topic[..], 7)]).unwrap();
+    for (error, expected) in [
+        (no_topic.await.unwrap_err(), format!("topic {missing:?} does not exist")),
+        (
+            no_partition.await.unwrap_err(),
+            format!("cannot write to {topic}-7: topic {topic:?} has no such partition: it has 1"),
+        ),
+        (
+            within("an error", of_no_topic.recv()).await.unwrap_err(),
+            format!("topic {missing:?} does not exist"),
+        ),
+        (
+            within("an error", of_no_partition.recv()).await.unwrap_err(),
+            format!("topic {topic:?} has no partition 7: it has 1"),
+        ),
+    ] {
+        assert_eq!((error.kind(), error.to_string()), (ErrorKind::UnknownTopic, expected));
+    }
+
+    // Both carry on once it is there.
+    cx.probe.create_topic(&missing, 1, 3, &[]).await;
+    producer.send(numbered(&missing, 5)).await.unwrap().await.unwrap();
+    assert_eq!(read(&mut of_no_topic, 1).await, [5]);
+}
+
+async fn a_topic_created_after_the_send_gets_the_record(cx: &Context) {
+    let (topic, producer) = (cx.name(), cx.client().producer().build().unwrap());
+    let delivery = producer.try_send(numbered(&topic, 1)).unwrap();
+    cx.probe.create_topic(&topic, 1, 3, &[]).await;
+    assert_eq!(delivery.await.unwrap().offset(), Some(0));
+}
+
+async fn a_full_buffer_holds_senders_back(cx: &Context) {
+    let topic = cx.topic(1).await;
+    let (client, tap) = cx.tapped();
+    let producer =
+        client.build().unwrap().producer().buffer_size(20_000).batch_size(4000).build().unwrap();
+    producer.send(numbered(&topic, 0)).await.unwrap().await.unwrap();
+    tap.hold_produce_answers(true);
+    let (accepted, refused) = (1..)
+        .find_map(|number| Some((number, producer.try_send(numbered(&topic, number)).err()?)))
+        .unwrap();
+    assert!((500..2000).contains(&accepted), "{accepted} records fitted");
+    assert_eq!(refused.error().kind(), ErrorKind::BufferFull);
+    assert!(
+        producer.send(numbered(&topic, 999_999)).now_or_never().is_none(),
+        "a cancelled send sends nothing"
+    );
+
+    let waiting = producer.send(refused.into_record());
+    tap.hold_produce_answers(false);
+    within("room", waiting).await.unwrap();
+    send(&producer, &topic, accepted + 1..10_000).await;
+    producer.close().await.unwrap();
+    assert_once_in_order(&numbers_in(&cx.probe.records(&topic).await), 0..10_000);
+}
+
+async fn an_unanswered_write_is_unknown_and_an_unsent_one_not_written(cx: &Context) {
+    let topic = cx.topic(1).await;
+    let (client, tap) = cx.tapped();
+    let producer =
+        client.build().unwrap().producer().close_timeout(Duration::from_secs(1)).build().unwrap();
+    tap.hold_produce_answers(true);
+    let unanswered = producer.send(numbered(&topic, 0)).await.unwrap();
+    eventually("the append", || async { (tap.held_answers() > 0).then_some(()) }).await;
+    let unsent = producer.send(numbered(&topic, 1)).await.unwrap();
+
+    let (other, error) =
+        (producer.clone(), within("the close timeout", producer.close()).await.unwrap_err());
+    assert!(error.to_string().starts_with("1 record not written and 1 in doubt: "), "{error}");
+    assert_eq!(unanswered.await.unwrap_err().write_outcome(), Some(WriteOutcome::Unknown));
+    assert_eq!(unsent.await.unwrap_err().write_outcome(), Some(WriteOutcome::NotWritten));
+    assert_eq!(other.send(numbered(&topic, 2)).await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(numbers_in(&cx.probe.records(&topic).await), [0]);
+}
+
+async fn each_handle_hears_of_each_failure_once(cx: &Context) {
+    let topic = cx.topic_with(1, &[("max.message.bytes", "4000")]).await;
+    let mut first = cx.client().producer().build().unwrap();
+    let mut second = first.clone();
+    first.send(Record::new(&topic).value(&[0; 5000])).await.unwrap();
+    assert!(second.flush().await.is_err());
+    assert!(second.flush().await.is_ok());
+    assert!(second.clone().flush().await.is_ok());
+    assert!(first.flush().await.is_err());
+}
+
+async fn flush_and_close_do_not_wait_for_the_linger(cx: &Context) {
+    let topic = cx.topic(1).await;
+    let hour = Duration::from_secs(3600);
+    let mut producer =
+        cx.client().producer().linger(hour).delivery_timeout(2 * hour).build().unwrap();
+    for round in 0..2 {
+        send(&producer, &topic, round..round + 1).await;
+        within("a flush", producer.flush()).await.unwrap();
+    }
+    let last = send(&producer, &topic, 2..3).await.remove(0);
+    drop(producer);
+    assert_eq!(within("a dropped producer to drain", last).await.unwrap().offset(), Some(2));
+}
+
+async fn old_timestamps_are_written_in_order(cx: &Context) {
+    let topic = cx.topic_with(1, &[("retention.ms", "-1")]).await;
+    let producer = cx.client().producer().batch_size(1000).build().unwrap();
+    for number in 0..1000 {
+        producer.send(numbered(&topic, number).timestamp(1000)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    assert_eq!(numbers_in(&cx.probe.records(&topic).await), (0..1000).collect::<Vec<_>>());
+}
