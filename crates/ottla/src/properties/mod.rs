@@ -59,6 +59,13 @@ impl Properties {
         self
     }
 
+    /// The value in force for a setting, under this name or the other client's.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let names = TABLE.iter().map(|row| row.names).find(|names| names.contains(&name));
+        let matches = |given: &str| names.map_or(given == name, |names| names.contains(&given));
+        self.0.iter().rfind(|(given, _)| matches(given.trim())).map(|(_, value)| value.trim())
+    }
+
     pub(crate) fn to_settings(&self) -> Result<Settings> {
         let mut settings = Settings::default();
         for (name, value) in &self.0 {

@@ -1,0 +1,75 @@
+//! The options that every command shares: where the cluster is, and the client's settings.
+
+use std::path::{Path, PathBuf};
+
+use ottla::{Client, ClientBuilder, Properties};
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// Brokers to start from
+    #[arg(short, long, global = true, value_name = "HOST:PORT,…")]
+    bootstrap_server: Option<String>,
+    /// A setting, by its Java or librdkafka name; repeatable
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
+    settings: Vec<(String, String)>,
+    /// A properties file of settings, which -X and -b override
+    #[arg(short = 'F', long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+}
+
+impl Connection {
+    pub(crate) fn properties(&self) -> Result<Properties> {
+        let mut properties = self.command_config.as_deref().map_or(Ok(Properties::new()), read)?;
+        for (name, value) in &self.settings {
+            properties.set(name, value);
+        }
+        if let Some(seeds) = &self.bootstrap_server {
+            properties.set("bootstrap.servers", seeds);
+        }
+        Ok(properties)
+    }
+
+    pub(crate) fn builder(&self) -> Result<ClientBuilder> {
+        let properties = self.properties()?;
+        let builder = Client::from_properties(&properties)?;
+        if !names_a_cluster(&properties) {
+            return Err(Failure::Usage(
+                "no bootstrap server was given: use -b HOST:PORT".to_owned(),
+            ));
+        }
+        Ok(builder)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Client> {
+        Ok(self.builder()?.connect().await?)
+    }
+}
+
+pub(crate) fn names_a_cluster(properties: &Properties) -> bool {
+    properties.get("bootstrap.servers").is_some()
+}
+
+fn read(path: &Path) -> Result<Properties> {
+    let unusable = |why: String| Failure::Usage(format!("cannot use {}: {why}", path.display()));
+    let bytes = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    // PowerShell saves UTF-16, and Java's own encoding for these files is Latin-1.
+    let text = match &bytes[..] {
+        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
+        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
+        _ => String::from_utf8(bytes)
+            .unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect()),
+    };
+    Properties::parse(&text).map_err(|error| unusable(error.to_string()))
+}
+
+/// Reads `KEY=VALUE`.
+pub(crate) fn pair(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

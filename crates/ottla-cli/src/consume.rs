@@ -1,0 +1,148 @@
+//! `ottla consume`.
+
+use std::io::{BufWriter, StdoutLock, Write};
+
+use futures_util::FutureExt;
+use ottla::{Batch, Consumer, Control, Event, Position, Receipt};
+
+use crate::connection::Connection;
+use crate::failure::Result;
+use crate::format::Format;
+use crate::{json, signals};
+
+/// While input never pauses, output is still flushed and acknowledged after this many records.
+const FLUSH_EVERY: u64 = 10_000;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  ottla consume -b localhost:9092 -t orders -o -10 -e -f '%k: %s\\n'"
+)]
+pub(crate) struct Args {
+    /// The topics to read
+    #[arg(short, long = "topic", value_name = "TOPIC", required = true, num_args = 1..)]
+    topics: Vec<String>,
+    /// Read in this group, and commit what has been written out
+    #[arg(short, long)]
+    group: Option<String>,
+    /// Read only this partition
+    #[arg(short, long, value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// beginning (the default), end, an offset, -N from the end, or s@MILLIS; in a group, only where nothing is committed
+    #[arg(short, long, value_name = "START", value_parser = start, allow_hyphen_values = true)]
+    offset: Option<Position>,
+    /// Stop after this many records
+    #[arg(short, long)]
+    count: Option<u64>,
+    /// Stop at the end of every partition
+    #[arg(short, long)]
+    exit: bool,
+    /// %t topic, %p partition, %o offset, %k key, %s value, %T timestamp, %h headers, \n, \t
+    #[arg(short, long, value_parser = Format::parse, default_value = r"%s\n", conflicts_with = "json")]
+    format: Format,
+    /// Print each record as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn start(text: &str) -> std::result::Result<Position, &'static str> {
+    let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0);
+    let position = match (text, text.strip_prefix('-'), text.strip_prefix("s@")) {
+        ("beginning", ..) => Some(Position::Earliest),
+        ("end", ..) => Some(Position::Latest),
+        (_, Some(back), _) => number(back).map(|back| Position::FromEnd(back as u64)),
+        (.., Some(millis)) => number(millis).map(Position::Timestamp),
+        _ => number(text).map(Position::Offset),
+    };
+    position.ok_or("expected beginning, end, an offset, -N or s@MILLIS")
+}
+
+pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
+    let builder = connection.connect().await?.consumer();
+    let builder = args.group.iter().fold(builder, |builder, group| builder.group(group));
+    let builder = args.offset.into_iter().fold(builder, |builder, start| builder.start_at(start));
+    let mut consumer = match args.partition {
+        Some(partition) => {
+            builder.assign(args.topics.iter().map(|topic| (&topic[..], partition)))?
+        }
+        None => builder.subscribe(&args.topics)?,
+    };
+    let control = consumer.control();
+    tokio::spawn(signals::interrupted()?.map(move |()| control.stop()));
+
+    let copied = copy(&mut consumer, &args).await;
+    consumer.close().await?;
+    copied
+}
+
+/// Writing blocks this thread, but the consumer's own tasks run on others.
+async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
+    let out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
+    let left = args.count.unwrap_or(u64::MAX);
+    let mut output = Output {
+        args,
+        out,
+        control: consumer.control(),
+        unflushed: Receipt::default(),
+        left,
+        flush_at: left,
+    };
+    while output.left > 0 {
+        let event = match consumer.recv_event().now_or_never() {
+            Some(event) => event,
+            None => {
+                output.flush()?;
+                consumer.recv_event().await
+            }
+        };
+        match event {
+            Ok(Some(Event::Batch(batch))) => output.print(batch)?,
+            Ok(Some(Event::Revoked(_held))) => output.flush()?,
+            Ok(Some(Event::CaughtUp)) if args.exit => break,
+            Ok(Some(Event::PositionReset(why))) => {
+                eprintln!("ottla: {why}; carrying on as auto.offset.reset says")
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => break,
+            Err(error) => return output.flush().and(Err(error.into())),
+        }
+    }
+    output.flush()
+}
+
+struct Output<'a> {
+    args: &'a Args,
+    out: BufWriter<StdoutLock<'static>>,
+    control: Control,
+    /// Records are acknowledged only once they have left this process.
+    unflushed: Receipt,
+    left: u64,
+    flush_at: u64,
+}
+
+impl Output<'_> {
+    fn print(&mut self, batch: Batch) -> Result<()> {
+        let partition = batch.topic_partition();
+        for record in &batch {
+            match self.args.json {
+                true => json::write(&mut self.out, partition, record)?,
+                false => self.args.format.write(&mut self.out, partition, record)?,
+            }
+            self.left -= 1;
+            if self.left == 0 {
+                self.flush()?;
+                // If the partition has just gone, there is nothing to acknowledge to.
+                let _ = self.control.ack_through(partition, record.offset());
+                return Ok(());
+            }
+        }
+        self.unflushed.merge(batch.into_receipt());
+        if self.left <= self.flush_at { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.out.flush()?;
+        std::mem::take(&mut self.unflushed).ack();
+        self.flush_at = self.left.saturating_sub(FLUSH_EVERY);
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! `ottla perf`: a fixed workload through the public API, on the settings given.
+
+mod report;
+mod workload;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use ottla::{Delivery, Event, Record};
+use report::Meter;
+use tokio::sync::mpsc;
+
+use crate::connection::Connection;
+use crate::failure::{Failure, Result};
+use crate::produce::{Codec, producer};
+
+/// About this many sends are timed.
+const SAMPLES: u64 = 2000;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write log-like records; the latency is from a send to its confirmation
+    Produce {
+        #[command(flatten)]
+        run: Run,
+        /// The length of each value
+        #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = clap::value_parser!(u32).range(..=1 << 30))]
+        size: u32,
+        /// Compress batches
+        #[arg(short = 'z', long, value_name = "CODEC", ignore_case = true)]
+        compression: Option<Codec>,
+    },
+    /// Read a topic from its start, without a group; the latency is the wait for each batch
+    Consume {
+        #[command(flatten)]
+        run: Run,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    /// The topic, which must exist
+    #[arg(short, long)]
+    topic: String,
+    /// How many records
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: u64,
+    /// Print the result as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()> {
+    // On a worker, like most programs, so that the client's tasks can share its thread.
+    let connection = connection.clone();
+    let measured = tokio::spawn(async move {
+        match command {
+            Command::Produce { run, size, compression } => {
+                produce(&connection, run, size as usize, compression).await
+            }
+            Command::Consume { run } => consume(&connection, run).await,
+        }
+    });
+    measured.await.map_err(|error| Failure::Failed(error.to_string()))?
+}
+
+async fn produce(
+    connection: &Connection,
+    run: Run,
+    size: usize,
+    codec: Option<Codec>,
+) -> Result<()> {
+    let pool = workload::pool(size);
+    let meter = Meter::start();
+    let mut producer = producer(connection, codec).await?;
+    let (sample, mut samples) = mpsc::unbounded_channel::<(Instant, Delivery)>();
+    let timing = tokio::spawn(async move {
+        let mut latencies = Vec::new();
+        while let Some((sent, delivery)) = samples.recv().await {
+            delivery.await?;
+            latencies.push(sent.elapsed());
+        }
+        Ok::<_, ottla::Error>(latencies)
+    });
+
+    let (mut bytes, mut until_sample) = (0, 0u64);
+    for (_, (key, value)) in (0..run.count).zip(pool.iter().cycle()) {
+        let sent = (until_sample == 0).then(Instant::now);
+        let delivery = producer.send(Record::new(&run.topic).key(key).value(value)).await?;
+        bytes += (key.len() + value.len()) as u64;
+        until_sample = until_sample.checked_sub(1).unwrap_or(run.count / SAMPLES);
+        // The timing task ends at the first failure, and then there is no point in going on.
+        if sent.is_some_and(|sent| sample.send((sent, delivery)).is_err()) {
+            break;
+        }
+    }
+    producer.flush().await?;
+    drop(sample);
+    let latencies = timing.await.map_err(|error| Failure::Failed(error.to_string()))??;
+    meter.report(run.count, bytes, latencies, run.json)
+}
+
+async fn consume(connection: &Connection, run: Run) -> Result<()> {
+    let meter = Meter::start();
+    let mut consumer = connection.connect().await?.consumer().subscribe([&run.topic])?;
+    let (mut records, mut bytes, mut latencies) = (0, 0, Vec::new());
+    while records < run.count {
+        let asked = Instant::now();
+        match consumer.recv_event().await? {
+            Some(Event::Batch(batch)) => {
+                latencies.push(asked.elapsed());
+                for record in
+                    batch.iter().take((run.count - records).try_into().unwrap_or(usize::MAX))
+                {
+                    let value = record.value().unwrap_or_default();
+                    black_box(value.last().copied());
+                    bytes += (record.key().map_or(0, <[u8]>::len) + value.len()) as u64;
+                    records += 1;
+                }
+                batch.ack();
+            }
+            Some(Event::CaughtUp) => {
+                eprintln!("reached the end after {records} records; waiting for more")
+            }
+            _ => {}
+        }
+    }
+    meter.report(records, bytes, latencies, run.json)
+}

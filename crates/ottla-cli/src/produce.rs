@@ -1,0 +1,180 @@
+//! `ottla produce`.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use ottla::{Compression, Delivery, Header, Producer, Record, WriteOutcome, Written};
+
+use crate::connection::{Connection, pair};
+use crate::failure::{Failure, Result};
+use crate::{format, json, lines, signals};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  printf '17:paid\\n' | ottla produce -b localhost:9092 -t orders -K :"
+)]
+pub(crate) struct Args {
+    /// The topic to write to
+    #[arg(short, long)]
+    topic: String,
+    /// Write to this partition, whatever the key
+    #[arg(short, long, value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// What precedes this in a line is the key; a line without it has none
+    #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter, conflicts_with = "json")]
+    key_delimiter: Option<String>,
+    /// Add this header to every record; repeatable
+    #[arg(short = 'H', long = "header", value_name = "K=V", value_parser = pair)]
+    headers: Vec<(String, String)>,
+    /// Compress batches
+    #[arg(short = 'z', long, value_name = "CODEC", ignore_case = true)]
+    compression: Option<Codec>,
+    /// Read JSON lines, as `consume --json` writes them
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub(crate) enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+pub(crate) async fn producer(connection: &Connection, codec: Option<Codec>) -> Result<Producer> {
+    let builder = connection.connect().await?.producer();
+    let builder = match codec {
+        None => builder,
+        Some(Codec::None) => builder.compression(Compression::None),
+        Some(Codec::Gzip) => builder.compression(Compression::Gzip),
+        Some(Codec::Snappy) => builder.compression(Compression::Snappy),
+        Some(Codec::Lz4) => builder.compression(Compression::Lz4),
+        Some(Codec::Zstd) => builder.compression(Compression::Zstd),
+    };
+    Ok(builder.build()?)
+}
+
+fn delimiter(text: &str) -> std::result::Result<String, String> {
+    if text.is_empty() { Err("it must not be empty".to_owned()) } else { format::unescape(text) }
+}
+
+pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
+    let mut producer = producer(connection, args.compression).await?;
+    let headers: Vec<_> =
+        args.headers.iter().map(|(name, value)| Header::new(name, value)).collect();
+    let (mut input, mut interrupted) = (lines::from_stdin(), pin!(signals::interrupted()?));
+    let (mut tally, mut line) = (Tally::default(), 0);
+    while tally.first_failure.is_none() {
+        let chunk = tokio::select! {
+            biased;
+            () = &mut interrupted => break,
+            Some(()) = tally.settle_some() => continue,
+            chunk = input.recv() => chunk,
+        };
+        let chunk = match chunk {
+            Some(Ok(chunk)) => chunk,
+            Some(Err(error)) => {
+                tally.fail(line + 1, error);
+                break;
+            }
+            None => break,
+        };
+        for text in lines::split(&chunk) {
+            line += 1;
+            let sent = match args.record(text, &headers) {
+                Ok(Some(record)) => producer.send(record).await.map_err(|error| error.to_string()),
+                Ok(None) => continue,
+                Err(why) => Err(why),
+            };
+            match sent {
+                Ok(delivery) => tally.pending.push_back((line, delivery)),
+                Err(why) => {
+                    tally.fail(line, why);
+                    break;
+                }
+            }
+        }
+    }
+    // Each failure is also in its delivery, which knows its line.
+    let _ = producer.flush().await;
+    while tally.settle_some().await.is_some() {}
+    tally.verdict()
+}
+
+impl Args {
+    fn record<'a>(
+        &'a self,
+        line: &'a [u8],
+        headers: &'a [Header<'a>],
+    ) -> std::result::Result<Option<Record<'a>>, String> {
+        let record = self
+            .partition
+            .into_iter()
+            .fold(Record::new(&self.topic).headers(headers), Record::partition);
+        if self.json {
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            return (!line.trim_ascii().is_empty()).then(|| json::read(line, record)).transpose();
+        }
+        let delimiter = self.key_delimiter.as_deref().map(str::as_bytes);
+        Ok(Some(
+            match delimiter.and_then(|delimiter| {
+                Some((memchr::memmem::find(line, delimiter)?, delimiter.len()))
+            }) {
+                Some((at, len)) => record.key(&line[..at]).value(&line[at + len..]),
+                None => record.value(line),
+            },
+        ))
+    }
+}
+
+/// What has become of the lines so far.
+#[derive(Default)]
+struct Tally {
+    pending: VecDeque<(u64, Delivery)>,
+    written: u64,
+    in_doubt: u64,
+    first_failure: Option<(u64, String)>,
+}
+
+impl Tally {
+    /// Waits for the oldest delivery, and takes all that are ready. It is cancel-safe.
+    async fn settle_some(&mut self) -> Option<()> {
+        let mut outcome = (&mut self.pending.front_mut()?.1).await;
+        loop {
+            let (line, _) = self.pending.pop_front()?;
+            self.count(line, outcome);
+            let Some(next) =
+                self.pending.front_mut().and_then(|(_, delivery)| delivery.now_or_never())
+            else {
+                return Some(());
+            };
+            outcome = next;
+        }
+    }
+
+    fn count(&mut self, line: u64, outcome: ottla::Result<Written>) {
+        match outcome {
+            Ok(_) => self.written += 1,
+            Err(error) => {
+                self.in_doubt += u64::from(error.write_outcome() == Some(WriteOutcome::Unknown));
+                self.fail(line, error);
+            }
+        }
+    }
+
+    fn fail(&mut self, line: u64, why: impl ToString) {
+        if self.first_failure.as_ref().is_none_or(|(first, _)| line < *first) {
+            self.first_failure = Some((line, why.to_string()));
+        }
+    }
+
+    fn verdict(self) -> Result<()> {
+        let Some((line, why)) = self.first_failure else { return Ok(()) };
+        let doubt =
+            if self.in_doubt > 0 { format!(", {} in doubt", self.in_doubt) } else { String::new() };
+        Err(Failure::Failed(format!("line {line}: {why} ({} written{doubt})", self.written)))
+    }
+}
