@@ -1,0 +1,116 @@
+//! One thread shows no lost wake-up, so these run the hand-offs on many, with budgets so small
+//! that everyone has to wait all the time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla::{Client, Consumer, Control, Delivery, Producer, Record};
+use ottla_testkit::Cluster;
+use tokio::task::JoinSet;
+
+const TASKS: u32 = 16;
+const EACH: u32 = 3000;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+async fn many_tasks_share_a_producer_and_answer_for_one_consumer() {
+    let cluster = Cluster::start(3).await.unwrap();
+    cluster.create_topic("t", 5);
+    let client = Client::builder(cluster.bootstrap()).build().unwrap();
+    let producer = client
+        .producer()
+        .buffer_size(8000)
+        .batch_size(2000)
+        .linger(Duration::ZERO)
+        .build()
+        .unwrap();
+    let mut consumer = client.consumer().group("g").buffer_size(8000).subscribe(["t"]).unwrap();
+
+    let mut tasks = JoinSet::new();
+    for task in 0..TASKS {
+        let mut producer = producer.clone();
+        tasks.spawn(async move {
+            for number in 0..EACH {
+                let (key, value) = (task.to_be_bytes(), number.to_be_bytes());
+                let delivery =
+                    producer.send(Record::new("t").key(&key).value(&value)).await.unwrap();
+                match (number + task) % 200 {
+                    0 => drop(delivery.await.unwrap()),
+                    100 => producer.flush().await.unwrap(),
+                    _ => {}
+                }
+            }
+        });
+    }
+    let everything = async {
+        let mut next = BTreeMap::<Vec<u8>, u32>::new();
+        for _ in 0..TASKS * EACH {
+            let message = consumer.recv().await.unwrap().unwrap();
+            let expected = next.entry(message.key().unwrap().to_vec()).or_default();
+            assert_eq!(message.value().unwrap(), expected.to_be_bytes());
+            *expected += 1;
+            tokio::spawn(async move { message.ack() });
+        }
+        tasks.join_all().await;
+        producer.close().await.unwrap();
+        consumer.close().await.unwrap();
+    };
+    tokio::time::timeout(Duration::from_secs(120), everything).await.unwrap();
+    let committed: i64 =
+        (0..5).filter_map(|partition| cluster.committed("g", "t", partition)).sum();
+    assert_eq!(committed, i64::from(TASKS * EACH));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+async fn a_close_that_races_with_sends_settles_every_accepted_record() {
+    let cluster = Cluster::start(1).await.unwrap();
+    let client = Client::builder(cluster.bootstrap()).build().unwrap();
+    for round in 0..30 {
+        let topic = format!("t{round}");
+        cluster.create_topic(&topic, 1);
+        let (producer, mut tasks) = (
+            client.producer().batch_size(300).buffer_size(20_000).build().unwrap(),
+            JoinSet::new(),
+        );
+        for _ in 0..4 {
+            let (producer, topic) = (producer.clone(), topic.clone());
+            tasks.spawn(async move {
+                let mut deliveries = Vec::new();
+                while let Ok(delivery) = producer.send(Record::new(&topic).value("v")).await {
+                    deliveries.push(delivery);
+                }
+                futures_util::future::try_join_all(deliveries).await.unwrap().len()
+            });
+        }
+        tokio::time::sleep(Duration::from_millis(round % 5)).await;
+        producer.close().await.unwrap();
+        let logged = cluster.records(&topic, 0).len();
+        let accepted =
+            tokio::time::timeout(Duration::from_secs(120), tasks.join_all()).await.unwrap();
+        assert_eq!(accepted.iter().sum::<usize>(), logged);
+    }
+}
+
+#[test]
+fn handles_can_go_to_any_task() {
+    fn shareable<T: Send + Sync + 'static>() {}
+    shareable::<(Client, Producer, Delivery, Consumer, Control, ottla::Admin, ottla::Error)>();
+    shareable::<(ottla::Message, ottla::Batch, ottla::Receipt, ottla::Event)>();
+}
+
+#[test]
+fn when_the_runtime_goes_nothing_is_left_waiting() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (delivery, mut consumer, _producer) = runtime().block_on(async {
+        let client = Client::builder(["127.0.0.1:1"]).build().unwrap();
+        let producer = client.producer().build().unwrap();
+        (
+            producer.try_send(Record::new("t")).unwrap(),
+            client.consumer().subscribe(["t"]).unwrap(),
+            producer,
+        )
+    });
+    runtime().block_on(async {
+        assert_eq!(delivery.await.unwrap_err().kind(), ottla::ErrorKind::Closed);
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ottla::ErrorKind::Closed);
+    });
+}

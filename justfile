@@ -1,0 +1,32 @@
+# No C compiler may be needed for any of this.
+export CC := "false"
+export CXX := "false"
+
+# List the recipes.
+default:
+    @just --list
+
+# Run every test that needs only Rust.
+test:
+    cargo test --workspace
+
+# Run the scenarios on real Kafka (needs Java 17, Maven and kcat). VERSION is 4.4.0, 3.9.1, 2.8.2 or 2.1.1.
+test-kafka VERSION="4.4.0" *FILTER:
+    KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests -- --ignored {{ FILTER }}
+
+# Check formatting, lints, the docs, and that the library builds alone, with and without its codecs.
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- -D warnings
+    cargo clippy -p ottla -- -D warnings
+    cargo clippy -p ottla --no-default-features -- -D warnings
+    RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
+
+# Rewrite the guard's schema table and the table in docs/configuration.md.
+generate:
+    UPDATE=1 cargo test -p ottla-wire --test schema_table
+    UPDATE=1 cargo test -p ottla --lib the_manual_lists_the_table
+
+# Compare the CPU per record of `ottla perf` and kcat on a real broker.
+bench-kcat:
+    cargo bench -p ottla-cli --bench kcat
