@@ -1,8 +1,9 @@
 //! The harness over the testkit: in memory, on one thread, under paused time.
 
+use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -10,6 +11,27 @@ use ottla::{DialFuture, DialTarget, Dialer, Socket};
 use ottla_testkit::{Cluster, ClusterBuilder};
 
 use crate::{Context, Harness, log_to_test_output};
+
+thread_local!(static PANICS: Cell<u32> = const { Cell::new(0) });
+
+/// Runs `future` on this thread under paused time. Tokio swallows a panic in a spawned task, so
+/// those are counted, and fail the run too.
+pub fn simulate<T>(future: impl Future<Output = T>) -> T {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let inner = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            PANICS.set(PANICS.get() + 1);
+            inner(info);
+        }));
+    });
+    let before = PANICS.get();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let output = runtime.unwrap().block_on(future);
+    assert_eq!(PANICS.get(), before, "a task has panicked");
+    output
+}
 
 /// A testkit cluster, and the dialer that reaches it.
 #[derive(Clone)]
@@ -29,9 +51,7 @@ impl Embedded {
     /// Runs a scenario.
     pub fn run(scenario: impl AsyncFnOnce(&Context)) {
         log_to_test_output();
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.unwrap().block_on(async {
+        simulate(async {
             let cluster =
                 Self::start(Cluster::builder().failover_delay(Duration::from_secs(3))).await;
             scenario(&cluster.context()).await;

@@ -5,16 +5,18 @@
 //! [`Probe`], which shares no logic with the client.
 
 mod embedded;
+pub mod fuzzing;
 mod harness;
 pub mod kafka;
 mod probe;
+pub mod sim;
 mod tap;
 pub mod workload;
 
-pub use embedded::Embedded;
+pub use embedded::{Embedded, simulate};
 pub use harness::{Context, Harness, eventually, log_to_test_output, within};
 pub use probe::{Logged, Probe};
-pub use tap::Tap;
+pub use tap::{Exchange, Tap};
 
 /// Makes two tests of each `async fn(&Context)`: `NAME::embedded` and `NAME::kafka`.
 ///

@@ -30,6 +30,8 @@ pub struct Tap {
 #[derive(Default)]
 struct State {
     hold_requests: bool,
+    severed: bool,
+    recorded: Option<Vec<Exchange>>,
     hold_produce_answers: bool,
     cuts: u64,
     dials: u64,
@@ -38,6 +40,15 @@ struct State {
     batches: BTreeSet<(i32, i64, i16, i32)>,
     resent: u64,
     held_answers: u64,
+}
+
+/// A response, and what it answered.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are Kafka's")]
+pub struct Exchange {
+    pub key: ApiKey,
+    pub version: i16,
+    pub frame: Bytes,
 }
 
 impl Tap {
@@ -70,6 +81,22 @@ impl Tap {
     /// Closes every connection, and drops whatever was held on it.
     pub fn cut(&self) {
         self.change(|state| state.cuts += 1);
+    }
+
+    /// Closes every connection and refuses new ones for good, as if the process had been killed.
+    pub fn sever(&self) {
+        self.change(|state| state.severed = true);
+        self.cut();
+    }
+
+    /// Starts to keep every response.
+    pub fn record(&self) {
+        self.change(|state| state.recorded = Some(Vec::new()));
+    }
+
+    /// The responses since `record`.
+    pub fn recorded(&self) -> Vec<Exchange> {
+        self.shared.0.lock().recorded.clone().unwrap_or_default()
     }
 
     /// How many answers to Produce have been held back.
@@ -115,14 +142,14 @@ impl Tap {
     ) -> io::Result<()> {
         let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) =
             (tokio::io::split(client), tokio::io::split(broker));
-        let produce_ids = Mutex::new(BTreeSet::new());
+        let asked = Mutex::new(BTreeMap::new());
         let requests = async {
             loop {
                 let frame = read_frame(&mut from_client).await?;
                 let request = Incoming::parse(&frame.slice(4..)).map_err(io::Error::other)?;
-                if request.key == ApiKey::Produce {
-                    produce_ids.lock().insert(request.correlation_id.to_be_bytes());
-                }
+                asked
+                    .lock()
+                    .insert(request.correlation_id.to_be_bytes(), (request.key, request.version));
                 self.shared.0.lock().note(&request);
                 self.until(|state| !state.hold_requests).await;
                 to_broker.write_all(&frame).await?;
@@ -131,7 +158,12 @@ impl Tap {
         let answers = async {
             loop {
                 let frame = read_frame(&mut from_broker).await?;
-                if produce_ids.lock().remove(&frame[4..8]) {
+                let (key, version) =
+                    asked.lock().remove(&frame[4..8]).expect("an answer has a request");
+                if let Some(recorded) = &mut self.shared.0.lock().recorded {
+                    recorded.push(Exchange { key, version, frame: frame.clone() });
+                }
+                if key == ApiKey::Produce {
                     self.change(|state| {
                         state.held_answers += u64::from(state.hold_produce_answers)
                     });
@@ -196,6 +228,7 @@ impl Dialer for Tap {
             let (ours, mut theirs) = tokio::io::duplex(256 << 10);
             match &format!("{}:{}", target.host, target.port)[..] {
                 Self::REFUSES => return Err(io::ErrorKind::ConnectionRefused.into()),
+                _ if self.shared.0.lock().severed => return Err(io::ErrorKind::NetworkDown.into()),
                 Self::SILENT => drop(tokio::spawn(async move {
                     tokio::io::copy(&mut theirs, &mut tokio::io::sink()).await
                 })),

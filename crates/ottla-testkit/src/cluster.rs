@@ -85,6 +85,12 @@ impl Cluster {
         assert!(self.shared.change(|state| state.delete_topic(topic)), "no topic {topic}");
     }
 
+    /// How many partitions a topic has.
+    pub fn partitions(&self, topic: &str) -> usize {
+        let count = self.shared.peek(|state| Some(state.topics.get(topic)?.partitions.len()));
+        count.unwrap_or_else(|| panic!("no topic {topic}"))
+    }
+
     /// The records of a partition.
     pub fn records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
         self.partition(topic, partition, |partition| partition.log.records().collect())

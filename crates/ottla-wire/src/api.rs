@@ -1,9 +1,11 @@
 //! The APIs that ottla speaks, each a request type tied to its response.
 
+use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
 
-use crate::guard::Guarded;
+use crate::guard::{self, Guarded};
+use crate::{WireError, frame, version};
 
 /// A request, and what answers it.
 pub trait Request: Message + Encodable + HeaderVersion + Send + Sync + 'static {
@@ -26,6 +28,21 @@ macro_rules! apis {
                 response.throttle_time_ms
             }
         })*
+
+        /// Decodes a response frame (less its length) as the client would, and discards it.
+        pub fn check_response(key: ApiKey, version: i16, frame: Bytes) -> Result<(), WireError> {
+            if key == ApiKey::ApiVersions {
+                let body = frame::response_body::<ApiVersionsRequest>(frame, version)?;
+                return version::decode_api_versions(body, version).map(drop);
+            }
+            match key {
+                $(ApiKey::$key => {
+                    let body = frame::response_body::<$request>(frame, version)?;
+                    guard::decode::<$response>(body, version).map(drop)
+                })*
+                _ => Err(WireError::Malformed("unknown API key")),
+            }
+        }
 
         /// Every API with the oldest and newest version that can be encoded.
         pub const SUPPORTED: &[(ApiKey, i16, i16)] =

@@ -33,7 +33,8 @@
 //!   passes one that is not.
 //! - What the client can repair, it repairs, and reports through [`tracing`] only.
 //!
-//! The cargo features `gzip`, `snappy`, `lz4` and `zstd` are on by default.
+//! The cargo features `gzip`, `snappy`, `lz4` and `zstd` are on by default. `fuzzing` adds entry
+//! points for fuzzing the decoders.
 
 mod admin;
 mod backoff;
@@ -42,6 +43,8 @@ mod cluster;
 mod consumer;
 mod error;
 mod fetch;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod group;
 mod net;
 mod producer;

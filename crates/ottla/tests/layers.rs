@@ -74,9 +74,15 @@ fn pure_machines_have_no_runtime_clock_or_lock() {
         let files: Vec<_> = sources.iter().filter(|(path, _)| path.starts_with(prefix)).collect();
         assert!(!files.is_empty(), "{prefix} is gone");
         for (path, code) in files {
-            for word in
-                ["tokio", "crate::runtime", "now()", "Mutex", "async ", "rand::rng(", "rand::random"]
-            {
+            for word in [
+                "tokio",
+                "crate::runtime",
+                "now()",
+                "Mutex",
+                "async ",
+                "rand::rng(",
+                "rand::random",
+            ] {
                 assert!(!code.contains(word), "{path} uses {word}");
             }
         }

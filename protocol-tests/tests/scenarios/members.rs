@@ -125,9 +125,8 @@ async fn kill_a_member(cx: &Context, and_the_coordinator: bool) {
 
     // Nothing more gets out of it, so it neither commits nor leaves.
     let victim = members.remove(0);
-    victim.tap.isolate(true);
+    victim.tap.sever();
     victim.task.abort();
-    victim.tap.cut();
     if and_the_coordinator {
         cx.kill(cx.probe.coordinator(&group.name).await);
     }

@@ -216,7 +216,7 @@ fn verdict(api: ApiKey, code: i16) -> Outcome {
 }
 
 /// A member whose subscription cannot be read gets nothing, so that it cannot stop the rest.
-fn subscriber(id: &str, bytes: &Bytes) -> Subscriber {
+pub(crate) fn subscriber(id: &str, bytes: &Bytes) -> Subscriber {
     let subscription =
         member::decode::<ConsumerProtocolSubscription>(bytes).unwrap_or_else(|error| {
             tracing::warn!(member = id, %error, "cannot read a member's subscription");

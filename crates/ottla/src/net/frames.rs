@@ -17,7 +17,7 @@ use crate::runtime::BufferPool;
 const READ_AHEAD: usize = 4 << 10;
 const MAX_SLICES: usize = 256;
 
-pub(super) struct FrameReader<R> {
+pub(crate) struct FrameReader<R> {
     socket: BufReader<R>,
     buffers: Arc<BufferPool>,
     limit: usize,
@@ -26,13 +26,13 @@ pub(super) struct FrameReader<R> {
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
-    pub(super) fn new(socket: R, buffers: Arc<BufferPool>, limit: usize) -> Self {
+    pub(crate) fn new(socket: R, buffers: Arc<BufferPool>, limit: usize) -> Self {
         let socket = BufReader::with_capacity(READ_AHEAD, socket);
         Self { socket, buffers, limit, prefix: Vec::with_capacity(4), frame: Vec::new() }
     }
 
     /// The next frame, less its length.
-    pub(super) async fn next(&mut self) -> Result<Bytes> {
+    pub(crate) async fn next(&mut self) -> Result<Bytes> {
         fill(&mut self.socket, &mut self.prefix, 4).await?;
         let prefix = std::array::from_fn(|index| self.prefix[index]);
         let len = frame::length(prefix, self.limit).map_err(Error::wire)?;

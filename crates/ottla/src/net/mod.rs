@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
 pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
+#[cfg(feature = "fuzzing")]
+pub(crate) use frames::FrameReader;
 pub(crate) use race::{STAGGER, all_failed, race};
 
 #[derive(Clone)]

@@ -43,7 +43,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    pub(super) fn codec(self) -> Option<Codec> {
+    pub(crate) fn codec(self) -> Option<Codec> {
         match self {
             Self::None => None,
             Self::Gzip => Some(Codec::Gzip),

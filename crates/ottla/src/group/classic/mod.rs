@@ -85,6 +85,15 @@ enum State {
     Left,
 }
 
+/// A closing member does not wait for a join, since its last generation can commit until that
+/// join ends. If it has ended after all, the member has to finish it before it can commit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Closing {
+    Plainly,
+    JoinDropped,
+    JoinResumed,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Token(u64);
 
@@ -106,7 +115,7 @@ pub(crate) struct Classic {
     joined: Option<Generation>,
     owned: Assignment,
     reconciling: bool,
-    closing: bool,
+    closing: Option<Closing>,
     /// When the coordinator may give the member up, if it has not heard from it.
     lease: Option<Instant>,
     in_flight: Option<InFlight>,
@@ -127,7 +136,7 @@ impl Classic {
             joined: None,
             owned: Assignment::new(),
             reconciling: false,
-            closing: false,
+            closing: None,
             lease: None,
             in_flight: None,
             tokens_issued: 0,
@@ -167,7 +176,7 @@ impl Classic {
     pub(crate) fn on_rejoin_needed(&mut self) {
         let State::Stable { generation, rejoin: rejoin @ false } = &mut self.state else { return };
         *rejoin = true;
-        if !generation.strategy.is_cooperative() && !self.closing {
+        if !generation.strategy.is_cooperative() && self.closing.is_none() {
             self.aim_for(Assignment::new());
         }
     }
@@ -175,6 +184,7 @@ impl Classic {
     /// A commit was refused in a way that concerns the membership.
     pub(crate) fn on_commit_refused(&mut self, refusal: Refusal) {
         match refusal.remedy() {
+            Remedy::Rejoin if self.resume_join() => {}
             Remedy::Rejoin => self.on_rejoin_needed(),
             Remedy::ForgetGeneration | Remedy::ForgetMemberId => self.fenced(refusal),
             _ => {}
@@ -182,7 +192,8 @@ impl Classic {
     }
 
     pub(crate) fn on_close(&mut self) {
-        if !std::mem::replace(&mut self.closing, true) {
+        if self.closing.is_none() {
+            self.closing = Some(Closing::Plainly);
             self.aim_for(Assignment::new());
             self.stop_joining();
         }
@@ -273,15 +284,16 @@ impl Classic {
     }
 
     fn may_request(&self) -> bool {
-        let waits = self.state == State::Left
-            || (self.state == State::Joining && (self.reconciling || self.closing));
+        let joins =
+            self.closing.map_or(!self.reconciling, |closing| closing == Closing::JoinResumed);
+        let waits = self.state == State::Left || (self.state == State::Joining && !joins);
         self.in_flight.is_none() && !waits
     }
 
     fn may_rejoin(&self) -> bool {
         matches!(self.state, State::Stable { rejoin: true, .. })
             && !self.reconciling
-            && !self.closing
+            && self.closing.is_none()
     }
 
     fn joined(&mut self, now: Instant, generation: Generation, members: Option<PerMember>) {
@@ -301,7 +313,7 @@ impl Classic {
         // What this member gives up is handed out by one more rebalance (KIP-429).
         self.state = State::Stable { generation, rejoin: !self.owned.is_subset(&target) };
         self.heard(now);
-        if !self.closing {
+        if self.closing.is_none() {
             self.aim_for(target);
         }
     }
@@ -342,6 +354,8 @@ impl Classic {
     fn fenced(&mut self, refusal: Refusal) {
         if refusal.remedy() == Remedy::ForgetMemberId {
             self.member_id.clear();
+        } else if self.resume_join() {
+            return;
         }
         self.lose("the group has moved on without this member");
         self.restart();
@@ -372,22 +386,33 @@ impl Classic {
         self.changes.push_back(Change::Interrupt);
     }
 
-    /// A closing member does not wait for a join. Until that ends, its last generation can commit.
     fn stop_joining(&mut self) {
-        if self.closing && self.state == State::Joining {
+        if self.state == State::Joining
+            && self.closing.is_some_and(|closing| closing != Closing::JoinResumed)
+        {
             if self.in_flight.is_some() {
                 self.lease = None;
                 self.interrupt();
             }
             if let Some(generation) = self.joined.clone() {
                 self.state = State::Stable { generation, rejoin: true };
+                self.closing = Some(Closing::JoinDropped);
             }
         }
         self.proceed_to_leave();
     }
 
+    fn resume_join(&mut self) -> bool {
+        let resumes = self.closing == Some(Closing::JoinDropped) && self.generation().is_some();
+        if resumes {
+            (self.state, self.closing) = (State::Joining, Some(Closing::JoinResumed));
+            self.next_request_at = None;
+        }
+        resumes
+    }
+
     fn proceed_to_leave(&mut self) {
-        if !self.closing || self.reconciling || self.state == State::Left {
+        if self.closing.is_none() || self.reconciling || self.state == State::Left {
             return;
         }
         if self.state != State::Leaving {

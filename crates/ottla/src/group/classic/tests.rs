@@ -180,3 +180,19 @@ fn closing_during_a_parked_join_commits_under_the_old_generation_and_leaves() {
     assert_eq!(member.exchange(Outcome::Accepted), Request::Leave { member_id: "m".to_owned() });
     assert!(member.machine.has_left());
 }
+
+#[test]
+fn a_closing_member_finishes_a_join_that_has_ended_without_its_hearing() {
+    let mut member = Member::summoned(Strategy::CooperativeSticky);
+    member.request();
+    member.machine.on_close();
+    member.changes();
+    member.machine.on_commit_refused(
+        Refusal::check(ApiKey::OffsetCommit, IllegalGeneration.code()).unwrap_err(),
+    );
+    assert_eq!(member.request(), join("m", &[0, 1], 1));
+    member.answer(Outcome::Joined(generation(2, Strategy::CooperativeSticky), None));
+    member.exchange(Outcome::Synced(partitions(&[0, 1, 2])));
+    assert!(member.changes().is_empty(), "nothing is lost, and nothing gained");
+    assert_eq!(member.machine.generation().map(|generation| generation.number), Some(2));
+}

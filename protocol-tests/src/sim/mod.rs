@@ -1,0 +1,173 @@
+//! The deterministic simulation: the real client and the testkit on one thread, under paused
+//! time, with faults and users that do random things. Everything follows from one seed.
+//!
+//! A run has three phases: work under faults, recovery once they stop, and the end of every
+//! task. [`history`] holds the invariants. A broken one panics.
+
+mod faults;
+mod history;
+mod members;
+mod producers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use history::History;
+use ottla::{Client, Control, RetryPolicy, TopicPartition};
+use ottla_testkit::{Cluster, Release};
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::embedded::simulate;
+use crate::{Context, Embedded, Tap, within};
+
+const TOPIC: &str = "t";
+const GROUP: &str = "g";
+const BUSY_FOR: Duration = Duration::from_secs(6);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What one run came to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// A hash of everything that the users saw, and when.
+    pub trace: u64,
+    /// Records that were confirmed.
+    pub confirmed: u64,
+    /// Records that were reported as certainly not written.
+    pub not_written: u64,
+    /// Records that were reported as in doubt.
+    pub unknown: u64,
+    /// Deliveries to members, repeats included.
+    pub delivered: u64,
+    /// Times that a member heard of losing partitions.
+    pub losses: u64,
+}
+
+struct World {
+    cluster: Embedded,
+    context: Context,
+    history: Mutex<History>,
+    taps: Mutex<Vec<Tap>>,
+    /// In a calm run nothing fails and nobody is killed, so stricter rules hold.
+    calm: bool,
+    /// Whether all members use the eager strategy.
+    eager: bool,
+    members: Mutex<Vec<Control>>,
+    quiet_at: Instant,
+}
+
+impl World {
+    fn is_busy(&self) -> bool {
+        Instant::now() < self.quiet_at
+    }
+
+    /// Under faults two members can both believe that they own a partition, for a while.
+    fn check_sole_owner(&self, partition: &TopicPartition) {
+        let owners = self
+            .members
+            .lock()
+            .iter()
+            .filter(|member| member.assignment().contains(partition))
+            .count();
+        assert!(owners == 1 || !self.calm, "{partition} has {owners} owners");
+    }
+
+    fn client(&self, dice: &mut Dice) -> (Client, Tap) {
+        let (builder, tap) = self.context.tapped();
+        self.taps.lock().push(tap.clone());
+        let retry = RetryPolicy::default()
+            .attempts(dice.pick(&[2, 5, u32::MAX, u32::MAX]))
+            .deadline(dice.millis(1000..20_000));
+        let builder = builder
+            .deterministic(dice.0.random())
+            .retry(retry)
+            .metadata_max_age(Duration::from_secs(2));
+        let builder =
+            builder.request_timeout(dice.millis(500..4000)).connect_timeout(dice.millis(300..2000));
+        (builder.build().unwrap(), tap)
+    }
+}
+
+struct Dice(SmallRng);
+
+impl Dice {
+    fn fork(&mut self) -> Self {
+        Self(SmallRng::seed_from_u64(self.0.random()))
+    }
+
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0.random_range(0..limit)
+    }
+
+    fn one_in(&mut self, cases: u64) -> bool {
+        self.below(cases) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u64) as usize].clone()
+    }
+
+    fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
+        Duration::from_millis(self.0.random_range(range))
+    }
+}
+
+/// Runs one seed.
+pub fn run(seed: u64) -> Summary {
+    simulate(async {
+        let mut dice = Dice(SmallRng::seed_from_u64(seed));
+        let release =
+            dice.pick(&[Release::Newest, Release::Newest, Release::Kafka2_8, Release::Kafka2_1]);
+        let cluster = Embedded::start(
+            Cluster::builder().pose_as(release).failover_delay(dice.millis(0..2500)),
+        )
+        .await;
+        let tasks_at_rest = alive_tasks();
+        let context = cluster.context();
+        let limit = dice.pick(&["600", "1000000"]);
+        context
+            .probe
+            .create_topic(TOPIC, 1 + dice.below(4) as i32, 3, &[("max.message.bytes", limit)])
+            .await;
+        let history = Mutex::new(History::new(cluster.clone()));
+        let (calm, quiet_at) = (dice.one_in(5), Instant::now() + BUSY_FOR);
+        let world = Arc::new(World {
+            cluster,
+            context,
+            history,
+            taps: Mutex::default(),
+            calm,
+            eager: dice.one_in(3),
+            members: Mutex::default(),
+            quiet_at,
+        });
+
+        let mut users = JoinSet::new();
+        for id in 0..=dice.below(2) {
+            users.spawn(producers::run(world.clone(), id, dice.fork()));
+        }
+        for _ in 0..=dice.below(3) {
+            users.spawn(members::come_and_go(world.clone(), dice.fork()));
+        }
+        faults::run(&world, dice.fork()).await;
+        within("every user's calls to end", users.join_all()).await;
+
+        sleep(faults::LONGEST_DELAY).await;
+        world.history.lock().check_log();
+        within("every record to arrive", members::read_the_rest(&world, dice.fork())).await;
+
+        // The testkit notices that a client has gone only once it has answered what it holds.
+        sleep(CLOSE_TIMEOUT).await;
+        (1..=3).for_each(|broker| world.cluster.cut_connections(broker));
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(alive_tasks(), tasks_at_rest, "a task has outlived its handles");
+        world.history.lock().summary()
+    })
+}
+
+fn alive_tasks() -> usize {
+    tokio::runtime::Handle::current().metrics().num_alive_tasks()
+}
