@@ -20,6 +20,8 @@ lint:
     cargo clippy --workspace --all-targets -- -D warnings
     cargo clippy -p ottla -- -D warnings
     cargo clippy -p ottla --no-default-features -- -D warnings
+    cargo fmt --manifest-path fuzz/Cargo.toml --check
+    cargo clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir target -- -D warnings
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
 
 # Rewrite the guard's schema table and the table in docs/configuration.md.
@@ -30,3 +32,22 @@ generate:
 # Compare the CPU per record of `ottla perf` and kcat on a real broker.
 bench-kcat:
     cargo bench -p ottla-cli --bench kcat
+
+# Run the simulation. SEEDS is a count, or FIRST..END. RUST_LOG=debug shows what happens.
+sim SEEDS="2000":
+    SIM_SEEDS={{ SEEDS }} cargo test --release -p protocol-tests --test simulation -- --nocapture the_invariants
+
+# Run producers and a group against real brokers that are killed, frozen and restarted.
+chaos SECONDS="1200":
+    CHAOS_SECONDS={{ SECONDS }} cargo test -p ottla-cli --test cli -- --ignored --nocapture chaos
+
+# Fuzz each target for SECONDS (needs cargo-fuzz, and a C++ compiler for libFuzzer).
+fuzz SECONDS="300" *TARGETS:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    cargo run -q -p protocol-tests --example fuzz_seeds fuzz/corpus
+    unset CC CXX
+    targets="{{ TARGETS }}"
+    for target in ${targets:-$(cargo fuzz list)}; do
+        cargo fuzz run -s none "$target" -- -max_total_time={{ SECONDS }} -rss_limit_mb=512 -timeout=10
+    done

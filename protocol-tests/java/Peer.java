@@ -116,6 +116,12 @@ public final class Peer {
             case "delete-records" -> admin.deleteRecords(
                 Map.of(new TopicPartition(args[2], 0), RecordsToDelete.beforeOffset(Long.parseLong(args[3])))).all().get();
             case "elect" -> admin.electLeaders(ElectionType.valueOf(args[2]), null).partitions().get();
+            case "await-forgotten" -> {
+                TopicPartition partition = new TopicPartition(args[2], 0);
+                while (!admin.describeProducers(List.of(partition)).partitionResult(partition).get().activeProducers().isEmpty()) {
+                    Thread.sleep(100);
+                }
+            }
             case "quota" -> admin.alterClientQuotas(List.of(new ClientQuotaAlteration(
                 new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, args[2])),
                 List.of(new ClientQuotaAlteration.Op(args[3], Double.valueOf(args[4])))))).all().get();

@@ -88,6 +88,19 @@ impl Harness for Embedded {
         self.0.freeze(broker);
     }
 
+    fn relocate(&self) {
+        for broker in 1..=3 {
+            self.0.stop(broker);
+            self.0.readvertise(broker, &format!("moved-{broker}.invalid"), 9092);
+        }
+    }
+
+    fn stranger(&self) -> BoxFuture<'_, Arc<dyn Harness>> {
+        Box::pin(async {
+            Arc::new(Self::start(Cluster::builder().brokers(1).cluster_id("stranger")).await) as _
+        })
+    }
+
     fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()> {
         Box::pin(async {
             // About as long as a real broker takes to start.

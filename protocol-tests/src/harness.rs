@@ -30,6 +30,12 @@ pub trait Harness: Send + Sync {
     /// Stops a broker with SIGSTOP.
     fn freeze(&self, broker: i32);
 
+    /// Kills every broker, and gives each a new address for when it is revived.
+    fn relocate(&self);
+
+    /// Starts another cluster, of one broker.
+    fn stranger(&self) -> BoxFuture<'_, Arc<dyn Harness>>;
+
     /// Restarts or thaws these brokers, and waits until they serve clients.
     fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()>;
 }

@@ -16,7 +16,7 @@ pub mod workload;
 pub use embedded::{Embedded, simulate};
 pub use harness::{Context, Harness, eventually, log_to_test_output, within};
 pub use probe::{Logged, Probe};
-pub use tap::{Exchange, Tap};
+pub use tap::{Exchange, Tap, open};
 
 /// Makes two tests of each `async fn(&Context)`: `NAME::embedded` and `NAME::kafka`.
 ///

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla::DialTarget;
 use ottla_wire::api::Request;
 use ottla_wire::batch::{Attributes, RawBatch, RecordLayout};
 use ottla_wire::compression::{Codec, Contexts};
@@ -17,7 +16,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, guard, text};
 use tokio::io::AsyncWriteExt;
 
-use crate::tap::read_frame;
+use crate::tap::{open, read_frame};
 use crate::{Harness, eventually};
 
 /// A record as the log holds it.
@@ -92,6 +91,22 @@ impl Probe {
     /// The broker that leads a partition.
     pub async fn leader(&self, topic: &str, partition: i32) -> i32 {
         eventually("a leader", || self.current_leader(topic, partition)).await
+    }
+
+    /// The brokers that hold a partition.
+    pub async fn replicas(&self, topic: &str, partition: usize) -> Vec<i32> {
+        eventually("replicas", || async {
+            Some(
+                self.metadata(Some(&[topic])).await.topics[0]
+                    .partitions
+                    .get(partition)?
+                    .replica_nodes
+                    .iter()
+                    .map(|id| id.0)
+                    .collect(),
+            )
+        })
+        .await
     }
 
     /// Waits until every replica of every partition is in sync, by every broker's account.
@@ -231,11 +246,8 @@ impl Probe {
     ) -> Option<R::Response> {
         let (seed, dialer) =
             (self.0.seeds().get(usize::try_from(broker - 1).ok()?)?.clone(), self.0.dialer());
-        let (host, port) = seed.rsplit_once(':')?;
-        let target = DialTarget::new(host, port.parse().ok()?);
         let exchange = async {
-            let mut socket =
-                dialer.connect(target, dialer.resolve(target).await.ok()?[0]).await.ok()?;
+            let mut socket = open(&*dialer, &seed).await.ok()?;
             let head = RequestHead { version, correlation_id: 1, client_id: "probe" };
             socket.write_all(&frame::encode_request(head, request).unwrap()).await.ok()?;
             let answer = read_frame(&mut socket).await.ok()?.slice(4..);

@@ -10,10 +10,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ottla::{DialFuture, DialTarget, Dialer, Socket};
+use ottla_wire::api::Request;
 use ottla_wire::batch::RawBatch;
-use ottla_wire::frame::Incoming;
-use ottla_wire::guard;
+use ottla_wire::frame::{self, Incoming};
 use ottla_wire::messages::{ApiKey, ProduceRequest};
+use ottla_wire::{Encodable, guard};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
@@ -27,10 +28,16 @@ pub struct Tap {
     shared: Arc<(Mutex<State>, Notify)>,
 }
 
+/// Gives another frame in place of the one that passes, or `None` to leave it.
+type Rewrite<T> = Box<dyn FnMut(&T) -> Option<Bytes> + Send>;
+
 #[derive(Default)]
 struct State {
     hold_requests: bool,
     severed: bool,
+    redirect: Option<(Arc<dyn Dialer>, String)>,
+    rewrite_request: Option<Rewrite<Incoming>>,
+    rewrite_answer: Option<Rewrite<Exchange>>,
     recorded: Option<Vec<Exchange>>,
     hold_produce_answers: bool,
     cuts: u64,
@@ -87,6 +94,36 @@ impl Tap {
     pub fn sever(&self) {
         self.change(|state| state.severed = true);
         self.cut();
+    }
+
+    /// Makes every new connection lead to `address`, through `dialer`.
+    pub fn redirect(&self, dialer: Arc<dyn Dialer>, address: &str) {
+        self.change(|state| state.redirect = Some((dialer, address.to_owned())));
+    }
+
+    /// Sees each request, and may give another frame in its place.
+    pub fn rewrite_requests(
+        &self,
+        rewrite: impl FnMut(&Incoming) -> Option<Bytes> + Send + 'static,
+    ) {
+        self.change(|state| state.rewrite_request = Some(Box::new(rewrite)));
+    }
+
+    /// Edits each response to `R`.
+    pub fn rewrite_answers<R: Request<Response: Encodable>>(
+        &self,
+        edit: impl Fn(&mut R::Response) + Send + 'static,
+    ) {
+        let rewrite = move |Exchange { key, version, frame }: &Exchange| {
+            let frame = (*key == R::KEY).then(|| frame.slice(4..))?;
+            let id = frame::correlation_id(&frame).unwrap();
+            let mut response =
+                guard::decode(frame::response_body::<R>(frame, *version).unwrap(), *version)
+                    .unwrap();
+            edit(&mut response);
+            Some(frame::encode_response(id, *version, &response).unwrap())
+        };
+        self.change(|state| state.rewrite_answer = Some(Box::new(rewrite)));
     }
 
     /// Starts to keep every response.
@@ -150,7 +187,7 @@ impl Tap {
                 asked
                     .lock()
                     .insert(request.correlation_id.to_be_bytes(), (request.key, request.version));
-                self.shared.0.lock().note(&request);
+                let frame = self.shared.0.lock().on_request(&request).unwrap_or(frame);
                 self.until(|state| !state.hold_requests).await;
                 to_broker.write_all(&frame).await?;
             }
@@ -160,9 +197,7 @@ impl Tap {
                 let frame = read_frame(&mut from_broker).await?;
                 let (key, version) =
                     asked.lock().remove(&frame[4..8]).expect("an answer has a request");
-                if let Some(recorded) = &mut self.shared.0.lock().recorded {
-                    recorded.push(Exchange { key, version, frame: frame.clone() });
-                }
+                let frame = self.shared.0.lock().on_answer(Exchange { key, version, frame });
                 if key == ApiKey::Produce {
                     self.change(|state| {
                         state.held_answers += u64::from(state.hold_produce_answers)
@@ -182,11 +217,23 @@ impl Tap {
 }
 
 impl State {
-    fn note(&mut self, request: &Incoming) {
+    fn on_request(&mut self, request: &Incoming) -> Option<Bytes> {
         *self.requests.entry(request.key as i16).or_default() += 1;
-        if request.key != ApiKey::Produce {
-            return;
+        if request.key == ApiKey::Produce {
+            self.count_resends(request);
         }
+        self.rewrite_request.as_mut()?(request)
+    }
+
+    fn on_answer(&mut self, exchange: Exchange) -> Bytes {
+        self.recorded.iter_mut().for_each(|recorded| recorded.push(exchange.clone()));
+        self.rewrite_answer
+            .as_mut()
+            .and_then(|rewrite| rewrite(&exchange))
+            .unwrap_or(exchange.frame)
+    }
+
+    fn count_resends(&mut self, request: &Incoming) {
         let produce: ProduceRequest = guard::decode(request.body.clone(), request.version).unwrap();
         for data in produce.topic_data.iter().flat_map(|topic| &topic.partition_data) {
             let header =
@@ -196,6 +243,13 @@ impl State {
             self.resent += u64::from(header.producer_id >= 0 && !self.batches.insert(number));
         }
     }
+}
+
+/// Connects to `host:port`.
+pub async fn open(dialer: &dyn Dialer, address: &str) -> io::Result<Box<dyn Socket>> {
+    let (host, port) = address.rsplit_once(':').unwrap();
+    let target = DialTarget::new(host, port.parse().unwrap());
+    dialer.connect(target, dialer.resolve(target).await?[0]).await
 }
 
 /// A whole frame, with its length.
@@ -234,7 +288,11 @@ impl Dialer for Tap {
                 })),
                 _ if !self.active => return self.inner.connect(target, address).await,
                 _ => {
-                    let broker = self.inner.connect(target, address).await?;
+                    let redirect = self.shared.0.lock().redirect.clone();
+                    let broker = match redirect {
+                        Some((dialer, elsewhere)) => open(&*dialer, &elsewhere).await?,
+                        None => self.inner.connect(target, address).await?,
+                    };
                     let cuts = self.shared.0.lock().cuts;
                     tokio::spawn(self.clone().relay(theirs, broker, cuts));
                 }

@@ -33,7 +33,7 @@ macro_rules! apis {
         pub fn check_response(key: ApiKey, version: i16, frame: Bytes) -> Result<(), WireError> {
             if key == ApiKey::ApiVersions {
                 let body = frame::response_body::<ApiVersionsRequest>(frame, version)?;
-                return version::decode_api_versions(body, version).map(drop);
+                return version::decode_api_versions(body, version, guard::HEAP_CAP).map(drop);
             }
             match key {
                 $(ApiKey::$key => {

@@ -16,7 +16,7 @@ mod varint;
 pub mod version;
 
 pub use error::WireError;
-pub use kafka_protocol::protocol::StrBytes;
+pub use kafka_protocol::protocol::{Encodable, StrBytes};
 pub use kafka_protocol::{ResponseError, messages};
 pub use uuid::Uuid;
 

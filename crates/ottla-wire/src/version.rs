@@ -42,7 +42,11 @@ impl Versions {
 
 /// Decodes the answer to ApiVersions. A broker that does not know the version asked for says so
 /// in a v0 body (KIP-511).
-pub fn decode_api_versions(body: Bytes, version: i16) -> Result<ApiVersionsResponse, WireError> {
+pub fn decode_api_versions(
+    body: Bytes,
+    version: i16,
+    cap: usize,
+) -> Result<ApiVersionsResponse, WireError> {
     let refused = Reader(&body).i16()? == ResponseError::UnsupportedVersion.code();
-    guard::decode(body, if refused { 0 } else { version })
+    guard::decode_within(body, if refused { 0 } else { version }, cap)
 }

@@ -141,6 +141,13 @@ impl ClientBuilder {
         self
     }
 
+    /// The most memory that the lists in one response may take once decoded, which limits how
+    /// many elements they have. The default is 512 MiB, enough for three million partitions.
+    pub fn max_decoded_size(mut self, bytes: usize) -> Self {
+        self.settings.net.max_decoded_size = bytes;
+        self
+    }
+
     /// Where name lookups and sockets come from. The default is [`TcpDialer`](crate::TcpDialer).
     pub fn dialer(mut self, dialer: impl Dialer) -> Self {
         self.settings.net.dialer = Arc::new(dialer);

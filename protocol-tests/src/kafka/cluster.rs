@@ -17,12 +17,12 @@ use super::process::scratch;
 use super::{Process, Release};
 use crate::Harness;
 
-const CLUSTER_ID: &str = "b3R0bGEtdGVzdC1rYWZrYQ";
 const CONTROLLER_ID: i32 = 100;
 const START_LIMIT: Duration = Duration::from_secs(180);
 
 /// A running cluster. Dropping it ends its processes.
 pub struct Kafka {
+    release: Release,
     directory: PathBuf,
     brokers: Vec<Node>,
     _controller: Node,
@@ -30,7 +30,7 @@ pub struct Kafka {
 
 struct Node {
     directory: PathBuf,
-    port: u16,
+    port: Mutex<u16>,
     java: Vec<String>,
     /// The process, and where in the log its output begins.
     running: Mutex<Option<(Process, usize)>>,
@@ -57,7 +57,7 @@ impl Kafka {
                 .chain([&class_path[..], main, &file.to_string_lossy()])
                 .map(str::to_owned)
                 .collect();
-            Node { directory, port, java, running: Mutex::default() }
+            Node { directory, port: Mutex::new(port), java, running: Mutex::default() }
         };
 
         let quorum = ports.next().unwrap();
@@ -90,8 +90,10 @@ impl Kafka {
             .collect();
 
         if !release.uses_zookeeper() {
+            // Sixteen bytes in base64.
+            let id = format!("ottla{:016x}A", rand::random::<u64>());
             let formatting: Vec<_> =
-                brokers.iter().chain([&controller]).map(Node::format).collect();
+                brokers.iter().chain([&controller]).map(|node| node.format(&id)).collect();
             for mut process in formatting {
                 assert!(process.0.wait().unwrap().success(), "cannot format a node's storage");
             }
@@ -100,7 +102,7 @@ impl Kafka {
         controller.wait_until(|| TcpStream::connect((Ipv4Addr::LOCALHOST, quorum)).is_ok());
         brokers.iter().for_each(Node::launch);
         brokers.iter().for_each(Node::wait_until_started);
-        Self { directory, brokers, _controller: controller }
+        Self { release, directory, brokers, _controller: controller }
     }
 
     /// Stops a broker in good order, with SIGTERM, and waits until it has gone.
@@ -129,7 +131,7 @@ impl Kafka {
 
 impl Harness for Kafka {
     fn seeds(&self) -> Vec<String> {
-        self.brokers.iter().map(|broker| format!("127.0.0.1:{}", broker.port)).collect()
+        self.brokers.iter().map(|broker| format!("127.0.0.1:{}", broker.port.lock())).collect()
     }
 
     fn dialer(&self) -> Arc<dyn Dialer> {
@@ -146,6 +148,30 @@ impl Harness for Kafka {
 
     fn freeze(&self, broker: i32) {
         self.broker(broker).running.lock().as_mut().unwrap().0.signal(Signal::STOP);
+    }
+
+    fn relocate(&self) {
+        for (node, port) in self.brokers.iter().zip(free_ports(self.brokers.len())) {
+            node.running.lock().take();
+            let (file, old) =
+                (node.java.last().unwrap(), std::mem::replace(&mut *node.port.lock(), port));
+            fs::write(
+                file,
+                fs::read_to_string(file)
+                    .unwrap()
+                    .replace(&format!(":{old},"), &format!(":{port},")),
+            )
+            .unwrap();
+        }
+    }
+
+    fn stranger(&self) -> BoxFuture<'_, Arc<dyn Harness>> {
+        let release = self.release;
+        Box::pin(async move {
+            Arc::new(
+                tokio::task::spawn_blocking(move || Self::start(release, 1, false)).await.unwrap(),
+            ) as _
+        })
     }
 
     fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()> {
@@ -165,14 +191,14 @@ impl Harness for Kafka {
 }
 
 impl Node {
-    fn format(&self) -> Process {
+    fn format(&self, cluster_id: &str) -> Process {
         let (settings, java) = (self.java.last().unwrap(), &self.java[..self.java.len() - 2]);
         let mut command = Command::new("java");
         command.args(java).args([
             "kafka.tools.StorageTool",
             "format",
             "-t",
-            CLUSTER_ID,
+            cluster_id,
             "-c",
             settings,
         ]);
@@ -254,6 +280,7 @@ transaction.state.log.min.isr={min_isr}
 log.index.size.max.bytes=1048576
 log.cleaner.dedupe.buffer.size=4194304
 log.cleaner.backoff.ms=500
+producer.id.expiration.check.interval.ms=500
 "
     )
 }

@@ -15,7 +15,7 @@ scenarios! {
     shared a_paused_partition_does_not_starve_the_others;
     shared tiny_fetches_get_through_large_batches;
     shared an_offset_outside_the_log_moves_only_by_policy;
-    shared a_recreated_topic_is_reported since "2.8";
+    alone a_recreated_topic_is_reported since "2.8";
     shared the_stream_ends_on_stop;
 }
 
@@ -180,6 +180,16 @@ async fn an_offset_outside_the_log_moves_only_by_policy(cx: &Context) {
 
 async fn a_recreated_topic_is_reported(cx: &Context) {
     let topic = cx.topic(1).await;
+    // An election raises the leader epoch above the one that the new topic will start with.
+    let leader = cx.probe.leader(&topic, 0).await;
+    cx.freeze(leader);
+    eventually("an election", || async {
+        (cx.probe.leader(&topic, 0).await != leader).then_some(())
+    })
+    .await;
+    cx.revive(&[leader]).await;
+    cx.probe.in_sync().await;
+
     let client = cx.builder(cx.seeds()).metadata_max_age(Duration::from_secs(1)).build().unwrap();
     let mut producer = client.producer().build().unwrap();
     send(&producer, &topic, 0..10).await;

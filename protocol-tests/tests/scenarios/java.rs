@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use ottla::{Compression, Event, Header, Isolation, Record};
+use ottla::{Compression, Event, Header, Isolation, Position, Record};
 use ottla_wire::compression::Codec;
 use protocol_tests::kafka::{Peer, PeerRecord};
 use protocol_tests::workload::*;
@@ -136,6 +136,15 @@ async fn read_committed_agrees_with_java(cx: &Context) {
         .iter()
         .map(|r| (number(r.value.as_deref()), r.offset))
         .collect();
+    // Starting anywhere includes starting at an abort marker, with none of its records before it.
+    for start in 0..offsets[&104] {
+        let mut consumer =
+            client.consumer().start_at(Position::Offset(start)).subscribe([&topic]).unwrap();
+        assert_eq!(
+            until_caught_up(&mut consumer).await,
+            Vec::from_iter((1..=3).filter(|n| offsets[n] >= start))
+        );
+    }
     let mut member = client.consumer().group(&group).subscribe([&topic]).unwrap();
     let caught_up = async {
         loop {

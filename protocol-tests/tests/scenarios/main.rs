@@ -4,6 +4,7 @@ mod bootstrap;
 mod consuming;
 mod failover;
 mod groups;
+mod hazards;
 mod java;
 mod members;
 mod producing;

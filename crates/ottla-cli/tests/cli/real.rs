@@ -11,6 +11,7 @@ use crate::{numbers, run, start};
 kafka_scenarios! {
     alone records_pass_through_the_command_while_a_broker_and_a_member_are_killed;
     shared the_demo_runs_on_a_real_cluster;
+    shared a_compressible_backlog_is_not_decompressed_ahead;
 }
 
 async fn records_pass_through_the_command_while_a_broker_and_a_member_are_killed(cx: &Context) {
@@ -64,4 +65,16 @@ async fn records_pass_through_the_command_while_a_broker_and_a_member_are_killed
 async fn the_demo_runs_on_a_real_cluster(cx: &Context) {
     let output = run(&cx.seeds().join(","), "demo", "");
     assert!(output.contains("killed a member") && output.contains("lost 0"), "{output}");
+}
+
+async fn a_compressible_backlog_is_not_decompressed_ahead(cx: &Context) {
+    let (seeds, topic) = (cx.seeds().join(","), cx.topic(30).await);
+    // 400 MB that compress to about 2, so that all of it is fetched at once.
+    run(&seeds, &format!("perf produce -t {topic} --count 4000 --size 100000 -z lz4"), "");
+    let (consumer, mut lines) = start(&seeds, &format!("consume -t {topic}"));
+    assert!(lines.by_ref().take(4000).all(|line| line.unwrap().len() == 100_000));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", consumer.0.id())).unwrap();
+    let peak_kib: u64 =
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(peak_kib < 80 << 10, "the peak was {peak_kib} KiB");
 }

@@ -18,8 +18,8 @@ pub use schema::{Field, Kind, Schema};
 /// A message may take this much heap, plus [`HEAP_PER_BYTE`] for each of its bytes.
 const HEAP_BASE: usize = 1 << 20;
 const HEAP_PER_BYTE: usize = 64;
-/// Metadata for 100,000 partitions takes about 15 MiB.
-const HEAP_CAP: usize = 512 << 20;
+/// The default for the most that it may take. Metadata for 100,000 partitions takes about 15 MiB.
+pub const HEAP_CAP: usize = 512 << 20;
 /// A generous price for an entry in the map of unknown tagged fields.
 const HEAP_PER_TAG: usize = 512;
 
@@ -30,15 +30,24 @@ pub trait Guarded: Decodable {
 }
 
 /// Decodes a message that has passed [`check`]. Bytes after its end are ignored.
-pub fn decode<T: Guarded>(mut body: Bytes, version: i16) -> Result<T, WireError> {
-    check(T::SCHEMA, &body, version)?;
+pub fn decode<T: Guarded>(body: Bytes, version: i16) -> Result<T, WireError> {
+    decode_within(body, version, HEAP_CAP)
+}
+
+/// Like [`decode`], if that takes no more heap than `cap`.
+pub fn decode_within<T: Guarded>(
+    mut body: Bytes,
+    version: i16,
+    cap: usize,
+) -> Result<T, WireError> {
+    check(T::SCHEMA, &body, version, cap)?;
     #[expect(clippy::disallowed_methods, reason = "the one guarded call")]
     T::decode(&mut body, version).map_err(WireError::message)
 }
 
 /// Walks one message, and gives its length.
-pub fn check(schema: &Schema, body: &[u8], version: i16) -> Result<usize, WireError> {
-    let limit = body.len().saturating_mul(HEAP_PER_BYTE).saturating_add(HEAP_BASE).min(HEAP_CAP);
+pub fn check(schema: &Schema, body: &[u8], version: i16, cap: usize) -> Result<usize, WireError> {
+    let limit = body.len().saturating_mul(HEAP_PER_BYTE).saturating_add(HEAP_BASE).min(cap);
     let mut walk = Walk { version, flexible: version >= schema.flexible_from, heap: 0, limit };
     let mut reader = Reader(body);
     walk.structure(schema, &mut reader)?;

@@ -63,6 +63,6 @@ fn the_newest_common_version_is_chosen() {
 #[test]
 fn a_refusal_of_api_versions_is_read_as_version_zero() {
     let body = Bytes::from_static(&[0, 35, 0, 0, 0, 1, 0, 18, 0, 0, 0, 2]);
-    let response = decode_api_versions(body, 4).unwrap();
+    let response = decode_api_versions(body, 4, usize::MAX).unwrap();
     assert_eq!(Versions::new(&response).pick::<ApiVersionsRequest>(), Ok(2));
 }

@@ -64,7 +64,11 @@ fn agrees_with_the_decoder<T: Guarded + Message + Encodable + PartialEq + Debug>
         for _ in 0..20 {
             let mut bytes = Vec::new();
             author.structure(T::SCHEMA, &mut bytes);
-            assert_eq!(guard::check(T::SCHEMA, &bytes, version), Ok(bytes.len()), "{name}");
+            assert_eq!(
+                guard::check(T::SCHEMA, &bytes, version, usize::MAX),
+                Ok(bytes.len()),
+                "{name}"
+            );
             let mut rest = Bytes::from(bytes.clone());
             let message = T::decode(&mut rest, version).expect(&name);
             assert!(rest.is_empty(), "{name}");
@@ -76,7 +80,9 @@ fn agrees_with_the_decoder<T: Guarded + Message + Encodable + PartialEq + Debug>
             for _ in 0..if bytes.is_empty() { 0 } else { 20 } {
                 let mut mutant = bytes.clone();
                 mutant[author.random.random_range(0..bytes.len())] = author.random.random();
-                let Ok(len) = guard::check(T::SCHEMA, &mutant, version) else { continue };
+                let Ok(len) = guard::check(T::SCHEMA, &mutant, version, usize::MAX) else {
+                    continue;
+                };
                 let mut rest = Bytes::from(mutant);
                 if T::decode(&mut rest, version).is_ok() {
                     assert_eq!(bytes.len() - rest.len(), len, "{name}");

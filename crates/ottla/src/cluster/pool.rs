@@ -175,7 +175,7 @@ impl Dialing {
         match self.cluster_id.get_or_init(|| id.to_owned()) {
             ours if ours == id => Ok(()),
             ours => Err(Error::new(
-                ErrorKind::Connection,
+                ErrorKind::WrongCluster,
                 format!(
                     "{address} belongs to cluster {id:?}, but this client began with cluster {ours:?}; build a new client to use the other one"
                 ),

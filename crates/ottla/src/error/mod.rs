@@ -39,9 +39,13 @@ pub enum ErrorKind {
     Connection,
     /// A deadline passed. [`Error::last_cause`] says what stood in the way.
     TimedOut,
-    /// A peer sent something that is not valid Kafka protocol, or exceeds a limit.
+    /// A peer sent something that is not valid Kafka protocol.
     Protocol,
-    /// The broker, or this build of ottla, lacks a feature that is needed.
+    /// A response is larger than a setting allows.
+    LimitExceeded,
+    /// An address now leads to another cluster than the one that the client began with.
+    WrongCluster,
+    /// The peer, or this build of ottla, lacks a feature or a protocol that is needed.
     Unsupported,
     /// The client is not allowed to do this.
     Unauthorized,
@@ -103,8 +107,13 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         // A garbled answer ends its connection, and the next one may be sound.
-        let passing =
-            matches!(kind, ErrorKind::Connection | ErrorKind::TimedOut | ErrorKind::Protocol);
+        let passing = matches!(
+            kind,
+            ErrorKind::Connection
+                | ErrorKind::TimedOut
+                | ErrorKind::Protocol
+                | ErrorKind::WrongCluster
+        );
         Self(Arc::new(Inner {
             kind,
             message,
@@ -142,7 +151,9 @@ impl Error {
         let kind = match error {
             WireError::NoCommonVersion(_)
             | WireError::CodecDisabled(_)
-            | WireError::OldFormat(_) => ErrorKind::Unsupported,
+            | WireError::OldFormat(_)
+            | WireError::ForeignProtocol(_) => ErrorKind::Unsupported,
+            WireError::TooLarge { .. } => ErrorKind::LimitExceeded,
             _ => ErrorKind::Protocol,
         };
         Self::new(kind, error.to_string())
@@ -151,6 +162,11 @@ impl Error {
     /// Whether the same attempt may succeed later with nobody's help.
     pub(crate) fn is_passing(&self) -> bool {
         self.0.passing
+    }
+
+    /// Whether the application should hear of it even though the client goes on trying.
+    pub(crate) fn needs_attention(&self) -> bool {
+        !self.is_passing() || self.kind() == ErrorKind::WrongCluster
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Inner)) -> Self {

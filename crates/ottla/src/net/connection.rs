@@ -99,7 +99,7 @@ impl Connection {
         wait: Duration,
     ) -> Reply<R::Response> {
         let encode = |head| frame::encode_request(head, request).map(|frame| vec![frame]);
-        self.send_with::<R>(version, wait, encode, guard::decode)
+        self.send_with::<R>(version, wait, encode, guard::decode_within)
     }
 
     /// Like [`send`](Self::send), with an encoder and a decoder of the caller's choice.
@@ -108,10 +108,11 @@ impl Connection {
         version: i16,
         wait: Duration,
         encode: impl FnOnce(RequestHead<'a>) -> Result<Vec<Bytes>, WireError>,
-        decode: fn(Bytes, i16) -> Result<R::Response, WireError>,
+        decode: fn(Bytes, i16, usize) -> Result<R::Response, WireError>,
     ) -> Reply<R::Response> {
+        let cap = self.shared.net.settings.max_decoded_size;
         self.enqueue::<R, _>(version, Some(wait), encode, move |frame| {
-            let response = decode(frame::response_body::<R>(frame, version)?, version)?;
+            let response = decode(frame::response_body::<R>(frame, version)?, version, cap)?;
             Ok((R::throttle_ms(&response), response))
         })
     }
@@ -132,7 +133,7 @@ impl Connection {
         encode: impl FnOnce(RequestHead<'a>) -> Result<Vec<Bytes>, WireError>,
         decode: impl FnOnce(Bytes) -> Result<(i32, T), WireError> + Send + 'static,
     ) -> Reply<T> {
-        let correlation_id = self.shared.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
+        let correlation_id = next_correlation_id(&self.shared.next_id);
         let head =
             RequestHead { version, correlation_id, client_id: &self.shared.net.settings.client_id };
         let (reply, answer) = oneshot::channel();
@@ -216,5 +217,21 @@ impl<T> Future for Reply<T> {
                 Err(Unanswered { error: self.connection.why_closed(), reached_socket: true })
             })
         })
+    }
+}
+
+/// Ids wrap from `i32::MAX` to 0.
+fn next_correlation_id(counter: &AtomicI32) -> i32 {
+    counter.fetch_add(1, Ordering::Relaxed) & i32::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn correlation_ids_wrap_to_zero() {
+        let counter = AtomicI32::new(i32::MAX);
+        assert_eq!([(); 3].map(|()| next_correlation_id(&counter)), [i32::MAX, 0, 1]);
     }
 }

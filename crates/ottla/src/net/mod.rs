@@ -27,6 +27,7 @@ pub(crate) struct NetSettings {
     pub(crate) request_timeout: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) max_response_size: usize,
+    pub(crate) max_decoded_size: usize,
 }
 
 impl Default for NetSettings {
@@ -39,6 +40,7 @@ impl Default for NetSettings {
             // Azure's load balancers drop a connection without a word after 240 s.
             idle_timeout: Duration::from_secs(180),
             max_response_size: 128 << 20,
+            max_decoded_size: ottla_wire::guard::HEAP_CAP,
         }
     }
 }
@@ -49,6 +51,7 @@ impl NetSettings {
             return Err(Error::invalid("the client id is longer than 32,767 bytes"));
         }
         check_size("the largest response", self.max_response_size)?;
+        check_size("the largest decoded response", self.max_decoded_size)?;
         check_duration("the connect timeout", self.connect_timeout)?;
         check_duration("the request timeout", self.request_timeout)?;
         check_duration("the idle timeout", self.idle_timeout)

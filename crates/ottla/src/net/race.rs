@@ -47,5 +47,6 @@ pub(crate) fn all_failed(what: &str, mut failures: Vec<Error>) -> Error {
     causes.sort();
     let kinds = || failures.iter().map(Error::kind);
     let shared = kinds().next().filter(|&first| kinds().all(|kind| kind == first));
-    Error::new(shared.unwrap_or(ErrorKind::Connection), format!("{what}: {}", causes.join("; ")))
+    let kind = kinds().find(|&kind| kind == ErrorKind::WrongCluster).or(shared);
+    Error::new(kind.unwrap_or(ErrorKind::Connection), format!("{what}: {}", causes.join("; ")))
 }

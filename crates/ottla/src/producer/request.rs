@@ -89,7 +89,7 @@ impl Request {
                 version,
                 Duration::ZERO,
                 encode,
-                guard::decode,
+                guard::decode_within,
             ),
         };
         Self {

@@ -17,7 +17,7 @@ use crate::cluster::{Broker, Cluster, Lane, SILENCE, Snapshot, Watch};
 use crate::consumer::cursor::{Question, Token};
 use crate::consumer::inbox::Inbox;
 use crate::consumer::session::{Session, Wanted, Wants};
-use crate::error::{Error, Refusal, Remedy, Result};
+use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::net::Connection;
 use crate::runtime::Charge;
 use crate::types::NodeId;
@@ -41,7 +41,8 @@ pub(super) struct Fetcher {
 struct Source {
     session: Session,
     dialing_since: Option<Instant>,
-    unreachable: bool,
+    /// How the last dial failed.
+    unreachable: Option<ErrorKind>,
     flight: Option<Flight>,
     not_before: Option<Instant>,
     last_sent: Option<Instant>,
@@ -96,7 +97,8 @@ impl Fetcher {
     ) -> Option<Instant> {
         let (questions, mut short) = gather(now, partitions);
         let stuck = |source: &Source| {
-            source.unreachable || source.dialing_since.is_some_and(|since| since + SILENCE <= now)
+            source.unreachable.is_some()
+                || source.dialing_since.is_some_and(|since| since + SILENCE <= now)
         };
         let in_doubt = questions.keys().filter_map(|node| self.sources.get(node)).any(stuck)
             || partitions.owned.values().any(|owned| owned.cursor.doubts_leader(now));
@@ -250,10 +252,11 @@ impl Fetcher {
         match reply {
             Reply::Dialled(node, outcome) => {
                 let source = self.sources.entry(node).or_default();
-                let was_unreachable = std::mem::replace(&mut source.unreachable, outcome.is_err());
+                let kind = outcome.as_ref().err().map(Error::kind);
+                let is_news = std::mem::replace(&mut source.unreachable, kind) != kind;
                 source.dialing_since = None;
                 if let Err(error) = outcome {
-                    if !error.is_passing() && !was_unreachable {
+                    if error.needs_attention() && is_news {
                         self.inbox.report(error.clone());
                     }
                     partitions.trouble = Some(error);

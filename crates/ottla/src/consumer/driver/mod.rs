@@ -63,7 +63,7 @@ impl Driver {
         });
         let mut driver = Self {
             watch,
-            snapshot: cluster.snapshot(),
+            snapshot: Arc::default(),
             subscription,
             reconciler: Reconciler::new(settings.group.revoke_timeout()),
             partitions: Partitions::new(inbox.clone(), cluster.runtime().clone()),
@@ -171,7 +171,13 @@ impl Driver {
     }
 
     fn on_metadata(&mut self, now: Instant) {
-        self.snapshot = self.watch.snapshot();
+        let before = std::mem::replace(&mut self.snapshot, self.watch.snapshot());
+        if let Some(error) = &self.snapshot.trouble
+            && error.needs_attention()
+            && before.trouble.as_ref().is_none_or(|before| before.kind() != error.kind())
+        {
+            self.inbox.report(error.clone());
+        }
         self.partitions.follow_metadata(&self.snapshot);
         self.subscription
             .on_metadata(now, &self.snapshot)

@@ -1,0 +1,250 @@
+use ottla::{ErrorKind, Event, OffsetReset, Position, TopicPartition};
+use ottla_testkit::{Api, Effect, Fault};
+use ottla_wire::ResponseError::*;
+use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
+use ottla_wire::compression::Codec;
+use protocol_tests::workload::*;
+use protocol_tests::{eventually, within};
+use tokio::time::{sleep, timeout};
+
+use crate::{SECOND, script};
+
+pub(crate) fn partition() -> TopicPartition {
+    ("t", 0).into()
+}
+
+/// An uncompressed batch of these numbers, whatever `edit` makes its header say.
+pub(crate) fn batch(numbers: &[u64], edit: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
+    let (mut writer, mut body) = (BatchWriter::default(), Vec::new());
+    for number in numbers {
+        writer.append(
+            &mut body,
+            &NewRecord::new(0, None, Some(number.to_string().as_bytes()), [].into_iter()),
+        );
+    }
+    let mut header = writer.header(Attributes::default());
+    edit(&mut header);
+    [&header.encode(&body)[..], &body].concat()
+}
+
+#[test]
+fn compacted_batches_are_passed_and_their_gaps_count_as_acknowledged() {
+    script(async |cluster, cx| {
+        cluster.append_batch("t", 0, &batch(&[1], |header| header.last_offset_delta = 4));
+        cluster.append_batch("t", 0, &batch(&[], |header| header.last_offset_delta = 2));
+        cluster.append_batch("t", 0, &batch(&[2], |header| header.last_offset_delta = 1));
+        let mut consumer =
+            cx.client().consumer().group("g").partition_max_bytes(1).subscribe(["t"]).unwrap();
+        assert_eq!(read(&mut consumer, 2).await, [1, 2]);
+        assert!(timeout(SECOND, consumer.recv()).await.is_err());
+        consumer.close().await.unwrap();
+        assert_eq!(cluster.committed("g", "t", 0), Some(10));
+    });
+}
+
+#[test]
+fn a_batch_that_cannot_be_decompressed_stops_its_partition_until_a_seek() {
+    script(async |cluster, cx| {
+        cluster.append_batch("t", 0, &batch(&[0], |_| {}));
+        cluster.append_batch(
+            "t",
+            0,
+            &batch(&[1], |header| header.attributes = Some(Codec::Gzip).into()),
+        );
+        cluster.append_batch("t", 0, &batch(&[2], |_| {}));
+        let mut consumer = cx.client().consumer().subscribe(["t"]).unwrap();
+        assert_eq!(read(&mut consumer, 1).await, [0]);
+        let error = consumer.recv().await.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.partition()),
+            (ErrorKind::CorruptRecords, Some(&partition()))
+        );
+        assert!(error.to_string().contains("t-0 at offset 1"), "{error}");
+        sleep(SECOND).await;
+        let fetches = cluster.requests_seen(Api::Fetch);
+        assert!(timeout(10 * SECOND, consumer.recv()).await.is_err());
+        assert_eq!(cluster.requests_seen(Api::Fetch), fetches);
+        consumer.control().seek(&partition(), Position::Offset(2)).await.unwrap();
+        assert_eq!(read(&mut consumer, 1).await, [2]);
+    });
+}
+
+#[test]
+fn a_late_answer_does_not_undo_a_seek() {
+    for api in [Api::ListOffsets, Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch] {
+        script(async |cluster, cx| {
+            write(&cx.client(), "t", 0..10).await;
+            cluster.inject(Fault::new(api, Effect::DelayAnswer(SECOND / 2)));
+            let mut consumer = cx.client().consumer().group("g").assign([partition()]).unwrap();
+            if api == Api::OffsetForLeaderEpoch {
+                read(&mut consumer, 1).await;
+                cluster.move_leader("t", 0, 2);
+            }
+            eventually("the question", || async { (cluster.requests_seen(api) > 0).then_some(()) })
+                .await;
+            consumer.control().seek(&partition(), Position::Offset(7)).await.unwrap();
+            sleep(2 * SECOND).await;
+            assert_eq!(read(&mut consumer, 3).await, [7, 8, 9], "{api:?}");
+        });
+    }
+}
+
+#[test]
+fn network_faults_during_look_ups_never_reset_the_position() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..10).await;
+        let client = cx.builder(cx.seeds()).request_timeout(SECOND).build().unwrap();
+        let member = || {
+            client
+                .consumer()
+                .group("g")
+                .start_at(Position::FromEnd(6))
+                .offset_reset(OffsetReset::Earliest)
+                .subscribe(["t"])
+                .unwrap()
+        };
+        for expected in [[4, 5], [6, 7]] {
+            for api in [Api::OffsetFetch, Api::ListOffsets, Api::OffsetForLeaderEpoch] {
+                for effect in [Effect::Disconnect, Effect::Delay(3 * SECOND), Effect::LoseAnswer] {
+                    cluster.inject(Fault::new(api, effect));
+                }
+            }
+            let mut consumer = member();
+            assert_eq!(read(&mut consumer, 2).await, expected);
+            consumer.close().await.unwrap();
+            cluster.move_leader("t", 0, 2);
+        }
+        assert!(cluster.requests_seen(Api::OffsetForLeaderEpoch) > 3);
+    });
+}
+
+#[test]
+fn a_validation_follows_the_leader_while_it_is_retried() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..1).await;
+        let mut consumer = cx.client().consumer().subscribe(["t"]).unwrap();
+        read(&mut consumer, 1).await;
+        cluster.inject(
+            Fault::new(Api::OffsetForLeaderEpoch, Effect::Error(UnknownLeaderEpoch.code()))
+                .on_broker(2)
+                .times(u32::MAX),
+        );
+        cluster.move_leader("t", 0, 2);
+        eventually("retries", || async {
+            (cluster.requests_seen(Api::OffsetForLeaderEpoch) > 2).then_some(())
+        })
+        .await;
+        cluster.move_leader("t", 0, 3);
+        write(&cx.client(), "t", 1..2).await;
+        assert_eq!(read(&mut consumer, 1).await, [1]);
+    });
+}
+
+#[test]
+fn truncation_is_reported_only_if_the_application_has_seen_what_is_gone() {
+    script(async |cluster, cx| {
+        let client = cx.client();
+        write(&client, "t", 0..5).await;
+        write(&client, "t", 5..10).await;
+        let consumer = |reset| cx.client().consumer().offset_reset(reset).subscribe(["t"]).unwrap();
+        let (mut behind, mut strict, mut lenient) = (
+            consumer(OffsetReset::Fail),
+            consumer(OffsetReset::Fail),
+            consumer(OffsetReset::Latest),
+        );
+        read(&mut behind, 3).await;
+        read(&mut strict, 8).await;
+        read(&mut lenient, 8).await;
+        cluster.truncate("t", 0, 5);
+        write(&client, "t", 100..110).await;
+        sleep(2 * SECOND).await;
+        assert_eq!(read(&mut behind, 3).await, [3, 4, 100]);
+        assert_eq!(strict.recv().await.unwrap_err().kind(), ErrorKind::PositionLost);
+        assert_eq!(read(&mut lenient, 1).await, [100]);
+    });
+}
+
+#[test]
+fn retention_that_passes_a_commit_is_reported() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..10).await;
+        let member =
+            |reset| cx.client().consumer().group("g").offset_reset(reset).subscribe(["t"]).unwrap();
+        let mut consumer = member(OffsetReset::Fail);
+        read(&mut consumer, 2).await;
+        consumer.close().await.unwrap();
+        cluster.delete_records("t", 0, 6);
+        let mut consumer = member(OffsetReset::Fail);
+        assert_eq!(
+            within("an error", consumer.recv()).await.unwrap_err().kind(),
+            ErrorKind::PositionLost
+        );
+        consumer.close().await.unwrap();
+        assert_eq!(read(&mut member(OffsetReset::Earliest), 1).await, [6]);
+    });
+}
+
+#[test]
+fn overlapping_commits_never_go_backwards() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..20).await;
+        let mut consumer = cx
+            .client()
+            .consumer()
+            .group("g")
+            .commit_interval(SECOND / 100)
+            .subscribe(["t"])
+            .unwrap();
+        let mut commits = tokio::task::JoinSet::new();
+        for step in 0..20 {
+            cluster
+                .inject(Fault::new(Api::OffsetCommit, Effect::Delay(SECOND / 100 * (20 - step))));
+            read(&mut consumer, 1).await;
+            let (control, cluster) = (consumer.control(), cluster.clone());
+            commits.spawn(async move {
+                control.commit().await.unwrap();
+                for _ in 0..100 {
+                    assert!(cluster.committed("g", "t", 0) > Some(step.into()));
+                    sleep(SECOND / 100).await;
+                }
+            });
+            sleep(SECOND / 30).await;
+        }
+        commits.join_all().await;
+    });
+}
+
+#[test]
+fn a_lasting_refusal_is_reported_and_reading_resumes_when_it_ends() {
+    for (api, error) in [
+        (Api::Fetch, TopicAuthorizationFailed),
+        (Api::Metadata, TopicAuthorizationFailed),
+        (Api::JoinGroup, GroupAuthorizationFailed),
+        (Api::OffsetFetch, GroupAuthorizationFailed),
+    ] {
+        script(async |cluster, cx| {
+            write(&cx.client(), "t", 0..1).await;
+            cluster.inject(Fault::new(api, Effect::Error(error.code())).times(u32::MAX));
+            let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
+            assert_eq!(
+                within("an error", consumer.recv()).await.unwrap_err().kind(),
+                ErrorKind::Unauthorized,
+                "{api:?}"
+            );
+            cluster.clear_faults();
+            assert_eq!(read(&mut consumer, 1).await, [0]);
+        });
+    }
+}
+
+#[test]
+fn an_event_that_is_passed_over_does_not_hide_the_record_behind_it() {
+    script(async |_, cx| {
+        let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
+        assert!(matches!(consumer.recv_event().await.unwrap(), Some(Event::Assigned(_))));
+        sleep(SECOND).await;
+        write(&cx.client(), "t", 0..1).await;
+        sleep(SECOND).await;
+        assert_eq!(timeout(SECOND / 1000, read(&mut consumer, 1)).await.unwrap(), [0]);
+    });
+}

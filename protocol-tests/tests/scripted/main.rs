@@ -1,0 +1,37 @@
+//! Faults that only the testkit, or a doctored connection, can provoke. Time is paused, so a
+//! duration here is what the client's logic takes, whatever the machine.
+
+mod connections;
+mod consuming;
+mod limits;
+mod producing;
+mod services;
+
+use std::time::Duration;
+
+use ottla_testkit::{Cluster, ClusterBuilder};
+use protocol_tests::{Context, Embedded, log_to_test_output, simulate};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Runs a test on three brokers that have the topic `t`, of one partition led by broker 1.
+fn script(test: impl AsyncFnOnce(&Embedded, &Context)) {
+    script_on(Cluster::builder(), test);
+}
+
+fn script_on(builder: ClusterBuilder, test: impl AsyncFnOnce(&Embedded, &Context)) {
+    log_to_test_output();
+    simulate(async {
+        let cluster = Embedded::start(builder).await;
+        cluster.create_topic("t", 1);
+        test(&cluster, &cluster.context()).await;
+    });
+}
+
+fn logged(cluster: &Embedded) -> Vec<u64> {
+    cluster
+        .records("t", 0)
+        .iter()
+        .map(|record| protocol_tests::workload::number(record.value.as_deref()))
+        .collect()
+}
