@@ -72,4 +72,7 @@ pub use types::{Header, Payload, TopicPartition};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
-struct ReadmeSamples;
+#[doc = include_str!("../../../docs/producing.md")]
+#[doc = include_str!("../../../docs/consuming.md")]
+#[doc = include_str!("../../../docs/testing.md")]
+struct ManualSamples;
