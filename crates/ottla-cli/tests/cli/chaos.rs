@@ -42,13 +42,16 @@ enum Fault {
     KillMember,
 }
 
+/// For each member, the partition, offset and number of what it read.
+type Reads = BTreeMap<usize, Vec<(i32, i64, u64)>>;
+
 #[derive(Default)]
 struct History {
     stopping: AtomicBool,
     /// Each record's number, with its outcome if it failed.
     sent: Mutex<BTreeMap<u64, Option<WriteOutcome>>>,
-    /// For each member, the partition, offset and number of what it read.
-    read: Mutex<BTreeMap<usize, Vec<(i32, i64, u64)>>>,
+
+    read: Mutex<Reads>,
 }
 
 struct Run<'a> {
@@ -299,7 +302,7 @@ fn check_log(sent: &BTreeMap<u64, Option<WriteOutcome>>, log: &[Logged]) {
 }
 
 /// Gives how many reads were repeats.
-fn check_reads(read: &BTreeMap<usize, Vec<(i32, i64, u64)>>, log: &[Logged]) -> usize {
+fn check_reads(read: &Reads, log: &[Logged]) -> usize {
     let distinct: BTreeSet<_> = read.values().flatten().copied().collect();
     let logged: BTreeSet<_> = log
         .iter()
