@@ -248,3 +248,86 @@ fn an_event_that_is_passed_over_does_not_hide_the_record_behind_it() {
         assert_eq!(timeout(SECOND / 1000, read(&mut consumer, 1)).await.unwrap(), [0]);
     });
 }
+
+#[test]
+fn unchanged_offsets_are_committed_again_every_hour() {
+    script(async |cluster, cx| {
+        let _consumer = cx.client().consumer().group("g").assign([partition()]).unwrap();
+        sleep(2 * 3600 * SECOND + 60 * SECOND).await;
+        assert_eq!(cluster.requests_seen(Api::OffsetCommit), 3);
+    });
+}
+
+#[test]
+fn an_old_topics_commit_does_not_stay_in_its_successor() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..10).await;
+        // With its buffer full it fetches nothing, and so does not notice the change.
+        let mut consumer =
+            cx.client().consumer().group("g").buffer_size(1).subscribe(["t"]).unwrap();
+        read(&mut consumer, 5).await;
+        cluster.delete_topic("t");
+        cluster.create_topic("t", 1);
+        write(&cx.client(), "t", 100..120).await;
+        consumer.control().commit().await.unwrap();
+        read(&mut consumer, 5).await;
+        assert_eq!(
+            within("an error", consumer.recv()).await.unwrap_err().kind(),
+            ErrorKind::PositionLost
+        );
+        consumer.close().await.unwrap();
+        assert_eq!(
+            read(&mut cx.client().consumer().group("g").subscribe(["t"]).unwrap(), 1).await,
+            [100]
+        );
+    });
+}
+
+#[test]
+fn truncation_is_noticed_at_a_position_that_was_only_looked_up() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..10).await;
+        let mut consumer =
+            cx.client().consumer().start_at(Position::Latest).assign([partition()]).unwrap();
+        consumer.control().pause(&partition()).unwrap();
+        sleep(SECOND).await;
+        cluster.truncate("t", 0, 0);
+        write(&cx.client(), "t", 100..120).await;
+        consumer.control().resume(&partition()).unwrap();
+        assert_eq!(
+            within("an error", consumer.recv()).await.unwrap_err().kind(),
+            ErrorKind::PositionLost
+        );
+    });
+}
+
+#[test]
+fn a_paused_partition_does_not_shorten_the_others_polls() {
+    script(async |cluster, cx| {
+        cluster.create_topic("t", 4);
+        let consumer = cx.client().consumer().assign([("t", 0), ("t", 3)]).unwrap();
+        consumer.control().pause(&partition()).unwrap();
+        sleep(10 * SECOND).await;
+        assert!(cluster.requests_seen(Api::Fetch) < 25);
+    });
+}
+
+#[test]
+fn an_event_that_nobody_can_receive_holds_no_rebalance_up() {
+    script(async |_, cx| {
+        let member = || {
+            cx.client()
+                .consumer()
+                .group("g")
+                .strategies([ottla::Strategy::Range])
+                .subscribe(["t"])
+                .unwrap()
+        };
+        let mut stopped = member();
+        while !matches!(stopped.recv_event().await.unwrap(), Some(Event::CaughtUp)) {}
+        let mut other = member();
+        sleep(2 * SECOND).await;
+        stopped.control().stop();
+        timeout(SECOND, other.recv_event()).await.unwrap().unwrap();
+    });
+}

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
-use ottla::{ErrorKind, RetryPolicy, WriteOutcome};
+use ottla::{Acks, ErrorKind, PartitionContext, RetryPolicy, WriteOutcome};
 use ottla_testkit::{Api, Effect, Fault};
 use ottla_wire::ResponseError::*;
 use ottla_wire::messages::ApiKey;
 use parking_lot::Mutex;
 use protocol_tests::workload::*;
+use tokio::time::sleep;
 
 use crate::{SECOND, logged, script};
 
@@ -61,7 +62,7 @@ fn a_retried_batch_is_sent_byte_for_byte_as_before() {
         let producer = client.build().unwrap().producer().build().unwrap();
         for number in 0..50 {
             send(&producer, "t", number..number + 1).await;
-            tokio::time::sleep(SECOND / 200).await;
+            sleep(SECOND / 200).await;
         }
         producer.close().await.unwrap();
         assert!(bodies.lock()[..4].windows(2).all(|pair| pair[0] == pair[1]));
@@ -133,5 +134,62 @@ fn a_timeout_says_what_stood_in_the_way() {
             "cannot write to t-0: could not confirm the record within 5s: broker-1.invalid:9092: Produce was refused \
              with NOT_ENOUGH_REPLICAS (fewer replicas are in sync than the topic's min.insync.replicas)"
         );
+    });
+}
+
+#[test]
+fn without_acknowledgements_a_moved_leader_is_still_followed() {
+    script(async |cluster, cx| {
+        let producer = cx.client().producer().acks(Acks::None).build().unwrap();
+        for number in 0..10 {
+            if number == 1 {
+                cluster.move_leader("t", 0, 2);
+            }
+            producer.send(numbered("t", number)).await.unwrap().await.unwrap();
+            sleep(SECOND).await;
+        }
+        assert!(logged(cluster).ends_with(&[3, 4, 5, 6, 7, 8, 9]), "{:?}", logged(cluster));
+    });
+}
+
+#[test]
+fn a_broker_that_is_cut_off_from_its_cluster_does_not_keep_the_client() {
+    script(async |cluster, cx| {
+        let producer = cx
+            .builder([&cx.seeds()[0]])
+            .build()
+            .unwrap()
+            .producer()
+            .delivery_timeout(10 * SECOND)
+            .build()
+            .unwrap();
+        producer.send(numbered("t", 0)).await.unwrap().await.unwrap();
+        cluster.lag_metadata(1, true);
+        cluster.inject(
+            Fault::new(Api::Produce, Effect::Delay(3600 * SECOND)).on_broker(1).times(u32::MAX),
+        );
+        cluster.move_leader("t", 0, 2);
+        producer.send(numbered("t", 1)).await.unwrap().await.unwrap();
+    });
+}
+
+#[test]
+fn an_idle_topic_is_not_asked_about_and_its_next_record_gets_fresh_metadata() {
+    script(async |cluster, cx| {
+        let client = cx.builder(cx.seeds()).metadata_max_age(10 * SECOND).build().unwrap();
+        let last = |record: &PartitionContext<'_>| Some(record.partitions - 1);
+        let mut producer = client.producer().partitioner(last).build().unwrap();
+        for partitions in 1..=4 {
+            cluster.create_topic("t", partitions);
+            let written = producer.send(numbered("t", 0)).await.unwrap().await.unwrap();
+            assert_eq!(written.partition() as usize, partitions - 1);
+            if partitions == 3 {
+                producer = client.producer().partitioner(last).build().unwrap();
+            }
+            sleep(610 * SECOND).await;
+            let refreshes = cluster.requests_seen(Api::Metadata);
+            sleep(100 * SECOND).await;
+            assert_eq!(cluster.requests_seen(Api::Metadata), refreshes);
+        }
     });
 }

@@ -28,7 +28,9 @@ pub(super) fn list_offsets(
                 .with_error_code(code(&led));
             match (led.map(|partition| &partition.log), asked.timestamp) {
                 (Err(_), _) => answer,
-                (Ok(log), LATEST) => answer.with_offset(log.end),
+                (Ok(log), LATEST) => answer
+                    .with_offset(log.end)
+                    .with_leader_epoch(if call.version >= 4 { log.epoch() } else { -1 }),
                 (Ok(log), EARLIEST) => answer.with_offset(log.start),
                 (Ok(log), time) => match log.records().find(|record| record.timestamp >= time) {
                     Some(record) => {

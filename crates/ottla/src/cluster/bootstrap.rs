@@ -3,7 +3,8 @@
 //! The broker that answered last comes first. A few known brokers precede the seeds, and the rest
 //! follow them, so that neither a moved cluster nor dead seeds can strand a client (KIP-899).
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use super::{Broker, Snapshot};
 use crate::net::STAGGER;
@@ -12,6 +13,9 @@ use crate::types::{Address, NodeId};
 const BROKERS_BEFORE_SEEDS: usize = 3;
 /// The least time that a known broker has to itself.
 const PATIENCE: Duration = Duration::from_millis(250);
+
+/// For this long a broker that was asked in vain comes after the other brokers.
+const SHUNNED_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Candidate {
@@ -32,22 +36,31 @@ pub(super) struct Rotation {
     /// Starts at random, so that clients spread over the seeds and brokers.
     turn: usize,
     favourite: Option<NodeId>,
+    shunned_until: BTreeMap<NodeId, Instant>,
     last_latency: Duration,
 }
 
 impl Rotation {
     pub(super) fn new(seeds: Vec<Address>, random: u64) -> Self {
-        Self { seeds, turn: random as u16 as usize, favourite: None, last_latency: Duration::ZERO }
+        Self {
+            seeds,
+            turn: random as u16 as usize,
+            favourite: None,
+            shunned_until: BTreeMap::new(),
+            last_latency: Duration::ZERO,
+        }
     }
 
     /// Each candidate, with the time that it has before the next is asked too.
     pub(super) fn candidates(
         &self,
+        now: Instant,
         snapshot: &Snapshot,
         reach: Reach,
     ) -> Vec<(Duration, Candidate)> {
         let mut known: Vec<Broker> = self.rotated(snapshot.all_brokers().collect());
-        known.sort_by_key(|broker| Some(broker.id) != self.favourite);
+        let shunned = |id| self.shunned_until.get(&id) > Some(&now);
+        known.sort_by_key(|broker| (Some(broker.id) != self.favourite, shunned(broker.id)));
         let mut seeds = self.rotated(self.seeds.clone());
         // A seed with a known broker's name would be dialled just as that broker is.
         seeds.retain(|seed| reach != Reach::Known && known.iter().all(|b| b.address != *seed));
@@ -62,7 +75,14 @@ impl Rotation {
         order
     }
 
+    /// Until it answers, a broker that has been asked is presumed to be gone.
+    pub(super) fn on_asked(&mut self, now: Instant, id: NodeId) {
+        self.shunned_until.retain(|_, until| *until > now);
+        self.shunned_until.insert(id, now + SHUNNED_FOR);
+    }
+
     pub(super) fn on_answer(&mut self, from: Option<NodeId>, latency: Duration) {
+        self.shunned_until.retain(|id, _| Some(*id) != from);
         (self.favourite, self.last_latency) = (from, latency.min(PATIENCE * 4));
     }
 
@@ -89,11 +109,12 @@ mod tests {
     fn order(rotation: &Rotation, brokers: i32) -> String {
         let brokers = (1..=brokers).map(|id| (NodeId(id), address(&format!("b{id}")))).collect();
         let snapshot = Snapshot { brokers, ..Snapshot::default() };
-        let hosts = rotation.candidates(&snapshot, Reach::KnownAndSeeds).into_iter().map(
-            |(_, candidate)| match candidate {
+        let hosts = rotation
+            .candidates(Instant::now(), &snapshot, Reach::KnownAndSeeds)
+            .into_iter()
+            .map(|(_, candidate)| match candidate {
                 Candidate::Known(Broker { address, .. }) | Candidate::Seed(address) => address.host,
-            },
-        );
+            });
         hosts.collect::<Vec<_>>().join(" ")
     }
 

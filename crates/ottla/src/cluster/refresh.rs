@@ -25,6 +25,10 @@ const QUICK_GAP: Duration = Duration::from_millis(100);
 const SLOW_GAP: Duration = Duration::from_secs(1);
 const QUICK_FOR: Duration = Duration::from_secs(30);
 
+/// A broker that is cut off from its cluster answers promptly, and never has any news. After so
+/// many refreshes without any, another broker is asked.
+const ROUNDS_FOR_ONE_BROKER: u64 = 10;
+
 /// Where the task and its users meet.
 #[derive(Default)]
 pub(super) struct Board {
@@ -70,12 +74,22 @@ pub(super) async fn run(settings: ClusterSettings, roster: Arc<Roster>, board: A
     let mut pace = Pace { allowed_at: now(), expires_at: None, failing: false, busy_since: now() };
     let mut round = None;
     loop {
-        let (hints, due) = {
+        let snapshot = board.snapshot();
+        let (hints, unwatched, due) = {
             let mut demand = board.demand.lock();
-            (std::mem::take(&mut demand.hints), pace.due(&demand).filter(|_| round.is_none()))
+            // Nothing refreshes these any more, so a later watch must not find them.
+            let unwatched =
+                snapshot.topics.keys().filter(|name| !demand.topics.contains_key(*name));
+            let unwatched: Vec<_> = unwatched.cloned().collect();
+            (
+                std::mem::take(&mut demand.hints),
+                unwatched,
+                pace.due(&demand).filter(|_| round.is_none()),
+            )
         };
-        if !hints.is_empty() {
-            let mut snapshot = Snapshot::clone(&board.snapshot());
+        if !hints.is_empty() || !unwatched.is_empty() {
+            let mut snapshot = Arc::unwrap_or_clone(snapshot);
+            unwatched.iter().for_each(|name| drop(snapshot.topics.remove(name)));
             hints.into_iter().for_each(|hint| snapshot.apply_hint(hint));
             board.publish(snapshot);
         }
@@ -208,7 +222,9 @@ fn conclude(roster: &Roster, before: &Snapshot, round: Round) -> Snapshot {
     });
     after.trouble = applied.err();
     // The broker that answered may be the one that lags.
-    if after.topics.values().any(|topic| topic.is_unsettled()) {
+    let no_news =
+        after.topics == before.topics && round.number.is_multiple_of(ROUNDS_FOR_ONE_BROKER);
+    if no_news || after.topics.values().any(|topic| topic.is_unsettled()) {
         roster.rotate();
     }
     after

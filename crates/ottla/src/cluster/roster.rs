@@ -47,11 +47,13 @@ impl Roster {
         reach: Reach,
         question: impl Fn(Connection) -> F,
     ) -> Result<T> {
-        let (candidates, question) = (self.rotation.lock().candidates(snapshot, reach), &question);
+        let (candidates, question) =
+            (self.rotation.lock().candidates(now(), snapshot, reach), &question);
         let attempts = candidates.into_iter().map(|(patience, candidate)| {
             (patience, async move {
                 let (id, connection) = match candidate {
                     Candidate::Known(broker) => {
+                        self.rotation.lock().on_asked(now(), broker.id);
                         (Some(broker.id), self.control.connect(&broker).await?)
                     }
                     Candidate::Seed(address) => (None, self.control.dial_seed(&address).await?),

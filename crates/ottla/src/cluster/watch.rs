@@ -36,6 +36,19 @@ impl Watch {
         self.news.notify_one();
     }
 
+    pub(crate) fn remove(&mut self, topic: &str) {
+        if !self.topics.remove(topic) {
+            return;
+        }
+        let mut demand = self.board.demand.lock();
+        match demand.topics.get_mut(topic) {
+            Some(watches @ 2..) => *watches -= 1,
+            _ => drop(demand.topics.remove(topic)),
+        }
+        drop(demand);
+        self.board.wake.notify_one();
+    }
+
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.board.snapshot()
     }
@@ -75,11 +88,11 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut demand = self.board.demand.lock();
-        demand.listeners.retain(|listener| listener.as_ptr() != Arc::as_ptr(&self.news));
-        demand.topics.retain(|topic, watches| {
-            *watches -= usize::from(self.topics.contains(topic));
-            *watches > 0
-        });
+        self.topics.clone().iter().for_each(|topic| self.remove(topic));
+        self.board
+            .demand
+            .lock()
+            .listeners
+            .retain(|listener| listener.as_ptr() != Arc::as_ptr(&self.news));
     }
 }

@@ -37,7 +37,7 @@ enum State {
     /// The end is looked up first, so that a record written between two questions is not skipped.
     Seeking {
         position: Position,
-        end: Option<i64>,
+        end: Option<Bookmark>,
     },
     Reading {
         at: Bookmark,
@@ -117,19 +117,22 @@ impl Cursor {
     }
 
     /// Takes the answer to `OffsetAt`, and gives the position once that is known.
-    pub(super) fn on_offset(&mut self, found: Option<i64>) -> Option<Bookmark> {
+    pub(super) fn on_offset(&mut self, found: Option<Bookmark>) -> Option<Bookmark> {
         let State::Seeking { position, end } = self.state else { return None };
         self.on_success();
-        let offset = match (position, end) {
+        let at = match (position, end) {
             (Position::Timestamp(_) | Position::FromEnd(_), None) => {
                 self.state = State::Seeking { position, end: found };
                 return None;
             }
-            (Position::FromEnd(back), Some(end)) => end.saturating_sub_unsigned(back).max(found?),
+            (Position::FromEnd(back), Some(end)) => Bookmark {
+                offset: end.offset.saturating_sub_unsigned(back).max(found?.offset),
+                ..end
+            },
             _ => found.or(end)?,
         };
-        let (at, is_earliest) = (Bookmark::at(offset), position == Position::Earliest);
-        self.state = State::Reading { at, valid_in: None, is_earliest };
+        let is_earliest = position == Position::Earliest;
+        self.state = State::Reading { at, valid_in: self.leader.epoch, is_earliest };
         Some(at)
     }
 
@@ -190,9 +193,14 @@ impl Cursor {
         self.asked.map(|(_, silent_at)| silent_at).or(self.not_before).filter(|at| *at > now)
     }
 
-    /// Whether it is in a fetch, or could be.
-    pub(super) fn is_fetching(&self, now: Instant) -> bool {
-        matches!(self.question(), Some(Question::RecordsFrom(_))) && self.not_before <= Some(now)
+    /// Whether it cannot be fetched now, but expects to be by `soon`.
+    pub(super) fn is_about_to_fetch(&self, now: Instant, soon: Instant) -> bool {
+        match self.question() {
+            Some(Question::RecordsFrom(_)) => {
+                self.not_before.is_some_and(|at| now < at && at <= soon)
+            }
+            question => question.is_some(),
+        }
     }
 
     /// Whether its leader is unknown, refuses, or is silent, so that fresher metadata may help.
@@ -278,9 +286,9 @@ mod tests {
             let mut cursor = cursor();
             cursor.on_seek(position);
             assert_eq!(cursor.question(), Some(Question::OffsetAt(LATEST)));
-            assert_eq!(cursor.on_offset(Some(50)), None);
+            assert_eq!(cursor.on_offset(Some(Bookmark::at(50))), None);
             assert_eq!(cursor.question(), Some(Question::OffsetAt(second)));
-            assert_eq!(cursor.on_offset(found), Some(Bookmark::at(expected)));
+            assert_eq!(cursor.on_offset(found.map(Bookmark::at)), Some(Bookmark::at(expected)));
         }
     }
 }

@@ -182,7 +182,11 @@ impl Inbox {
     }
 
     pub(super) fn stop(&self) {
-        self.change(|state| state.stopped = true);
+        // Nobody can receive these any more, and they must not hold a rebalance up.
+        let _unread = self.change(|state| {
+            state.stopped = true;
+            std::mem::take(&mut state.notices)
+        });
     }
 
     pub(super) fn request_close(&self) {

@@ -63,11 +63,10 @@ impl Ledger {
     pub(super) fn rewind(&mut self, offset: i64) {
         self.generation += 1;
         self.cuts.retain(|&(_, cut)| cut < offset);
-        // Claims that end at or below the floor have nothing left to answer for.
+        // Of the cuts below the floor, only a seek's and the latest still matter.
         let spent = self.cuts.partition_point(|&(_, cut)| cut <= self.floor);
-        self.cuts.drain(..spent.saturating_sub(1));
-        if let (Some(first), 2..) = (self.cuts.first_mut(), spent) {
-            first.1 = i64::MIN;
+        if spent > 2 {
+            self.cuts.drain(1..spent - 1);
         }
         self.cuts.push((self.generation, offset));
         (self.floor, self.delivered) = (self.floor.min(offset), self.delivered.min(offset));
@@ -261,6 +260,18 @@ mod tests {
         ledger.deliver(0..5);
         ledger.ack(old);
         assert_eq!(ledger.committable(), Some(Bookmark::at(0)));
+    }
+
+    #[test]
+    fn an_acknowledged_message_can_still_be_retried_after_later_ones_were() {
+        let mut ledger = at(0);
+        let early = ledger.deliver(0..3);
+        ledger.ack(early);
+        for retried in [5, 7, 8] {
+            ledger.pass(10);
+            ledger.rewind(retried);
+        }
+        assert_eq!(ledger.live(early), 0..3);
     }
 
     #[test]

@@ -183,7 +183,6 @@ impl Pump {
         while let Some(oldest) = self.waiting.pop_front_if(done) {
             self.since = now();
             self.stray_answers += 1;
-            self.status.health().responses += 1;
             let _ = (oldest.call.complete)(Ok(Bytes::new()));
         }
     }

@@ -37,6 +37,10 @@ impl Link {
         self.line.is_due() && self.in_flight.len() < MAX_IN_FLIGHT
     }
 
+    pub(super) fn has_been_used(&self) -> bool {
+        self.last_answer.is_some()
+    }
+
     /// The open connection. Without one it starts to dial.
     pub(super) fn connection(
         &mut self,

@@ -71,12 +71,7 @@ impl Routes {
 
     pub(super) fn add_topic(&self, name: &str, batch_limit: usize, random: u64) {
         let name: Arc<str> = name.into();
-        let topic = Arc::new(TopicState {
-            waiting: self.new_slot(&name, None),
-            is_waiting: AtomicBool::new(true),
-            batch_limit: AtomicUsize::new(batch_limit),
-            keyless_bytes: AtomicUsize::new(usize::from(random as u16) * STICKY_RUN),
-        });
+        let topic = self.waiting(&name, batch_limit, usize::from(random as u16) * STICKY_RUN);
         let route = Arc::new(Route {
             topic,
             slots: Vec::new(),
@@ -88,6 +83,29 @@ impl Routes {
             table.entry(name.clone()).or_insert_with(|| route.clone());
             table
         });
+    }
+
+    /// Makes new records wait for fresh metadata again, as the topic's first records did.
+    pub(super) fn suspend(&self, name: &Arc<str>) {
+        self.edit(name, |route| {
+            let TopicState { batch_limit, keyless_bytes, .. } = &*route.topic;
+            route.topic =
+                self.waiting(name, batch_limit.load(Relaxed), keyless_bytes.load(Relaxed));
+        });
+    }
+
+    fn waiting(
+        &self,
+        name: &Arc<str>,
+        batch_limit: usize,
+        keyless_bytes: usize,
+    ) -> Arc<TopicState> {
+        Arc::new(TopicState {
+            waiting: self.new_slot(name, None),
+            is_waiting: AtomicBool::new(true),
+            batch_limit: batch_limit.into(),
+            keyless_bytes: keyless_bytes.into(),
+        })
     }
 
     pub(super) fn add_stray(&self, name: &Arc<str>, partition: i32) {

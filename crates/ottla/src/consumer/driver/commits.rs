@@ -19,6 +19,10 @@ use crate::types::{Bookmark, TopicPartition};
 /// commit is never skipped.
 const IN_DOUBT: i64 = -1;
 
+/// A group without members drops an offset a week after its last commit, so even unchanged ones
+/// are committed again this often.
+const RENEW_EVERY: Duration = Duration::from_secs(3600);
+
 pub(super) type Offsets = BTreeMap<TopicPartition, Bookmark>;
 
 /// Each offset with the assignment that it belongs to.
@@ -34,6 +38,7 @@ struct Waiters {
 pub(super) struct Commits {
     interval: Option<Duration>,
     due: Option<Instant>,
+    renew_at: Instant,
     not_before: Option<Instant>,
     backoff: Backoff,
     waiting: Waiters,
@@ -50,6 +55,7 @@ impl Commits {
         Self {
             interval,
             due: interval.map(|interval| now + interval),
+            renew_at: now + RENEW_EVERY,
             not_before: None,
             backoff,
             waiting: Waiters::default(),
@@ -105,7 +111,12 @@ impl Commits {
         };
         let offsets = partitions.owned.iter().filter(|(name, _)| exists(name));
         let offsets: Offsets = offsets
-            .filter_map(|(name, owned)| Some((name.clone(), owned.uncommitted()?)))
+            .filter_map(|(name, owned)| {
+                Some((
+                    name.clone(),
+                    if now < self.renew_at { owned.uncommitted() } else { owned.committable() }?,
+                ))
+            })
             .collect();
         if offsets.is_empty() {
             let waiters = self.begin(now);
@@ -120,6 +131,9 @@ impl Commits {
             .iter()
             .filter_map(|(name, at)| Some((partitions.owned.get(name)?.feed.clone(), at.offset)));
         self.in_flight = Some((sent.collect(), self.begin(now)));
+        if now >= self.renew_at {
+            self.renew_at = now + RENEW_EVERY;
+        }
     }
 
     /// Gives an error for the application, if nobody was waiting to hear it. `is_fence` says which

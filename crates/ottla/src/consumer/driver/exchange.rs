@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use ottla_wire::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use ottla_wire::messages::fetch_response::PartitionData;
 use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
@@ -21,6 +22,9 @@ use crate::types::{Address, NodeId, TopicPartition, known, millis};
 
 /// The first version that names topics by id (KIP-516).
 pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// Any one record keeps the whole response alive, so each partition in it costs this much too.
+const PER_ANSWER: usize = 128;
 
 pub(super) fn request(
     delta: &Delta,
@@ -87,13 +91,9 @@ impl Arrival<'_> {
                     .map(|data| (key(&topic.topic, topic.topic_id, data.partition_index), data)),
             );
         }
-        charge.set(
-            answers
-                .values()
-                .filter_map(|data| data.records.as_ref())
-                .map(|records| records.len())
-                .sum(),
-        );
+        let sizes =
+            answers.values().map(|data| PER_ANSWER + data.records.as_ref().map_or(0, Bytes::len));
+        charge.set(sizes.sum());
         let (charge, mut moved) = (Arc::new(charge), false);
         partitions.answer(self.now, token, |owned| {
             let name = owned.feed.name.clone();

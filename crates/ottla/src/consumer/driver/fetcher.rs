@@ -22,7 +22,7 @@ use crate::net::Connection;
 use crate::runtime::Charge;
 use crate::types::NodeId;
 
-/// The long poll while some partition is left out and may want in at any moment.
+/// The long poll while some partition is left out and is about to want in.
 const SHORT_POLL: Duration = Duration::from_millis(50);
 /// After a long poll has been cut off, polls stay short for this long, so that frequent seeks
 /// do not become frequent reconnects.
@@ -240,7 +240,7 @@ impl Fetcher {
         self.replies.next().await
     }
 
-    /// Gives true if a position was found that has to be committed at once.
+    /// Gives true if a partition without a commit has found its start.
     pub(super) fn on_reply(
         &mut self,
         now: Instant,
@@ -330,12 +330,12 @@ impl Flight {
     }
 }
 
-/// The questions that are ready, by broker, and whether any partition is left out of fetching.
+/// The questions that are ready, by broker, and whether any partition is about to join in.
 fn gather(now: Instant, partitions: &Partitions) -> (BTreeMap<NodeId, Questions>, bool) {
     let (mut questions, mut left_out) = (BTreeMap::<_, Questions>::new(), false);
     for (name, owned) in &partitions.owned {
         let leader = owned.cursor.leader();
-        left_out |= !owned.wants_records || !owned.cursor.is_fetching(now);
+        left_out |= owned.cursor.is_about_to_fetch(now, now + SILENCE);
         let (Some(node), Some(question)) = (leader.node, owned.cursor.next_action(now)) else {
             continue;
         };

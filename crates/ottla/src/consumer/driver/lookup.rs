@@ -48,8 +48,10 @@ pub(super) async fn offsets(
     let mut found = Found::new();
     for topic in cluster.control().connect(&broker).await?.call(|_| request).await?.topics {
         for answer in topic.partitions {
-            let result = Refusal::check(ApiKey::ListOffsets, answer.error_code)
-                .map(|()| known(answer.offset).map(Bookmark::at));
+            let result = Refusal::check(ApiKey::ListOffsets, answer.error_code).map(|()| {
+                known(answer.offset)
+                    .map(|offset| Bookmark { offset, epoch: known(answer.leader_epoch) })
+            });
             found.insert(TopicPartition::new(topic.name.as_str(), answer.partition_index), result);
         }
     }
@@ -92,17 +94,16 @@ pub(super) async fn ends_of_epochs(
     Ok(found)
 }
 
-/// Gives true if a position was found that has to be committed at once.
+/// Gives true if a partition without a commit has found its start.
 pub(super) fn apply(owned: &mut Owned, found: &Result<Found>) -> Result<bool> {
     let name = &owned.feed.name;
     let found = (*found.as_ref().map_err(Error::clone)?.get(name).ok_or_else(left_out)?)?;
     match owned.cursor.question() {
         // Only a timestamp may be found nowhere.
         Some(Question::OffsetAt(..0)) if found.is_none() => Err(left_out()),
-        Some(Question::OffsetAt(_)) => Ok(owned
-            .cursor
-            .on_offset(found.map(|at| at.offset))
-            .is_some_and(|at| owned.on_position(at))),
+        Some(Question::OffsetAt(_)) => {
+            Ok(owned.cursor.on_offset(found).is_some_and(|at| owned.on_position(at)))
+        }
         _ => {
             if let Some(at) = owned.cursor.on_end_of_epoch(found) {
                 tracing::warn!(partition = %name, offset = at.offset, "the log was truncated");

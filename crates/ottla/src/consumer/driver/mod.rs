@@ -17,9 +17,9 @@ use member::Member;
 use partitions::Partitions;
 use subscription::Subscription;
 
-use super::Interest;
 use super::feed::Feed;
 use super::inbox::Inbox;
+use super::{Interest, Position};
 use crate::cluster::{Cluster, Snapshot, Watch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::requests::Profile;
@@ -103,7 +103,9 @@ impl Driver {
                 () = self.watch.changed() => self.on_metadata(crate::runtime::now()),
                 Some(reply) = self.fetcher.next_reply() => {
                     let now = crate::runtime::now();
-                    if self.fetcher.on_reply(now, reply, &mut self.partitions, &self.watch) {
+                    let started = self.fetcher.on_reply(now, reply, &mut self.partitions, &self.watch);
+                    // After a crash, any other start would be looked up again, and be later.
+                    if started && inbox.settings.start != Position::Earliest {
                         self.member.iter_mut().for_each(|member| member.commits.on_wanted(now));
                     }
                 }

@@ -30,6 +30,8 @@ pub(super) struct Owned {
     /// Where to start if nothing is committed, and once known where it did start.
     start: Position,
     began_at: Option<i64>,
+    /// Its topic was deleted and created again, and it has no position in the new one yet.
+    recreated: bool,
     /// Whether the application has been told of the failures that are going on.
     reported: bool,
 }
@@ -51,18 +53,25 @@ impl Owned {
         }
     }
 
-    /// Gives true if it has to be committed at once, because a restart would not find it again.
+    /// Gives true if this is where reading starts, with nothing committed yet.
     pub(super) fn on_position(&mut self, at: Bookmark) -> bool {
         tracing::debug!(partition = %self.feed.name, offset = at.offset, "found the position");
         self.feed.on_position(self.version, at);
         let is_first = self.began_at.is_none();
+        self.recreated = false;
         self.began_at.get_or_insert(at.offset);
-        is_first && self.committed.is_none() && self.start != Position::Earliest
+        is_first && self.committed.is_none()
+    }
+
+    /// Commits go by name, so one for the old topic may have reached a recreated one. Until the
+    /// application has chosen a position there, offset 0 takes its place.
+    pub(super) fn committable(&self) -> Option<Bookmark> {
+        self.feed.committable().or(self.recreated.then(|| Bookmark::at(0)))
     }
 
     /// The offset to commit, if the coordinator may not have it.
     pub(super) fn uncommitted(&self) -> Option<Bookmark> {
-        self.feed.committable().filter(|at| Some(at.offset) != self.committed)
+        self.committable().filter(|at| Some(at.offset) != self.committed)
     }
 
     /// Whether giving it up now would make its next owner repeat acknowledged work.
@@ -79,6 +88,7 @@ impl Owned {
             Some(Restart::Seek(position)) => self.cursor.on_seek(position),
             Some(Restart::Resume { at, not_before }) => {
                 self.began_at.get_or_insert(at.offset);
+                self.recreated = false;
                 self.cursor.on_resume(at, not_before);
             }
             Some(Restart::Stop) => self.cursor.on_stop(),
@@ -94,7 +104,8 @@ impl Owned {
             let message =
                 format!("the position in {name} is lost: its topic was deleted and created again");
             self.feed.on_recreated(Error::new(ErrorKind::PositionLost, message).about(name));
-            (self.committed, self.began_at, self.end_known) = (None, None, false);
+            self.recreated = self.began_at.take().is_some();
+            (self.committed, self.end_known) = (None, false);
             self.cursor.on_leader(Leader::default());
         }
         let leader = topic.leader(name.partition);
@@ -140,6 +151,7 @@ impl Partitions {
                 committed: None,
                 start: start(&name),
                 began_at: None,
+                recreated: false,
                 reported: false,
             };
             owned.follow_metadata(snapshot);

@@ -78,6 +78,7 @@ impl Feed {
         error: Error,
     ) {
         self.change(|state, after| {
+            state.first_end = state.first_end.map(|end| end.min(at.offset));
             match state.ledger.position().filter(|_| state.version == version) {
                 // The application has seen none of what is gone.
                 Some(position) if position <= at.offset => state.go_back(position, None, after),

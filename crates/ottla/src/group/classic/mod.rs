@@ -21,7 +21,7 @@ use bytes::Bytes;
 
 use super::{Assignment, GroupSettings, Strategy};
 use crate::backoff::Backoff;
-use crate::error::{Error, Refusal, Remedy};
+use crate::error::{Error, ErrorKind, Refusal, Remedy};
 
 /// What a request must quote to be accepted.
 #[derive(Debug, Clone, PartialEq)]
@@ -201,7 +201,10 @@ impl Classic {
 
     pub(crate) fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome) {
         let Some(asked) = self.in_flight.take_if(|asked| asked.token == token) else { return };
-        if asked.parked {
+        // A request that timed out may never have reached the coordinator.
+        if asked.parked
+            && !matches!(&outcome, Outcome::Failed(error) if error.kind() == ErrorKind::TimedOut)
+        {
             self.lease = self.lease.map(|lease| lease + (now - asked.sent));
         }
         self.next_request_at = None;

@@ -45,16 +45,22 @@ pub(super) struct Driver {
     stalled: BTreeSet<SlotId>,
     timers: BTreeSet<(Instant, SlotId)>,
     patrol_at: Option<Instant>,
+    sweep_at: Option<Instant>,
     /// Batches that wait to be handed to a job, to be compressed.
     to_compress: Vec<(SlotId, Token, Batch)>,
     jobs: FuturesUnordered<BoxFuture<'static, Job>>,
 }
 
+#[derive(Default)]
 struct TopicEntry {
     metadata: Arc<Topic>,
     queues: Vec<SlotId>,
     /// Its waiting slot, until a job has been started to empty it.
     waiting: Option<Arc<Slot>>,
+    /// The waiting slot for which that has been done.
+    rehomed: Option<SlotId>,
+    /// When a batch last opened, unless the topic is no longer watched.
+    last_used: Option<Instant>,
 }
 
 struct Queue {
@@ -85,6 +91,7 @@ impl Driver {
             stalled: BTreeSet::new(),
             timers: BTreeSet::new(),
             patrol_at: None,
+            sweep_at: None,
             to_compress: Vec::new(),
             jobs: FuturesUnordered::new(),
         }
@@ -102,10 +109,11 @@ impl Driver {
             self.send(now);
             self.start_compressing();
 
-            let wake_at = [self.timers.first().map(|(at, _)| *at), self.patrol_at, close_by]
-                .into_iter()
-                .flatten()
-                .min();
+            let wake_at =
+                [self.timers.first().map(|(at, _)| *at), self.patrol_at, self.sweep_at, close_by]
+                    .into_iter()
+                    .flatten()
+                    .min();
             if !self.may_sleep(now, wake_at) {
                 tokio::task::coop::consume_budget().await;
                 continue;
@@ -161,6 +169,9 @@ impl Driver {
         if self.patrol_at.take_if(|at| *at <= now).is_some() {
             self.patrol(now);
         }
+        if self.sweep_at.take_if(|at| *at <= now).is_some() {
+            self.unwatch_idle_topics(now);
+        }
         if !self.busy.is_empty() {
             self.patrol_at.get_or_insert(now + PATROL);
         }
@@ -215,8 +226,9 @@ impl Driver {
         let LinkEvent::Answered(request, outcome) = event else {
             match self.links[&node].trouble.clone() {
                 Some(error) if !error.is_passing() => self.fail_at(node, &error),
-                Some(_) => self.watch.refresh(),
-                None => {}
+                // Without acknowledgements, a closed socket is the only sign that a leader has moved.
+                None if !self.links[&node].has_been_used() => {}
+                _ => self.watch.refresh(),
             }
             return;
         };

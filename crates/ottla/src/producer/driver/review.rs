@@ -123,6 +123,9 @@ impl Driver {
         if let Some(error) = problem
             && let Some(opened_by) = doomed_if_opened_by(&error, now)
         {
+            if !queue.machine.is_idle() {
+                self.watch.refresh();
+            }
             queue.machine.on_hopeless(opened_by, false, &error);
         }
     }

@@ -3,12 +3,12 @@
 
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
 use super::review::doomed_if_opened_by;
-use super::{Driver, Job, PATROL, Queue, TopicEntry};
+use super::{Driver, Job, PATROL, Queue};
 use crate::cluster::Topic;
 use crate::error::{Error, ErrorKind};
 use crate::producer::accumulator::not_written;
@@ -17,21 +17,28 @@ use crate::producer::slot::{RawBatch, Slot, SlotId};
 use crate::runtime::{now, timed_out};
 use crate::types::TopicPartition;
 
+/// A topic is no longer watched once it has had no records for between one and two of these.
+const IDLE: Duration = Duration::from_secs(300);
+
 impl Driver {
     /// A batch has opened or filled in `slot`.
     pub(super) fn on_slot(&mut self, slot: Arc<Slot>, now: Instant) {
         let (id, accumulator) = (slot.id, &self.accumulator);
-        let topic = self.topics.entry(slot.topic.clone()).or_insert_with(|| {
+        let topic = self.topics.entry(slot.topic.clone()).or_default();
+        if topic.last_used.replace(now).is_none() {
             self.watch.add(&slot.topic);
-            TopicEntry { metadata: Arc::default(), queues: Vec::new(), waiting: Some(slot.clone()) }
-        });
+            self.sweep_at.get_or_insert(now + IDLE);
+        }
         let Some(partition) = slot.partition else {
+            if topic.rehomed != Some(id) {
+                topic.waiting = Some(slot.clone());
+            }
             self.patrol_at.get_or_insert(now + PATROL);
             // The producer id is fetched while the topic is, not after it.
             if accumulator.settings.is_idempotent() && self.identity.current.is_none() {
                 self.identity.renew();
             }
-            return;
+            return self.rehome_if_found(&slot.topic);
         };
         if let Entry::Vacant(vacant) = self.queues.entry(id) {
             let rules = Rules {
@@ -61,16 +68,17 @@ impl Driver {
         let brokers_changed =
             std::mem::replace(&mut self.snapshot, snapshot.clone()).brokers != snapshot.brokers;
         for (name, metadata) in &snapshot.topics {
-            let Some(topic) = self.topics.get_mut(name) else { continue };
+            let Some(topic) = self.topics.get_mut(name).filter(|topic| topic.last_used.is_some())
+            else {
+                continue;
+            };
             if Arc::ptr_eq(&topic.metadata, metadata) && !brokers_changed {
                 continue;
             }
             topic.metadata = metadata.clone();
             self.accumulator.routes.set_partitions(name, &metadata.partitions);
             let queues = topic.queues.clone();
-            if topic.waiting.take_if(|_| !metadata.partitions.is_empty()).is_some() {
-                self.start_rehoming(name);
-            }
+            self.rehome_if_found(name);
             for id in queues {
                 self.follow(id, metadata);
                 if self.busy.contains(&id) {
@@ -101,7 +109,13 @@ impl Driver {
     }
 
     /// A job does it, since there may be many records and it calls the user's partitioner.
-    fn start_rehoming(&mut self, name: &str) {
+    fn rehome_if_found(&mut self, name: &str) {
+        let found = self.topics.get_mut(name).filter(|topic| !topic.metadata.partitions.is_empty());
+        let Some((slot, entry)) = found.and_then(|topic| Some((topic.waiting.take()?, topic)))
+        else {
+            return;
+        };
+        entry.rehomed = Some(slot.id);
         let accumulator = self.accumulator.clone();
         let Some(topic) = accumulator.routes.load().get(name).map(|route| route.topic.clone())
         else {
@@ -109,6 +123,23 @@ impl Driver {
         };
         let job = self.accumulator.runtime.job(true, move || accumulator.rehome(&topic));
         self.jobs.push(job.map(|_| Job::new()).boxed());
+    }
+
+    /// Stops asking about topics that are no longer written to. Their sequence state stays.
+    pub(super) fn unwatch_idle_topics(&mut self, now: Instant) {
+        for (name, topic) in &mut self.topics {
+            let holds_records = topic.queues.iter().any(|id| self.busy.contains(id))
+                || topic.waiting.as_ref().is_some_and(|slot| slot.take_opened_by(None).1);
+            if topic.last_used.take_if(|used| *used + IDLE <= now && !holds_records).is_some() {
+                self.watch.remove(name);
+                topic.metadata = Arc::default();
+                if topic.waiting.is_none() {
+                    self.accumulator.routes.suspend(name);
+                }
+            }
+        }
+        self.sweep_at =
+            self.topics.values().any(|topic| topic.last_used.is_some()).then(|| now + IDLE);
     }
 
     /// Fails the records that have waited too long for their topic. Gives true if any still wait.
