@@ -39,7 +39,7 @@ sim SEEDS="2000":
 
 # Run producers and a group against real brokers that are killed, frozen and restarted.
 chaos SECONDS="1200":
-    CHAOS_SECONDS={{ SECONDS }} cargo test -p ottla-cli --test cli -- --ignored --nocapture chaos
+    RUST_LOG=${RUST_LOG:-off} CHAOS_SECONDS={{ SECONDS }} cargo test -p ottla-cli --test cli -- --ignored --nocapture chaos
 
 # Fuzz each target for SECONDS (needs cargo-fuzz, and a C++ compiler for libFuzzer).
 fuzz SECONDS="300" *TARGETS:

@@ -14,10 +14,11 @@ mod produce;
 mod signals;
 mod topics;
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use connection::Connection;
 use failure::{Failure, Result};
 use tracing_subscriber::EnvFilter;
@@ -60,7 +61,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands_first(std::env::args_os().collect()));
     let level = ["off", "ottla=info", "ottla=debug"][usize::from(cli.verbose).min(2)];
     tracing_subscriber::fmt()
         .with_env_filter(
@@ -76,6 +77,22 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// Moves the names of subcommands in front of the options. Otherwise clap would drop a `-X`
+/// before a subcommand in favour of one after it.
+fn commands_first(mut args: Vec<OsString>) -> Vec<OsString> {
+    const WITH_VALUE: [&str; 5] = ["-b", "-X", "-F", "--bootstrap-server", "--command-config"];
+    let cli = Cli::command();
+    let (mut level, mut front) = (&cli, 1);
+    for index in 1..args.iter().position(|arg| arg == "help").unwrap_or(args.len()) {
+        let is_value = WITH_VALUE.iter().any(|option| args[index - 1] == **option);
+        if let Some(next) = level.find_subcommand(&args[index]).filter(|_| !is_value) {
+            args[front..=index].rotate_right(1);
+            (level, front) = (next, front + 1);
+        }
+    }
+    args
 }
 
 async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {

@@ -169,7 +169,7 @@ fn settings_come_from_a_file_and_from_flags() {
         .unwrap();
     let (produce, line) = (format!("produce -t t -F {}", file.path().display()), "x".repeat(200));
     assert!(attempt("", &produce, &line).2.contains("max.request.size of 100"));
-    run("", &format!("{produce} -X max.request.size=1000"), &line);
+    run("", &format!("-X max.request.size=1000 {produce} -X client.id=either-side"), &line);
 }
 
 #[test]

@@ -48,6 +48,22 @@ pub(crate) struct Hint {
     pub(crate) address: Option<Address>,
 }
 
+impl Hint {
+    /// From the leader's id and epoch in a response, if it names one. `endpoints` are the brokers
+    /// that the response describes, by id, host and port.
+    pub(crate) fn read<'a>(
+        partition: &TopicPartition,
+        topic_id: Option<Uuid>,
+        (id, epoch): (i32, i32),
+        mut endpoints: impl Iterator<Item = (i32, &'a str, i32)>,
+    ) -> Option<Self> {
+        let leader = Leader { node: Some(NodeId(known(id)?)), epoch: known(epoch) };
+        let endpoint = endpoints.find(|endpoint| endpoint.0 == id);
+        let address = endpoint.and_then(|(_, host, port)| Address::advertised(host, port));
+        Some(Self { partition: partition.clone(), topic_id, leader, address })
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Topic {
     pub(crate) id: Option<Uuid>,

@@ -45,3 +45,22 @@ impl Line {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lingering_partitions_keep_their_place_but_start_no_request() {
+        let mut line = Line::default();
+        line.join(SlotId(1), false);
+        assert!(!line.is_due());
+        line.join(SlotId(2), true);
+        line.join(SlotId(1), false);
+        for expected in [1, 2] {
+            assert_eq!((line.is_due(), line.front()), (true, Some(SlotId(expected))));
+            line.advance();
+        }
+        assert_eq!((line.is_due(), line.front()), (false, None));
+    }
+}

@@ -14,11 +14,11 @@ use super::Acks;
 use super::delivery::Appended;
 use super::partition::{Answer, Then, Token};
 use super::slot::SlotId;
-use crate::cluster::{Hint, Leader, Watch};
+use crate::cluster::{Hint, Watch};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::net::{Connection, Reply, Unanswered};
 use crate::runtime::now;
-use crate::types::{Address, NodeId, TopicPartition, known, millis};
+use crate::types::{TopicPartition, answer_key, known, millis};
 
 /// One batch of a request.
 pub(super) struct Attempt {
@@ -118,19 +118,21 @@ impl Request {
                 ];
             }
         };
-        let key = |name, id, partition| {
-            if self.by_id { ("", id, partition) } else { (name, Uuid::nil(), partition) }
-        };
         let mut results = BTreeMap::new();
         for topic in &response.responses {
             let partitions = topic.partition_responses.iter();
-            results.extend(
-                partitions.map(|result| (key(&topic.name, topic.topic_id, result.index), result)),
-            );
+            results.extend(partitions.map(|result| {
+                (answer_key(self.by_id, &topic.name, topic.topic_id, result.index), result)
+            }));
         }
         let answers = self.attempts.iter().map(|attempt| {
             let TopicPartition { topic, partition } = &attempt.partition;
-            match results.get(&key(topic, attempt.topic_id.unwrap_or_default(), *partition)) {
+            match results.get(&answer_key(
+                self.by_id,
+                topic,
+                attempt.topic_id.unwrap_or_default(),
+                *partition,
+            )) {
                 Some(result) => self.read(attempt, result, &response, watch),
                 None if self.acks == Acks::None => appended(*partition, -1, -1),
                 None => {
@@ -165,19 +167,10 @@ impl Request {
                 Then::Retry
             }
         };
-        if let Some(node) = known(result.current_leader.leader_id.0) {
-            let endpoint =
-                response.node_endpoints.iter().find(|endpoint| endpoint.node_id.0 == node);
-            watch.hint(Hint {
-                partition: attempt.partition.clone(),
-                topic_id: attempt.topic_id,
-                leader: Leader {
-                    node: Some(NodeId(node)),
-                    epoch: known(result.current_leader.leader_epoch),
-                },
-                address: endpoint
-                    .and_then(|endpoint| Address::advertised(&endpoint.host, endpoint.port)),
-            });
+        let leader = (result.current_leader.leader_id.0, result.current_leader.leader_epoch);
+        let endpoints = response.node_endpoints.iter().map(|e| (e.node_id.0, &*e.host, e.port));
+        if let Some(hint) = Hint::read(&attempt.partition, attempt.topic_id, leader, endpoints) {
+            watch.hint(hint);
         }
         let detail = result
             .record_errors

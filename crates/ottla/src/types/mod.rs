@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use address::Address;
+use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
 
 /// One partition of one topic. Cloning it is cheap.
@@ -97,6 +98,11 @@ pub(crate) fn by_topic<'a, T>(
         topics.entry(partition.topic()).or_default().push(item);
     }
     topics
+}
+
+/// Identifies a partition in a response, which names its topic either by id or by name.
+pub(crate) fn answer_key(by_id: bool, name: &str, id: Uuid, partition: i32) -> (&str, Uuid, i32) {
+    if by_id { ("", id, partition) } else { (name, Uuid::nil(), partition) }
 }
 
 /// Says what is wrong with a topic's name, by Kafka's rules.

@@ -8,17 +8,17 @@ use bytes::Bytes;
 use ottla_wire::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use ottla_wire::messages::fetch_response::PartitionData;
 use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
-use ottla_wire::{Uuid, text};
+use ottla_wire::text;
 
 use super::partitions::{Owned, Partitions, left_out};
-use crate::cluster::{Hint, Leader, Watch};
+use crate::cluster::{Hint, Watch};
 use crate::consumer::cursor::{Question, Token};
 use crate::consumer::session::{Delta, Wanted};
 use crate::consumer::{ConsumerSettings, Isolation};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::fetch::Fetched;
 use crate::runtime::Charge;
-use crate::types::{Address, NodeId, TopicPartition, known, millis};
+use crate::types::{TopicPartition, answer_key, known, millis};
 
 /// The first version that names topics by id (KIP-516).
 pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -80,16 +80,11 @@ impl Arrival<'_> {
         token: Token,
         mut charge: Charge,
     ) -> bool {
-        let key =
-            |name, id, index| if self.by_id { ("", id, index) } else { (name, Uuid::nil(), index) };
         let mut answers = BTreeMap::new();
         for topic in &self.response.responses {
-            answers.extend(
-                topic
-                    .partitions
-                    .iter()
-                    .map(|data| (key(&topic.topic, topic.topic_id, data.partition_index), data)),
-            );
+            answers.extend(topic.partitions.iter().map(|data| {
+                (answer_key(self.by_id, &topic.topic, topic.topic_id, data.partition_index), data)
+            }));
         }
         let sizes =
             answers.values().map(|data| PER_ANSWER + data.records.as_ref().map_or(0, Bytes::len));
@@ -97,12 +92,12 @@ impl Arrival<'_> {
         let (charge, mut moved) = (Arc::new(charge), false);
         partitions.answer(self.now, token, |owned| {
             let name = owned.feed.name.clone();
-            let key = if self.by_id {
-                ("", owned.topic_id.unwrap_or_default())
-            } else {
-                (name.topic(), Uuid::nil())
-            };
-            match answers.get(&(key.0, key.1, name.partition)) {
+            match answers.get(&answer_key(
+                self.by_id,
+                name.topic(),
+                owned.topic_id.unwrap_or_default(),
+                name.partition,
+            )) {
                 Some(data) => moved |= self.apply(owned, data, &charge)?,
                 // A session leaves out what has not changed, but a first answer has to be there.
                 None if owned.end_known => owned.cursor.on_records(None),
@@ -154,19 +149,11 @@ impl Arrival<'_> {
             }
             return Ok(());
         }
-        if let Some(node) = known(data.current_leader.leader_id.0) {
-            let endpoint =
-                self.response.node_endpoints.iter().find(|endpoint| endpoint.node_id.0 == node);
-            self.watch.hint(Hint {
-                partition: name.clone(),
-                topic_id: owned.topic_id,
-                leader: Leader {
-                    node: Some(NodeId(node)),
-                    epoch: known(data.current_leader.leader_epoch),
-                },
-                address: endpoint
-                    .and_then(|endpoint| Address::advertised(&endpoint.host, endpoint.port)),
-            });
+        let leader = (data.current_leader.leader_id.0, data.current_leader.leader_epoch);
+        let endpoints =
+            self.response.node_endpoints.iter().map(|e| (e.node_id.0, &*e.host, e.port));
+        if let Some(hint) = Hint::read(name, owned.topic_id, leader, endpoints) {
+            self.watch.hint(hint);
         }
         Err(refusal.into())
     }
