@@ -12,7 +12,7 @@ test:
 
 # Run the scenarios on real Kafka (needs Java 17, Maven and kcat). VERSION is 4.4.0, 3.9.1, 2.8.2 or 2.1.1.
 test-kafka VERSION="4.4.0" *FILTER:
-    KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests -- --ignored {{ FILTER }}
+    KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests --no-fail-fast -- --ignored {{ FILTER }}
 
 # Check formatting, lints, the docs, and that the library builds alone, with and without its codecs.
 lint:

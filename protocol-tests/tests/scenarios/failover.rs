@@ -143,7 +143,7 @@ async fn a_long_outage_repeats_only_what_was_not_committed(cx: &Context) {
 
 async fn a_client_built_during_an_outage_works_after_it(cx: &Context) {
     let (topic, client) = (cx.topic(1).await, cx.client());
-    let mut hasty = client.producer().delivery_timeout(Duration::from_secs(2)).build().unwrap();
+    let mut hasty = client.producer().delivery_timeout(Duration::from_secs(6)).build().unwrap();
     send(&hasty, &topic, 0..10).await;
     hasty.flush().await.unwrap();
     ALL.into_iter().for_each(|broker| cx.kill(broker));

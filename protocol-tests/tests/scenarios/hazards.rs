@@ -233,13 +233,13 @@ async fn an_unclean_election_is_noticed(cx: &Context) {
     let follower =
         cx.probe.replicas(&topic, 0).await.into_iter().find(|replica| *replica != leader).unwrap();
     let mut producer = client.producer().build().unwrap();
-    let mut write = async |numbers| {
+    let mut write_early = async |numbers| {
         send(&producer, &topic, numbers).await;
         within("a write", producer.flush()).await.unwrap();
     };
-    write(0..10).await;
+    write_early(0..10).await;
     cx.kill(follower);
-    write(10..20).await;
+    write_early(10..20).await;
     let mut strict = client.consumer().subscribe([&topic]).unwrap();
     let mut lenient =
         client.consumer().offset_reset(OffsetReset::Latest).subscribe([&topic]).unwrap();
@@ -248,7 +248,7 @@ async fn an_unclean_election_is_noticed(cx: &Context) {
 
     cx.kill(leader);
     cx.revive(&[follower]).await;
-    write(100..130).await;
+    write(&client, &topic, 100..130).await;
     let error = within("an error", strict.recv()).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::PositionLost
@@ -256,6 +256,12 @@ async fn an_unclean_election_is_noticed(cx: &Context) {
         "{error}"
     );
     assert_eq!(read(&mut lenient, 30).await, Vec::from_iter(100..130));
+
+    // The log has lost the first producer's last sequence numbers, so it starts a new epoch.
+    assert_eq!(
+        producer.send(numbered(&topic, 200)).await.unwrap().await.unwrap().offset(),
+        Some(40)
+    );
 }
 
 async fn a_write_that_fails_after_its_append_is_unknown(cx: &Context) {

@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::net::TcpListener;
 
 use protocol_tests::kafka::Process;
 use rustix::process::Signal;
@@ -175,7 +174,10 @@ fn settings_come_from_a_file_and_from_flags() {
 #[test]
 fn failures_are_one_line_and_wrong_usage_is_status_two() {
     let (_cluster, seeds) = cluster();
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    // A port that is taken, and not listened on.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = socket.local_addr().unwrap().to_string();
     for (seeds, arguments, expected, text) in [
         (
             &closed[..],
