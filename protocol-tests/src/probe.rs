@@ -30,7 +30,7 @@ pub struct Logged {
     pub codec: Option<Codec>,
 }
 
-/// See the [module](self). It uses versions that every release from 2.1 on has.
+/// An independent view of a cluster. It uses versions that every release from 2.1 on has.
 pub struct Probe(Arc<dyn Harness>);
 
 impl Probe {

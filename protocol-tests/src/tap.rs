@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 
-/// See the [module](self).
+/// Watches and breaks one client's connections.
 #[derive(Clone)]
 pub struct Tap {
     inner: Arc<dyn Dialer>,

@@ -2,7 +2,7 @@
 //! time, with faults and users that do random things. Everything follows from one seed.
 //!
 //! A run has three phases: work under faults, recovery once they stop, and the end of every
-//! task. [`history`] holds the invariants. A broken one panics.
+//! task. `history.rs` holds the invariants. A broken one panics.
 
 mod faults;
 mod history;
