@@ -20,11 +20,14 @@ pub enum Api {
     Heartbeat = 12,
     LeaveGroup = 13,
     SyncGroup = 14,
+    DescribeGroups = 15,
     ApiVersions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,
     InitProducerId = 22,
     OffsetForLeaderEpoch = 23,
+    IncrementalAlterConfigs = 44,
+    ConsumerGroupHeartbeat = 68,
 }
 
 /// What happens to a request.

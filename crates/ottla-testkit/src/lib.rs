@@ -19,7 +19,8 @@
 //! ```
 //!
 //! Every broker holds every partition, and replication is instant, so only
-//! [`Cluster::truncate`] loses records. There is no TLS, SASL, transaction or retention.
+//! [`Cluster::truncate`] loses records. Broker `N` stands in the rack `rack-N`. A group may use
+//! either protocol, but not both at once. There is no TLS, SASL, transaction or retention.
 
 mod api;
 mod builder;

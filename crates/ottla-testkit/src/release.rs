@@ -17,10 +17,11 @@ pub enum Release {
 }
 
 /// The newest version of each API in Kafka 2.1 and in Kafka 2.8.
-const NEWEST_IN: [(ApiKey, i16, i16); 16] = [
+const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::ApiVersions, 2, 3),
     (ApiKey::CreateTopics, 3, 7),
     (ApiKey::DeleteTopics, 3, 6),
+    (ApiKey::DescribeGroups, 2, 5),
     (ApiKey::Fetch, 10, 12),
     (ApiKey::FindCoordinator, 2, 3),
     (ApiKey::Heartbeat, 2, 4),

@@ -232,3 +232,8 @@ impl State {
 fn spread(brokers: &[i32], index: usize) -> Option<i32> {
     index.checked_rem(brokers.len()).map(|index| brokers[index])
 }
+
+/// Each broker stands in a rack of its own.
+pub(crate) fn rack(broker: i32) -> String {
+    format!("rack-{broker}")
+}

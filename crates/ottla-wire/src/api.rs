@@ -52,11 +52,14 @@ macro_rules! apis {
 
 apis! {
     ApiVersions: ApiVersionsRequest => ApiVersionsResponse,
+    ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse,
     CreateTopics: CreateTopicsRequest => CreateTopicsResponse,
     DeleteTopics: DeleteTopicsRequest => DeleteTopicsResponse,
+    DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse,
     Fetch: FetchRequest => FetchResponse,
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse,
     Heartbeat: HeartbeatRequest => HeartbeatResponse,
+    IncrementalAlterConfigs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse,
     InitProducerId: InitProducerIdRequest => InitProducerIdResponse,
     JoinGroup: JoinGroupRequest => JoinGroupResponse,
     LeaveGroup: LeaveGroupRequest => LeaveGroupResponse,

@@ -134,10 +134,11 @@ fn kind(code: &str, declaration: &str, field: &str) -> String {
         "Uuid" => "Fixed(16)".to_owned(),
         word @ ("String" | "Bytes") => word.to_owned(),
         "Array" => format!("Array(&{})", kind(rest, declaration, field)),
-        "Struct" => {
+        word @ ("Struct" | "OptionStruct") => {
             let declared = between(declaration, &format!("pub {field}: "), ",");
             let name = declared.trim_end_matches('>').rsplit('<').next().unwrap();
-            format!("Struct(&{})", snake_case(name).to_uppercase())
+            let kind = if word == "Struct" { word } else { "Optional" };
+            format!("{kind}(&{})", snake_case(name).to_uppercase())
         }
         other => panic!("unknown encoding: {other}"),
     }

@@ -1,4 +1,5 @@
-//! Fetch: long polls, and the sessions that let a request name only what changed (KIP-227).
+//! Fetch: long polls, sessions that let a request name only what changed (KIP-227), and reading
+//! from the follower in the client's rack (KIP-392).
 
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use ottla_wire::messages::{BrokerId, FetchRequest, FetchResponse, TopicName};
 use ottla_wire::{ResponseError, Uuid};
 
 use super::{Call, leader_hint, topic_name};
-use crate::state::{Shared, State};
+use crate::state::{Shared, State, rack};
 
+const FIRST_FOR_FOLLOWERS: i16 = 11;
 const FIRST_WITH_HINTS: i16 = 16;
 /// A broker's default for `max.incremental.fetch.session.cache.slots`.
 const MAX_SESSIONS: usize = 1000;
@@ -39,12 +41,12 @@ pub(super) async fn fetch(
         Ok(session) => session,
         Err(error) => return FetchResponse::default().with_error_code(error.code()),
     };
-    let read = |state: &mut State| read_all(state, call, &session, request.max_bytes);
+    let read = |state: &mut State| read_all(state, call, &session, &request);
     let enough = shared.until(|state| {
         let answers = read(state);
         let bytes: usize = answers.iter().map(records_len).sum();
-        let failed = answers.iter().any(|answer| answer.error_code != 0);
-        (failed || bytes as i64 >= request.min_bytes.into()).then_some(answers)
+        (answers.iter().any(is_urgent) || bytes as i64 >= request.min_bytes.into())
+            .then_some(answers)
     });
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let answers = tokio::time::timeout(wait, enough).await.unwrap_or_else(|_| shared.peek(read));
@@ -54,7 +56,7 @@ pub(super) async fn fetch(
     for (mut wanted, answer) in session.wanted.drain(..).zip(answers) {
         let has_records = records_len(&answer) > 0;
         let moved = wanted.told.replace(answer.high_watermark) != Some(answer.high_watermark);
-        if has_records || moved || answer.error_code != 0 {
+        if has_records || moved || is_urgent(&answer) {
             add(&mut response, &wanted.topic, answer);
         }
         if has_records { &mut served } else { &mut idle }.push(wanted);
@@ -119,12 +121,13 @@ fn read_all(
     state: &mut State,
     call: &Call<'_>,
     session: &Session,
-    max_bytes: i32,
+    request: &FetchRequest,
 ) -> Vec<PartitionData> {
+    let near = state.live_brokers().into_iter().find(|&id| request.rack_id.as_str() == rack(id));
     let mut used = 0;
     let answers = session.wanted.iter().map(|wanted| {
-        let room = (max_bytes.max(0) as usize).saturating_sub(used);
-        let answer = read_one(state, call, wanted, room, used == 0);
+        let room = (request.max_bytes.max(0) as usize).saturating_sub(used);
+        let answer = read_one(state, call, wanted, near, room, used == 0);
         used += records_len(&answer);
         answer
     });
@@ -135,6 +138,7 @@ fn read_one(
     state: &mut State,
     call: &Call<'_>,
     wanted: &Wanted,
+    near: Option<i32>,
     room: usize,
     first: bool,
 ) -> PartitionData {
@@ -142,12 +146,17 @@ fn read_one(
     let mut answer =
         PartitionData::default().with_partition_index(fetch.partition).with_high_watermark(-1);
     let result = name.clone().and_then(|name| {
-        let log = &call.led(state, &name, fetch.partition, fetch.current_leader_epoch)?.log;
+        let find = if call.version >= FIRST_FOR_FOLLOWERS { Call::held } else { Call::led };
+        let partition = find(call, state, &name, fetch.partition, fetch.current_leader_epoch)?;
+        let log = &partition.log;
         if !(log.start..=log.end).contains(&fetch.fetch_offset) {
             return Err(ResponseError::OffsetOutOfRange);
         }
         let limit = room.min(fetch.partition_max_bytes.max(0) as usize);
-        answer.records = Some(log.read(fetch.fetch_offset, limit, first).into());
+        match near.filter(|&near| near != call.broker && partition.leader == Some(call.broker)) {
+            Some(follower) => answer.preferred_read_replica = BrokerId(follower),
+            None => answer.records = Some(log.read(fetch.fetch_offset, limit, first).into()),
+        }
         (answer.high_watermark, answer.last_stable_offset) = (log.end, log.end);
         answer.log_start_offset = log.start;
         Ok(())
@@ -177,4 +186,8 @@ fn add(response: &mut FetchResponse, (name, id): &(TopicName, Uuid), answer: Par
 
 fn records_len(answer: &PartitionData) -> usize {
     answer.records.as_ref().map_or(0, |records| records.len())
+}
+
+fn is_urgent(answer: &PartitionData) -> bool {
+    answer.error_code != 0 || answer.preferred_read_replica.0 >= 0
 }

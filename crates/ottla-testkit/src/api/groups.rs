@@ -1,17 +1,23 @@
-//! Finding a coordinator, and the requests of the classic group protocol.
+//! Finding a coordinator, and the requests of both group protocols.
 
+use std::time::Duration;
+
+use ottla_wire::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use ottla_wire::messages::find_coordinator_response::Coordinator;
+use ottla_wire::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use ottla_wire::messages::leave_group_response::MemberResponse;
 use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, StrBytes, text};
 use tokio::sync::oneshot;
 
 use super::{Call, code};
-use crate::group::{Group, Parked};
+use crate::group::{Classic, Parked};
 use crate::state::{Shared, State};
 
 /// From this version a new member is first told its id, and then joins with it (KIP-394).
 const FIRST_TO_REQUIRE_ID: i16 = 4;
+/// The type of resource by which requests for configs name a group.
+const GROUP_RESOURCE: i8 = 32;
 
 pub(super) fn find_coordinator(
     state: &mut State,
@@ -47,8 +53,12 @@ pub(super) async fn join(
     let refuse = |error: ResponseError| JoinGroupResponse::default().with_error_code(error.code());
     let (name, protocol_type) = (request.group_id.clone(), request.protocol_type.clone());
     if request.member_id.is_empty() {
-        match shared.peek(|state| Ok(call.coordinated(state, &name)?.issue_id(call.client_id))) {
-            Ok(id) if call.version < FIRST_TO_REQUIRE_ID => request.member_id = id,
+        match shared
+            .peek(|state| Ok(call.coordinated(state, &name)?.classic.issue_id(call.client_id)))
+        {
+            Ok(id) if call.version < FIRST_TO_REQUIRE_ID || request.group_instance_id.is_some() => {
+                request.member_id = id
+            }
             Ok(id) => return refuse(ResponseError::MemberIdRequired).with_member_id(id),
             Err(error) => return refuse(error),
         }
@@ -74,10 +84,16 @@ async fn park<T>(
     shared: &Shared,
     call: &Call<'_>,
     name: &str,
-    enter: impl FnOnce(&mut Group, Parked<T>),
+    enter: impl FnOnce(&mut Classic, Parked<T>),
 ) -> Result<T, ResponseError> {
     let (reply, answer) = oneshot::channel();
-    shared.change(|state| call.coordinated(state, name).map(|group| enter(group, reply)))?;
+    shared.change(|state| match call.coordinated(state, name)? {
+        group if group.consumer.is_empty() => {
+            enter(&mut group.classic, reply);
+            Ok(())
+        }
+        _ => Err(ResponseError::InconsistentGroupProtocol),
+    })?;
     // The reply is dropped when the same member asks again on another connection.
     answer.await.unwrap_or(Err(ResponseError::RebalanceInProgress))
 }
@@ -88,7 +104,8 @@ pub(super) fn heartbeat(
     request: HeartbeatRequest,
 ) -> HeartbeatResponse {
     let group = call.coordinated(state, &request.group_id);
-    let result = group.and_then(|group| group.heartbeat(&request.member_id, request.generation_id));
+    let who = (&request.member_id, &request.group_instance_id);
+    let result = group.and_then(|group| group.classic.heartbeat(who, request.generation_id));
     HeartbeatResponse::default().with_error_code(code(&result))
 }
 
@@ -101,16 +118,83 @@ pub(super) fn leave(
     match call.coordinated(state, &request.group_id) {
         Err(error) => response.with_error_code(error.code()),
         Ok(group) if call.version < 3 => {
-            response.with_error_code(code(&group.leave(&request.member_id)))
+            response.with_error_code(code(&group.classic.leave((&request.member_id, &None))))
         }
         Ok(group) => {
             let members = request.members.into_iter().map(|member| {
                 MemberResponse::default()
-                    .with_error_code(code(&group.leave(&member.member_id)))
+                    .with_error_code(code(
+                        &group.classic.leave((&member.member_id, &member.group_instance_id)),
+                    ))
                     .with_member_id(member.member_id)
                     .with_group_instance_id(None)
             });
             response.with_members(members.collect())
         }
     }
+}
+
+pub(super) fn consumer_heartbeat(
+    state: &mut State,
+    call: &Call<'_>,
+    request: ConsumerGroupHeartbeatRequest,
+) -> ConsumerGroupHeartbeatResponse {
+    let topics = state.topics.iter().map(|(name, t)| (name.clone(), t.id, t.partitions.len()));
+    let topics = topics.collect();
+    let answer = call.coordinated(state, &request.group_id).and_then(|group| {
+        match group.classic.member_ids().count() {
+            0 => group.consumer.heartbeat(request, &topics),
+            _ => Err(ResponseError::GroupIdNotFound),
+        }
+    });
+    let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code(&answer));
+    answer.unwrap_or(response)
+}
+
+/// As in Kafka, this request sees classic members only.
+pub(super) fn describe(
+    state: &mut State,
+    call: &Call<'_>,
+    request: DescribeGroupsRequest,
+) -> DescribeGroupsResponse {
+    let groups = request.groups.into_iter().map(|name| {
+        let group = call.coordinated(state, &name);
+        let described = DescribedGroup::default().with_error_code(code(&group)).with_group_id(name);
+        let Ok(group) = group else { return described };
+        let members = group.classic.member_ids().cloned();
+        described.with_group_state(group.classic.state().into()).with_members(
+            members.map(|id| DescribedGroupMember::default().with_member_id(id)).collect(),
+        )
+    });
+    DescribeGroupsResponse::default().with_groups(groups.collect())
+}
+
+/// Only the two timeouts of a KIP-848 group can be set.
+pub(super) fn alter_configs(
+    state: &mut State,
+    call: &Call<'_>,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let results = request.resources.into_iter().map(|resource| {
+        let result = resource.configs.iter().try_for_each(|config| {
+            call.admit()?;
+            if resource.resource_type != GROUP_RESOURCE {
+                return Err(ResponseError::InvalidRequest);
+            }
+            let group = &mut state.group(&resource.resource_name).consumer;
+            let millis = config.value.as_ref().and_then(|value| value.parse::<u32>().ok());
+            let time = Duration::from_millis(millis.ok_or(ResponseError::InvalidConfig)?.into());
+            match config.name.as_str() {
+                "consumer.session.timeout.ms" => group.session = time,
+                "consumer.heartbeat.interval.ms" => group.heartbeat_interval = time,
+                _ => return Err(ResponseError::InvalidConfig),
+            }
+            Ok(())
+        });
+        AlterConfigsResourceResponse::default()
+            .with_error_code(code(&result))
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+    });
+    IncrementalAlterConfigsResponse::default().with_responses(results.collect())
 }

@@ -4,12 +4,13 @@ use ottla_wire::messages::api_versions_response::ApiVersion;
 use ottla_wire::messages::create_topics_request::CreatableTopic;
 use ottla_wire::messages::create_topics_response::CreatableTopicResult;
 use ottla_wire::messages::delete_topics_response::DeletableTopicResult;
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::metadata_response::*;
 use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, text};
 
-use super::{Call, code};
-use crate::state::{State, Topic};
+use super::{Call, code, topic_name};
+use crate::state::{State, Topic, rack};
 
 /// Keeps one request from taking all the memory there is.
 const MAX_PARTITIONS: i32 = 1_000_000;
@@ -40,8 +41,11 @@ pub(super) fn metadata(
     request: MetadataRequest,
 ) -> MetadataResponse {
     let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
-    let wanted: Option<Vec<_>> =
-        wanted.map(|topics| topics.into_iter().filter_map(|t| t.name).collect());
+    let name = |asked: MetadataRequestTopic| {
+        let name = asked.name.as_ref().map_or("", |name| name.as_str());
+        topic_name(state, name, asked.topic_id).ok().map(|name| text::<TopicName>(&name))
+    };
+    let wanted: Option<Vec<_>> = wanted.map(|topics| topics.into_iter().filter_map(name).collect());
     let stale = state.brokers[&call.broker].stale_view.clone();
     let mut response = stale.unwrap_or_else(|| {
         view(state, |name| wanted.as_ref().is_none_or(|all| all.iter().any(|n| n.as_str() == name)))
@@ -73,6 +77,7 @@ pub(crate) fn view(state: &State, wanted: impl Fn(&str) -> bool) -> MetadataResp
             .with_node_id(BrokerId(*id))
             .with_host(text(&state.brokers[id].host))
             .with_port(state.brokers[id].port.into())
+            .with_rack(Some(text(&rack(*id))))
     });
     let topics = state.topics.iter().filter(|(name, _)| wanted(name));
     MetadataResponse::default()

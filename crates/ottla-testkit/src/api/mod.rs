@@ -75,6 +75,9 @@ pub(crate) async fn answer(
         ApiKey::SyncGroup => parked!(groups::sync),
         ApiKey::Heartbeat => at_once!(groups::heartbeat),
         ApiKey::LeaveGroup => at_once!(groups::leave),
+        ApiKey::ConsumerGroupHeartbeat => at_once!(groups::consumer_heartbeat),
+        ApiKey::DescribeGroups => at_once!(groups::describe),
+        ApiKey::IncrementalAlterConfigs => at_once!(groups::alter_configs),
         key => Err(WireError::NoCommonVersion(format!("{key:?} has no handler"))),
     }
 }
@@ -102,13 +105,26 @@ impl Call<'_> {
         index: i32,
         epoch: i32,
     ) -> Result<&'s mut Partition, ResponseError> {
+        let partition = self.held(state, topic, index, epoch)?;
+        let leads = partition.leader == Some(self.broker);
+        leads.then_some(partition).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Like `led`, for a request that a follower may answer too.
+    fn held<'s>(
+        &self,
+        state: &'s mut State,
+        topic: &str,
+        index: i32,
+        epoch: i32,
+    ) -> Result<&'s mut Partition, ResponseError> {
         self.admit()?;
         let partition =
             state.partition(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         match partition.log.epoch() {
             current if (0..current).contains(&epoch) => Err(ResponseError::FencedLeaderEpoch),
             current if epoch > current => Err(ResponseError::UnknownLeaderEpoch),
-            _ if partition.leader != Some(self.broker) => Err(ResponseError::NotLeaderOrFollower),
+
             _ => Ok(partition),
         }
     }

@@ -74,7 +74,10 @@ pub(super) fn commit(
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
     let admitted = call.coordinated(state, &request.group_id).and_then(|group| {
-        group.admit_commit(&request.member_id, request.generation_id_or_member_epoch)
+        group.admit_commit(
+            (&request.member_id, &request.group_instance_id),
+            request.generation_id_or_member_epoch,
+        )
     });
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|asked| {

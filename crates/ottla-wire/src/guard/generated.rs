@@ -83,6 +83,51 @@ mod api_versions_response {
 }
 
 #[cfg(feature = "broker")]
+mod consumer_group_heartbeat_request {
+    use super::*;
+    use kafka_protocol::messages::consumer_group_heartbeat_request as m;
+    static CONSUMER_GROUP_HEARTBEAT_REQUEST: Schema = Schema { size: size_of::<m::ConsumerGroupHeartbeatRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, String), // instance_id
+        field(0, LAST, String), // rack_id
+        field(0, LAST, Fixed(4)), // rebalance_timeout_ms
+        field(0, LAST, Array(&String)), // subscribed_topic_names
+        field(1, LAST, String), // subscribed_topic_regex
+        field(0, LAST, String), // server_assignor
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ConsumerGroupHeartbeatRequest { const SCHEMA: &'static Schema = &CONSUMER_GROUP_HEARTBEAT_REQUEST; }
+}
+
+mod consumer_group_heartbeat_response {
+    use super::*;
+    use kafka_protocol::messages::consumer_group_heartbeat_response as m;
+    static ASSIGNMENT: Schema = Schema { size: size_of::<m::Assignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+    ], tagged: &[] };
+    static CONSUMER_GROUP_HEARTBEAT_RESPONSE: Schema = Schema { size: size_of::<m::ConsumerGroupHeartbeatResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, Fixed(4)), // heartbeat_interval_ms
+        field(0, LAST, Optional(&ASSIGNMENT)), // assignment
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ConsumerGroupHeartbeatResponse { const SCHEMA: &'static Schema = &CONSUMER_GROUP_HEARTBEAT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod create_topics_request {
     use super::*;
     use kafka_protocol::messages::create_topics_request as m;
@@ -167,6 +212,45 @@ mod delete_topics_response {
         field(0, LAST, Array(&Struct(&DELETABLE_TOPIC_RESULT))), // responses
     ], tagged: &[] };
     impl Guarded for m::DeleteTopicsResponse { const SCHEMA: &'static Schema = &DELETE_TOPICS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_groups_request {
+    use super::*;
+    use kafka_protocol::messages::describe_groups_request as m;
+    static DESCRIBE_GROUPS_REQUEST: Schema = Schema { size: size_of::<m::DescribeGroupsRequest>(), flexible_from: 5, fields: &[
+        field(0, LAST, Array(&String)), // groups
+        field(3, LAST, Fixed(1)), // include_authorized_operations
+    ], tagged: &[] };
+    impl Guarded for m::DescribeGroupsRequest { const SCHEMA: &'static Schema = &DESCRIBE_GROUPS_REQUEST; }
+}
+
+mod describe_groups_response {
+    use super::*;
+    use kafka_protocol::messages::describe_groups_response as m;
+    static DESCRIBE_GROUPS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeGroupsResponse>(), flexible_from: 5, fields: &[
+        field(1, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DESCRIBED_GROUP))), // groups
+    ], tagged: &[] };
+    static DESCRIBED_GROUP: Schema = Schema { size: size_of::<m::DescribedGroup>(), flexible_from: 5, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(6, LAST, String), // error_message
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // group_state
+        field(0, LAST, String), // protocol_type
+        field(0, LAST, String), // protocol_data
+        field(0, LAST, Array(&Struct(&DESCRIBED_GROUP_MEMBER))), // members
+        field(3, LAST, Fixed(4)), // authorized_operations
+    ], tagged: &[] };
+    static DESCRIBED_GROUP_MEMBER: Schema = Schema { size: size_of::<m::DescribedGroupMember>(), flexible_from: 5, fields: &[
+        field(0, LAST, String), // member_id
+        field(4, LAST, String), // group_instance_id
+        field(0, LAST, String), // client_id
+        field(0, LAST, String), // client_host
+        field(0, LAST, Bytes), // member_metadata
+        field(0, LAST, Bytes), // member_assignment
+    ], tagged: &[] };
+    impl Guarded for m::DescribeGroupsResponse { const SCHEMA: &'static Schema = &DESCRIBE_GROUPS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -327,6 +411,43 @@ mod heartbeat_response {
         field(0, LAST, Fixed(2)), // error_code
     ], tagged: &[] };
     impl Guarded for m::HeartbeatResponse { const SCHEMA: &'static Schema = &HEARTBEAT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod incremental_alter_configs_request {
+    use super::*;
+    use kafka_protocol::messages::incremental_alter_configs_request as m;
+    static ALTER_CONFIGS_RESOURCE: Schema = Schema { size: size_of::<m::AlterConfigsResource>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Array(&Struct(&ALTERABLE_CONFIG))), // configs
+    ], tagged: &[] };
+    static ALTERABLE_CONFIG: Schema = Schema { size: size_of::<m::AlterableConfig>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Fixed(1)), // config_operation
+        field(0, LAST, String), // value
+    ], tagged: &[] };
+    static INCREMENTAL_ALTER_CONFIGS_REQUEST: Schema = Schema { size: size_of::<m::IncrementalAlterConfigsRequest>(), flexible_from: 1, fields: &[
+        field(0, LAST, Array(&Struct(&ALTER_CONFIGS_RESOURCE))), // resources
+        field(0, LAST, Fixed(1)), // validate_only
+    ], tagged: &[] };
+    impl Guarded for m::IncrementalAlterConfigsRequest { const SCHEMA: &'static Schema = &INCREMENTAL_ALTER_CONFIGS_REQUEST; }
+}
+
+mod incremental_alter_configs_response {
+    use super::*;
+    use kafka_protocol::messages::incremental_alter_configs_response as m;
+    static ALTER_CONFIGS_RESOURCE_RESPONSE: Schema = Schema { size: size_of::<m::AlterConfigsResourceResponse>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+    ], tagged: &[] };
+    static INCREMENTAL_ALTER_CONFIGS_RESPONSE: Schema = Schema { size: size_of::<m::IncrementalAlterConfigsResponse>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&ALTER_CONFIGS_RESOURCE_RESPONSE))), // responses
+    ], tagged: &[] };
+    impl Guarded for m::IncrementalAlterConfigsResponse { const SCHEMA: &'static Schema = &INCREMENTAL_ALTER_CONFIGS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]

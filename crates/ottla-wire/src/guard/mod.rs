@@ -96,6 +96,10 @@ impl Walk {
         match *kind {
             Kind::Fixed(len) => reader.take(len).map(drop),
             Kind::Struct(schema) => self.structure(schema, reader),
+            Kind::Optional(schema) => match reader.take(1)? {
+                [1] => self.structure(schema, reader),
+                _ => Ok(()),
+            },
             Kind::String | Kind::Bytes => {
                 let len = self.count(kind, reader)?;
                 reader.take(len).map(drop)

@@ -44,6 +44,8 @@ pub enum Kind {
     Array(&'static Kind),
     /// A nested structure.
     Struct(&'static Schema),
+    /// A nested structure, perhaps null.
+    Optional(&'static Schema),
 }
 
 impl Kind {
@@ -52,7 +54,7 @@ impl Kind {
             Self::Fixed(len) => *len,
             Self::String | Self::Bytes => size_of::<bytes::Bytes>(),
             Self::Array(_) => size_of::<Vec<u8>>(),
-            Self::Struct(schema) => schema.size,
+            Self::Struct(schema) | Self::Optional(schema) => schema.size,
         }
     }
 }

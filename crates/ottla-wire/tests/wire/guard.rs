@@ -42,6 +42,11 @@ impl Author {
         match kind {
             Kind::Fixed(len) => return out.extend((0..*len).map(|_| self.random.random::<u8>())),
             Kind::Struct(schema) => return self.structure(schema, out),
+            Kind::Optional(_) if count == 0 => return out.push(0xff),
+            Kind::Optional(schema) => {
+                out.push(1);
+                return self.structure(schema, out);
+            }
             _ if self.flexible => out.push(count + 1),
             Kind::String => out.extend([0, count]),
             _ => out.extend([0, 0, 0, count]),
@@ -107,6 +112,9 @@ fn the_guard_and_the_decoder_read_the_same_bytes_of_every_message() {
         MetadataRequest MetadataResponse OffsetCommitRequest OffsetCommitResponse
         OffsetFetchRequest OffsetFetchResponse ProduceRequest ProduceResponse
         OffsetForLeaderEpochRequest OffsetForLeaderEpochResponse SyncGroupRequest SyncGroupResponse
+        ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeatResponse
+        DescribeGroupsRequest DescribeGroupsResponse
+        IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse
     );
     assert_eq!(checked, 2 + 2 * ottla_wire::api::SUPPORTED.len(), "an API is missing above");
 }

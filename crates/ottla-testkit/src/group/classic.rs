@@ -1,4 +1,4 @@
-//! The coordinator's side of one classic group.
+//! The members of one classic group.
 //!
 //! ```text
 //! Empty ─join─▶ Preparing ─all joined, or time is up─▶ Completing ─leader syncs─▶ Stable
@@ -17,7 +17,11 @@ use ottla_wire::{ResponseError, StrBytes, text};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::millis;
+
 pub(crate) type Parked<T> = oneshot::Sender<Result<T, ResponseError>>;
+/// A member id, and the instance id of a static member (KIP-345).
+pub(crate) type Identity<'a> = (&'a StrBytes, &'a Option<StrBytes>);
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 enum Phase {
@@ -31,6 +35,7 @@ enum Phase {
 #[derive(Debug)]
 struct Member {
     id: StrBytes,
+    instance: Option<StrBytes>,
     protocols: Vec<(StrBytes, Bytes)>,
     session: Duration,
     rebalance_timeout: Duration,
@@ -55,17 +60,8 @@ impl Member {
     }
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Committed {
-    pub(crate) offset: i64,
-    pub(crate) leader_epoch: i32,
-    pub(crate) metadata: Option<StrBytes>,
-}
-
 #[derive(Debug, Default)]
-pub(crate) struct Group {
-    pub(crate) coordinator: Option<i32>,
-    pub(crate) offsets: BTreeMap<(String, i32), Committed>,
+pub(crate) struct Classic {
     phase: Phase,
     generation: i32,
     protocol: StrBytes,
@@ -76,7 +72,22 @@ pub(crate) struct Group {
     ids_issued: u64,
 }
 
-impl Group {
+impl Classic {
+    /// Each member's id.
+    pub(crate) fn member_ids(&self) -> impl Iterator<Item = &StrBytes> {
+        self.members.iter().map(|member| &member.id)
+    }
+
+    /// As DescribeGroups names it.
+    pub(crate) fn state(&self) -> &'static str {
+        match self.phase {
+            Phase::Empty => "Empty",
+            Phase::Preparing(_) => "PreparingRebalance",
+            Phase::Completing => "CompletingRebalance",
+            Phase::Stable => "Stable",
+        }
+    }
+
     pub(crate) fn issue_id(&mut self, client_id: &str) -> StrBytes {
         self.ids_issued += 1;
         let id: StrBytes = text(&format!("{client_id}-{:08}", self.ids_issued));
@@ -85,9 +96,23 @@ impl Group {
     }
 
     pub(crate) fn join(&mut self, request: JoinGroupRequest, reply: Parked<JoinGroupResponse>) {
-        let id = request.member_id;
+        let (id, instance) = (request.member_id, request.group_instance_id);
         let protocols: Vec<_> =
             request.protocols.into_iter().map(|p| (p.name, p.metadata)).collect();
+        let holder = self.holder_of(&instance).filter(|&index| self.members[index].id != id);
+        if let Some(index) = holder {
+            if !self.promised.remove(&id) {
+                return answer(Some(reply), Err(ResponseError::FencedInstanceId));
+            }
+            self.members[index].refuse_parked(ResponseError::FencedInstanceId);
+            self.members[index].id = id.clone();
+            // A static member that comes back to a stable group takes its place as it was.
+            if self.phase == Phase::Stable && protocols.iter().any(|p| p.0 == self.protocol) {
+                (self.members[index].protocols, self.members[index].heard) =
+                    (protocols, Instant::now());
+                return answer(Some(reply), Ok(self.join_response(index)));
+            }
+        }
         let others = || self.members.iter().filter(|member| member.id != id);
         if !protocols.iter().any(|(name, _)| others().all(|other| other.metadata(name).is_some())) {
             return answer(Some(reply), Err(ResponseError::InconsistentGroupProtocol));
@@ -99,14 +124,16 @@ impl Group {
         // A member that merely missed its answer gets it again, but the leader of a stable group
         // rejoins to ask for a rebalance.
         if let Some(index) = known.filter(|&index| self.members[index].protocols == protocols)
+            && holder.is_none()
             && (self.phase == Phase::Completing || (self.phase == Phase::Stable && index > 0))
         {
             self.members[index].heard = Instant::now();
             return answer(Some(reply), Ok(self.join_response(index)));
         }
-        let millis = |ms: i32| Duration::from_millis(ms.max(0) as u64);
+
         let member = Member {
             id,
+            instance,
             protocols,
             session: millis(request.session_timeout_ms),
             rebalance_timeout: millis(match request.rebalance_timeout_ms {
@@ -126,7 +153,9 @@ impl Group {
     }
 
     pub(crate) fn sync(&mut self, request: SyncGroupRequest, reply: Parked<Bytes>) {
-        let index = match self.hear(&request.member_id, request.generation_id) {
+        let index = match self
+            .hear((&request.member_id, &request.group_instance_id), request.generation_id)
+        {
             Ok(_) if matches!(self.phase, Phase::Preparing(_)) => {
                 return answer(Some(reply), Err(ResponseError::RebalanceInProgress));
             }
@@ -151,10 +180,10 @@ impl Group {
 
     pub(crate) fn heartbeat(
         &mut self,
-        id: &StrBytes,
+        who: Identity<'_>,
         generation: i32,
     ) -> Result<(), ResponseError> {
-        self.hear(id, generation)?;
+        self.hear(who, generation)?;
         match self.phase {
             Phase::Preparing(_) => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
@@ -163,29 +192,27 @@ impl Group {
 
     pub(crate) fn admit_commit(
         &mut self,
-        id: &StrBytes,
+        who: Identity<'_>,
         generation: i32,
     ) -> Result<(), ResponseError> {
         if generation < 0 && self.phase == Phase::Empty {
             return Ok(());
         }
-        self.hear(id, generation)?;
+        self.hear(who, generation)?;
         match self.phase {
             Phase::Completing => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn leave(&mut self, id: &StrBytes) -> Result<(), ResponseError> {
-        let index = self.index_of(id)?;
+    pub(crate) fn leave(&mut self, who: Identity<'_>) -> Result<(), ResponseError> {
+        let index = self.index_of(who)?;
         self.members.remove(index).refuse_parked(ResponseError::UnknownMemberId);
         self.rebalance();
         Ok(())
     }
 
-    /// Moves the group to another coordinator, which starts every session afresh.
-    pub(crate) fn hand_over(&mut self, coordinator: Option<i32>) {
-        self.coordinator = coordinator;
+    pub(super) fn hand_over(&mut self) {
         self.promised.clear();
         for member in &mut self.members {
             member.refuse_parked(ResponseError::NotCoordinator);
@@ -214,15 +241,22 @@ impl Group {
         }
     }
 
-    fn index_of(&self, id: &StrBytes) -> Result<usize, ResponseError> {
+    fn holder_of(&self, instance: &Option<StrBytes>) -> Option<usize> {
+        self.members.iter().position(|member| instance.is_some() && member.instance == *instance)
+    }
+
+    fn index_of(&self, (id, instance): Identity<'_>) -> Result<usize, ResponseError> {
+        if self.holder_of(instance).is_some_and(|index| self.members[index].id != *id) {
+            return Err(ResponseError::FencedInstanceId);
+        }
         self.members
             .iter()
             .position(|member| member.id == *id)
             .ok_or(ResponseError::UnknownMemberId)
     }
 
-    fn hear(&mut self, id: &StrBytes, generation: i32) -> Result<usize, ResponseError> {
-        let index = self.index_of(id)?;
+    fn hear(&mut self, who: Identity<'_>, generation: i32) -> Result<usize, ResponseError> {
+        let index = self.index_of(who)?;
         if generation != self.generation {
             return Err(ResponseError::IllegalGeneration);
         }
@@ -271,6 +305,7 @@ impl Group {
         let members = shown.iter().map(|member| {
             JoinGroupResponseMember::default()
                 .with_member_id(member.id.clone())
+                .with_group_instance_id(member.instance.clone())
                 .with_metadata(member.metadata(&self.protocol).cloned().unwrap_or_default())
         });
         JoinGroupResponse::default()

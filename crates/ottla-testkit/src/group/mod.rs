@@ -1,0 +1,64 @@
+//! The coordinator's side of one group: its offsets, and its members under either protocol.
+//!
+//! Unlike Kafka, it never converts a group that has members from one protocol to the other.
+
+mod classic;
+mod consumer;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) use classic::{Classic, Identity, Parked};
+pub(crate) use consumer::Consumer;
+use ottla_wire::{ResponseError, StrBytes};
+use tokio::time::Instant;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Committed {
+    pub(crate) offset: i64,
+    pub(crate) leader_epoch: i32,
+    pub(crate) metadata: Option<StrBytes>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pub(crate) coordinator: Option<i32>,
+    pub(crate) offsets: BTreeMap<(String, i32), Committed>,
+    pub(crate) classic: Classic,
+    pub(crate) consumer: Consumer,
+}
+
+impl Group {
+    /// `epoch` is a generation under the classic protocol.
+    pub(crate) fn admit_commit(
+        &mut self,
+        who: Identity<'_>,
+        epoch: i32,
+    ) -> Result<(), ResponseError> {
+        if self.consumer.is_empty() {
+            self.classic.admit_commit(who, epoch)
+        } else {
+            self.consumer.admit_commit(who.0, epoch)
+        }
+    }
+
+    /// Moves the group to another coordinator, which starts every session afresh.
+    pub(crate) fn hand_over(&mut self, coordinator: Option<i32>) {
+        self.coordinator = coordinator;
+        self.classic.hand_over();
+        self.consumer.hand_over();
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.classic.next_deadline().into_iter().chain(self.consumer.next_deadline()).min()
+    }
+
+    pub(crate) fn expire(&mut self, now: Instant) {
+        self.classic.expire(now);
+        self.consumer.expire(now);
+    }
+}
+
+fn millis(ms: i32) -> Duration {
+    Duration::from_millis(ms.max(0) as u64)
+}
