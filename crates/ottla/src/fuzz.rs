@@ -16,12 +16,12 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use ottla_wire::api::{SUPPORTED, check_response};
 use ottla_wire::batch::RawBatch;
-use ottla_wire::messages::{ConsumerProtocolAssignment, FetchRequest};
-use ottla_wire::{frame, member};
+use ottla_wire::frame;
+use ottla_wire::messages::FetchRequest;
 
 use crate::fetch::{Fetched, Place, Records};
 use crate::group::assign::PartitionCounts;
-use crate::group::{Strategy, requests};
+use crate::group::{AssignContext, Strategy, payload};
 use crate::net::FrameReader;
 use crate::producer::Compression;
 use crate::runtime::Codecs;
@@ -102,13 +102,18 @@ pub fn codec(compression: Compression, data: &[u8]) -> bool {
 /// strategy, and as the assignment from a group's leader.
 pub fn group_bytes(data: &[u8]) -> bool {
     let bytes = Bytes::copy_from_slice(data);
-    let other = requests::subscriber("fuzz", &bytes);
-    let partitions: PartitionCounts =
-        other.topics.iter().take(8).map(|topic| (topic.clone(), 3)).collect();
-    for strategy in [Strategy::CooperativeSticky, Strategy::Range] {
+    let mut has_topics = false;
+    for strategy in
+        [Strategy::CooperativeSticky, Strategy::Sticky, Strategy::Range, Strategy::RoundRobin]
+    {
+        let other = payload::decode_subscription("fuzz".into(), None, &bytes, &strategy);
+        let partitions: PartitionCounts =
+            other.topics.iter().take(8).map(|topic| (topic.clone(), 3)).collect();
+        has_topics = !partitions.is_empty();
+        let members = vec![other.clone(), Default::default(), other];
         black_box(
-            strategy.assign(&[other.clone(), Default::default(), other.clone()], &partitions),
+            strategy.assign(&AssignContext::new(members, partitions, Default::default())).is_ok(),
         );
     }
-    member::decode::<ConsumerProtocolAssignment>(&bytes).is_ok() || !partitions.is_empty()
+    payload::decode_assignment(&bytes).is_ok() || has_topics
 }

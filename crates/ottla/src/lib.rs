@@ -47,6 +47,7 @@ mod fetch;
 pub mod fuzz;
 mod group;
 mod net;
+mod process;
 mod producer;
 mod properties;
 mod runtime;
@@ -56,13 +57,15 @@ pub use admin::{Admin, BrokerInfo, Metadata, NewTopic, PartitionInfo, TopicInfo}
 pub use backoff::RetryPolicy;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{
-    Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, Isolation, Message, OffsetReset,
-    Position, Receipt, Revoked,
+    Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, Isolation,
+    Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Position, Receipt,
+    Revoked, StoreFuture, StoredOffset, StoredOffsets,
 };
-pub use error::{Error, ErrorKind, Result, WriteOutcome};
+pub use error::{BoxError, Error, ErrorKind, Result, WriteOutcome};
 pub use fetch::{HeaderIter, RecordRef, Records};
-pub use group::Strategy;
+pub use group::{AssignContext, Assignor, CustomStrategy, GroupMember, GroupProtocol, Strategy};
 pub use net::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
+pub use process::{Order, ProcessOptions};
 pub use producer::{
     Acks, Compression, Delivery, PartitionContext, Partitioner, Producer, ProducerBuilder, Record,
     TrySendError, Written,

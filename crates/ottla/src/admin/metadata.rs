@@ -2,7 +2,7 @@
 
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::metadata_response::MetadataResponseTopic;
-use ottla_wire::messages::{ApiKey, BrokerId, MetadataRequest};
+use ottla_wire::messages::{ApiKey, BrokerId};
 use ottla_wire::text;
 
 use super::Admin;
@@ -88,10 +88,8 @@ impl Admin {
     }
 
     async fn describe(&self, topics: Option<Vec<MetadataRequestTopic>>) -> Result<Metadata> {
-        let request =
-            MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(false);
         let attempt = || async {
-            let answer = self.cluster.ask_any(|_| request.clone()).await?;
+            let answer = self.cluster.describe(topics.clone()).await?;
             Refusal::check(ApiKey::Metadata, answer.error_code)?;
             let brokers = answer.brokers.iter().map(|broker| BrokerInfo {
                 id: broker.node_id.0,

@@ -165,6 +165,11 @@ impl Snapshot {
         Some(Broker { id, address: self.brokers.get(&id)?.clone() })
     }
 
+    /// It is 0 for a topic that has not been found.
+    pub(crate) fn partition_count(&self, topic: &str) -> usize {
+        self.topics.get(topic).map_or(0, |topic| topic.partitions.len())
+    }
+
     pub(crate) fn all_brokers(&self) -> impl Iterator<Item = Broker> {
         self.brokers.iter().map(|(&id, address)| Broker { id, address: address.clone() })
     }

@@ -12,9 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_wire::api::Request;
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+use ottla_wire::messages::{MetadataRequest, MetadataResponse};
 
 use crate::backoff::check_duration;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Connection, Net, NetSettings};
 use crate::runtime::{OwnedTask, Runtime};
 use crate::types::Address;
@@ -55,6 +57,7 @@ pub(crate) struct Cluster(Arc<Inner>);
 struct Inner {
     roster: Arc<Roster>,
     board: Arc<Board>,
+    metadata_max_age: Duration,
     _refresher: OwnedTask,
 }
 
@@ -75,9 +78,9 @@ impl Cluster {
         let runtime = Arc::new(runtime);
         let roster =
             Arc::new(Roster::new(Arc::new(Net { settings: net, runtime: runtime.clone() }), seeds));
-        let board = Arc::new(Board::default());
+        let (board, metadata_max_age) = (Arc::new(Board::default()), settings.metadata_max_age);
         let refresher = runtime.spawn_owned(refresh::run(settings, roster.clone(), board.clone()));
-        Ok(Self(Arc::new(Inner { roster, board, _refresher: refresher })))
+        Ok(Self(Arc::new(Inner { roster, board, metadata_max_age, _refresher: refresher })))
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -90,6 +93,10 @@ impl Cluster {
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.0.board.snapshot()
+    }
+
+    pub(crate) fn metadata_max_age(&self) -> Duration {
+        self.0.metadata_max_age
     }
 
     /// Starts following the metadata, of no topic yet.
@@ -121,6 +128,21 @@ impl Cluster {
         let answer = self.0.roster.ask(&snapshot, bootstrap::Reach::Known, ask).await;
         // The brokers may all have moved, which only a refresh through the seeds can find out.
         answer.inspect_err(|_| self.0.board.ask_for_refresh())
+    }
+
+    /// One broker's view of these topics, or of all, past the cache. It creates none.
+    pub(crate) async fn describe(
+        &self,
+        topics: Option<Vec<MetadataRequestTopic>>,
+    ) -> Result<MetadataResponse> {
+        let request =
+            MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(false);
+        let answer = self.ask_any(|_| request.clone()).await?;
+        if answer.brokers.is_empty() {
+            self.rotate();
+            return Err(Error::new(ErrorKind::Connection, "the broker knows of no brokers yet"));
+        }
+        Ok(answer)
     }
 
     /// Makes the next [`ask_any`](Self::ask_any) start with another broker.

@@ -49,6 +49,12 @@ impl Watch {
         self.board.wake.notify_one();
     }
 
+    /// Follows exactly these topics from now on.
+    pub(crate) fn set(&mut self, topics: &BTreeSet<Arc<str>>) {
+        (&self.topics - topics).iter().for_each(|topic| self.remove(topic));
+        topics.iter().for_each(|topic| self.add(topic));
+    }
+
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.board.snapshot()
     }

@@ -51,8 +51,8 @@ impl Batch {
     }
 
     /// Lets go of the records, and keeps only the duty to acknowledge them.
-    pub fn into_receipt(self) -> Receipt {
-        self.owed.into_receipt()
+    pub fn into_receipt(mut self) -> Receipt {
+        self.owed.take_receipt()
     }
 }
 

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Position;
 use super::feed::Feed;
 use super::inbox::{Inbox, closed};
+use super::note::LONGEST_TEXT;
+use super::{Interest, Position};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::timed_out;
 use crate::types::TopicPartition;
@@ -32,15 +33,51 @@ impl Control {
     ///
     /// # Errors
     ///
-    /// Without a group; if the coordinator refuses; and with [`ErrorKind::NotAssigned`] if, since
+    /// Without a group or an offset store; if that refuses; and with [`ErrorKind::NotAssigned`] if, since
     /// the last call, a partition went while it had work that was not committed. Its new owner
     /// will repeat that work.
     pub async fn commit(&self) -> Result<()> {
-        if self.inbox.settings.group_id.is_none() {
-            return Err(Error::invalid("a consumer without a group has nowhere to commit to"));
+        if !self.inbox.settings.keeps_offsets() {
+            return Err(Error::invalid("a consumer needs a group or an offset store to commit to"));
         }
         let outcome = self.inbox.request_commit();
         self.in_time("commit", async { outcome.await.unwrap_or_else(|_| Err(closed())) }).await
+    }
+
+    /// Commits, with `metadata` for one partition. That text goes with every later commit of the
+    /// partition too, by any ottla consumer, until it is replaced.
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit), if the partition is not assigned, and if the text is
+    /// longer than 4,078 UTF-16 units.
+    pub async fn commit_with_metadata(
+        &self,
+        partition: &TopicPartition,
+        metadata: &str,
+    ) -> Result<()> {
+        if metadata.encode_utf16().count() > LONGEST_TEXT {
+            return Err(Error::invalid(format!(
+                "commit metadata may have {LONGEST_TEXT} characters at most"
+            )));
+        }
+        let feed = self.feed(partition)?;
+        feed.set_metadata(metadata);
+        let positioned =
+            async { feed.positioned().await.then_some(()).ok_or_else(|| not_assigned(partition)) };
+        self.in_time("find the position", positioned).await?;
+        self.commit().await
+    }
+
+    /// The text that is kept with a partition's commits. It is empty if there is none.
+    ///
+    /// # Errors
+    ///
+    /// If the partition is not assigned, or its commit cannot be read in time.
+    pub async fn committed_metadata(&self, partition: &TopicPartition) -> Result<String> {
+        let feed = self.feed(partition)?;
+        let text = async { feed.metadata().await.ok_or_else(|| not_assigned(partition)) };
+        Ok(self.in_time("read the commit", text).await?.to_string())
     }
 
     /// Acknowledges every record delivered from `partition`, up to and including `offset`.
@@ -106,6 +143,38 @@ impl Control {
         self.feed(partition).map(|feed| feed.set_paused(false))
     }
 
+    /// Reads these topics from now on, or with none, nothing. The change is made in the
+    /// background: partitions of other topics are revoked as in a rebalance.
+    ///
+    /// # Errors
+    ///
+    /// If a name is not valid, or the consumer was started with `assign`, or is closed.
+    pub fn subscribe(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        self.change_to(Interest::topics(topics)?)
+    }
+
+    /// Like [`subscribe`](Self::subscribe), with a pattern as for
+    /// [`ConsumerBuilder::subscribe_matching`](crate::ConsumerBuilder::subscribe_matching).
+    ///
+    /// # Errors
+    ///
+    /// If the pattern is not valid, or the consumer was started with `assign`, or is closed.
+    pub fn subscribe_matching(&self, pattern: &str) -> Result<()> {
+        self.change_to(Interest::pattern(pattern)?)
+    }
+
+    /// Reads exactly these partitions from now on. The others are revoked in the background.
+    ///
+    /// # Errors
+    ///
+    /// If a partition is not valid, or the consumer was not started with `assign`, or is closed.
+    pub fn assign(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
+        self.change_to(Interest::partitions(partitions)?)
+    }
+
     /// The partitions that the consumer has now, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
         self.inbox.feeds().iter().map(|feed| feed.name.clone()).collect()
@@ -127,11 +196,20 @@ impl Control {
         self.inbox.stop();
     }
 
+    fn change_to(&self, interest: Interest) -> Result<()> {
+        if interest.is_subscription() != self.inbox.subscribes {
+            return Err(Error::invalid(
+                "a consumer cannot change between `subscribe` and `assign`",
+            ));
+        }
+        self.inbox.request_interest(interest)
+    }
+
     fn feed(&self, partition: &TopicPartition) -> Result<Arc<Feed>> {
         self.inbox.feed(partition).ok_or_else(|| not_assigned(partition))
     }
 
-    async fn in_time(&self, what: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn in_time<T>(&self, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.inbox.call_timeout;
         tokio::time::timeout(limit, call)
             .await

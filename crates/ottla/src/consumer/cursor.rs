@@ -7,17 +7,25 @@
 //!
 //! A cursor has at most one question out. A seek or a new leader forgets it, so a late answer is
 //! recognised by its token and dropped. No failure ever moves the position.
+//!
+//! The leader may send it to a follower for records (KIP-392). Any trouble there leads back to the
+//! leader, which alone can say that a position is lost.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Position;
 use crate::backoff::Backoff;
 use crate::cluster::Leader;
-use crate::types::Bookmark;
+use crate::types::{Bookmark, NodeId};
 
 /// The timestamps by which ListOffsets names the ends of a log.
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+
+/// A follower that has fallen out of sync says nothing of it, so the leader is asked this often.
+const FOLLOW_FOR: Duration = Duration::from_secs(30);
+/// A leader goes on naming a follower that has failed, so for this long it is not asked to name any.
+const SHUN_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Token(pub(super) u64);
@@ -55,6 +63,9 @@ pub(super) struct Cursor {
     leader: Leader,
     /// The question that is out, and from when its broker counts as silent.
     asked: Option<(Token, Instant)>,
+    /// The broker to fetch from in place of the leader, and until when.
+    follower: Option<(NodeId, Instant)>,
+    shuns_until: Option<Instant>,
     not_before: Option<Instant>,
     failing: bool,
     backoff: Backoff,
@@ -66,6 +77,8 @@ impl Cursor {
             state: State::Stopped,
             leader: Leader::default(),
             asked: None,
+            follower: None,
+            shuns_until: None,
             not_before: None,
             failing: false,
             backoff,
@@ -74,6 +87,39 @@ impl Cursor {
 
     pub(super) fn leader(&self) -> Leader {
         self.leader
+    }
+
+    pub(super) fn follower(&self) -> Option<NodeId> {
+        self.follower.map(|(node, _)| node)
+    }
+
+    pub(super) fn shuns_followers(&self, now: Instant) -> bool {
+        self.shuns_until > Some(now)
+    }
+
+    pub(super) fn on_referred(&mut self, now: Instant, node: NodeId) {
+        if self.follower.is_none() && self.leader.node != Some(node) {
+            self.follower = Some((node, now + FOLLOW_FOR));
+        }
+    }
+
+    /// Returns to the leader if its follower's time is up, or if that is silent or `is_down`.
+    pub(super) fn review_follower(&mut self, now: Instant, is_down: impl Fn(NodeId) -> bool) {
+        let is_silent = self.asked.is_some_and(|(_, silent_at)| silent_at <= now);
+        if self.follower().is_some_and(|node| is_silent || is_down(node)) {
+            self.leave_follower(now);
+        }
+        self.follower.take_if(|(_, until)| *until <= now && self.asked.is_none());
+    }
+
+    /// Gives false if it was reading from the leader.
+    fn leave_follower(&mut self, now: Instant) -> bool {
+        let had_one = self.follower.take().is_some();
+        if had_one {
+            self.shuns_until = Some(now + SHUN_FOR);
+            self.asked.take_if(|_| self.state != State::Committed);
+        }
+        had_one
     }
 
     pub(super) fn on_seek(&mut self, position: Position) {
@@ -94,7 +140,7 @@ impl Cursor {
 
     pub(super) fn on_leader(&mut self, leader: Leader) {
         if std::mem::replace(&mut self.leader, leader) != leader && self.state != State::Committed {
-            self.asked = None;
+            (self.asked, self.follower) = (None, None);
             if self.failing {
                 self.on_success();
             }
@@ -112,6 +158,7 @@ impl Cursor {
 
     /// Gives true for the first failure in a row.
     pub(super) fn on_failure(&mut self, now: Instant) -> bool {
+        self.leave_follower(now);
         self.not_before = Some(now + self.backoff.next());
         !std::mem::replace(&mut self.failing, true)
     }
@@ -156,6 +203,9 @@ impl Cursor {
     /// Gives the offset that is lost. Retention that overtakes "the oldest record" loses nothing.
     pub(super) fn on_out_of_range(&mut self, now: Instant) -> Option<i64> {
         let State::Reading { at, is_earliest, .. } = self.state else { return None };
+        if self.leave_follower(now) {
+            return None;
+        }
         if is_earliest {
             self.state = State::Seeking { position: Position::Earliest, end: None };
             self.on_failure(now);

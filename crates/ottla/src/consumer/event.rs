@@ -18,7 +18,7 @@ pub enum Event {
     Assigned(Assigned),
     /// The consumer is about to give partitions up.
     Revoked(Revoked),
-    /// The consumer has lost these partitions without a last commit, and others may own them
+    /// The consumer has lost these partitions without a wait for unfinished work, and others may own them
     /// already. Acknowledgements for them do nothing.
     Lost(Vec<TopicPartition>),
     /// A partition has been delivered up to the end that it had when it was first fetched. Under
@@ -35,6 +35,19 @@ pub enum Event {
     /// A position was no longer in the log, and has been moved as the consumer's
     /// [`OffsetReset`](crate::OffsetReset) says. The error names the partition and the reason.
     PositionReset(Error),
+    /// Nothing was received or answered for the [stall timeout](crate::ConsumerBuilder::stall_timeout)
+    /// although work was waiting. The consumer has left its group, and rejoins at the next receive
+    /// that has to wait. Its partitions follow as `Lost`.
+    Stalled,
+    /// A record has been unanswered for the stall timeout while the consumer carried on. No commit
+    /// passes it, so a crash would repeat everything after it.
+    #[non_exhaustive]
+    Overdue {
+        /// Its partition.
+        partition: TopicPartition,
+        /// Its offset.
+        offset: i64,
+    },
 }
 
 /// Nothing is delivered from its partitions until it is dropped, so there is time to restore

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::event::{Assigned, Hold, Revoked};
 use super::feed::Feed;
-use super::{ConsumerSettings, Event};
+use super::{ConsumerSettings, Event, Interest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Budget, now};
 use crate::types::TopicPartition;
@@ -24,6 +24,8 @@ pub(super) struct Inbox {
     pub(super) settings: ConsumerSettings,
     /// How long a call through `Control` may take.
     pub(super) call_timeout: Duration,
+    /// Whether it was given topics, and not partitions.
+    pub(super) subscribes: bool,
     pub(super) budget: Arc<Budget>,
     pub(super) wake_driver: Notify,
     /// Set while a notice waits, so that the per-record path need not lock to find out.
@@ -45,6 +47,7 @@ pub(super) struct Requests {
     pub(super) touched: bool,
     pub(super) commits: Vec<oneshot::Sender<Result<()>>>,
     pub(super) close: Option<Instant>,
+    pub(super) interest: Option<Interest>,
 }
 
 #[derive(Default)]
@@ -53,6 +56,12 @@ struct State {
     ready: VecDeque<Arc<Feed>>,
     notices: VecDeque<Notice>,
     waker: Option<Waker>,
+    /// Whether a receive has found nothing, and has not been woken since.
+    receiving: bool,
+    /// Whether the driver wants to hear when that is next so.
+    receive_is_awaited: bool,
+    /// Whether each feed has a stream of its own. `ready` then lists those that may lack one.
+    is_split: bool,
     requests: Requests,
     /// Whether the latest receive was one that takes events.
     listening: bool,
@@ -64,16 +73,24 @@ struct State {
     settled: bool,
     said_caught_up: bool,
     stopped: bool,
+    closing: bool,
     driver_ended: bool,
+    /// Why the driver ended, if it was not asked to.
+    fate: Option<Error>,
     trouble: Option<Error>,
 }
 
 impl Inbox {
-    pub(super) fn new(settings: ConsumerSettings, call_timeout: Duration) -> Arc<Self> {
+    pub(super) fn new(
+        settings: ConsumerSettings,
+        call_timeout: Duration,
+        subscribes: bool,
+    ) -> Arc<Self> {
         let budget = Budget::new(settings.buffer_size);
         Arc::new(Self {
             settings,
             call_timeout,
+            subscribes,
             budget,
             wake_driver: Notify::new(),
             attention: AtomicBool::new(false),
@@ -94,6 +111,7 @@ impl Inbox {
         let attention = !state.notices.is_empty() || state.stopped || state.driver_ended;
         self.attention.store(attention, Ordering::Release);
         let waker = if attention || !state.ready.is_empty() { state.waker.take() } else { None };
+        state.receiving &= waker.is_none();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
         result
@@ -116,7 +134,9 @@ impl Inbox {
     pub(super) fn next_notice(&self) -> Option<Notice> {
         self.change(|state| match state {
             State { stopped: true, .. } => Some(Notice::Stopped),
-            State { driver_ended: true, .. } => Some(Notice::Failure(closed())),
+            State { driver_ended: true, fate, .. } => {
+                Some(Notice::Failure(fate.clone().unwrap_or_else(closed)))
+            }
             _ => state.notices.pop_front(),
         })
     }
@@ -124,11 +144,28 @@ impl Inbox {
     /// The feed whose turn it is. With none, `waker` is woken by the next feed or notice.
     pub(super) fn next_ready(&self, waker: &Waker) -> Option<Arc<Feed>> {
         let waker = waker.clone();
-        self.change(|state| {
+        let (feed, tell_driver, _old) = self.change(|state| {
             let feed = state.ready.pop_front();
-            (feed.is_none().then(|| state.waker.replace(waker)), feed)
-        })
-        .1
+            state.receiving = feed.is_none();
+            let tell_driver = state.receiving && std::mem::take(&mut state.receive_is_awaited);
+            (feed, tell_driver, state.receiving.then(|| state.waker.replace(waker)))
+        });
+        if tell_driver {
+            self.wake_driver.notify_one();
+        }
+        feed
+    }
+
+    pub(super) fn split(&self) {
+        let _events = self.change(|state| {
+            state.is_split = true;
+            state.ready.extend(state.feeds.values().cloned());
+            let (events, others): (VecDeque<_>, _) =
+                state.notices.drain(..).partition(|notice| matches!(notice, Notice::Event(_)));
+            state.notices = others;
+            events
+        });
+        self.touch();
     }
 
     /// Has `waker` woken by the next notice.
@@ -181,18 +218,31 @@ impl Inbox {
         outcome
     }
 
+    pub(super) fn request_interest(&self, interest: Interest) -> Result<()> {
+        self.ask_driver(|state| {
+            state.requests.interest = Some(interest);
+            if state.driver_ended { Err(closed()) } else { Ok(()) }
+        })
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        let state = self.state.lock();
+        state.stopped || state.closing
+    }
+
     pub(super) fn stop(&self) {
         // Nobody can receive these any more, and they must not hold a rebalance up.
         let _unread = self.change(|state| {
             state.stopped = true;
             std::mem::take(&mut state.notices)
         });
+        self.feeds().iter().for_each(Feed::stop);
     }
 
     pub(super) fn request_close(&self) {
         let _unread = self.ask_driver(|state| {
             state.requests.close.get_or_insert_with(now);
-            state.listening = false;
+            (state.listening, state.closing) = (false, true);
             std::mem::take(&mut state.notices)
         });
     }
@@ -204,6 +254,21 @@ impl Inbox {
         std::mem::take(&mut self.state.lock().requests)
     }
 
+    pub(super) fn is_split(&self) -> bool {
+        self.state.lock().is_split
+    }
+
+    /// Whether a receive is waiting. If not, the next one that does wakes the driver.
+    pub(super) fn is_receiving(&self) -> bool {
+        let mut state = self.state.lock();
+        state.receive_is_awaited = !state.receiving;
+        state.receiving
+    }
+
+    pub(super) fn set_fate(&self, error: Error) {
+        self.state.lock().fate = Some(error);
+    }
+
     pub(super) fn on_assigned(&self, feeds: &[Arc<Feed>]) {
         // Nothing may be delivered between here and the event that holds delivery back.
         let _hold = Hold::new(feeds.to_vec());
@@ -212,6 +277,7 @@ impl Inbox {
                 state.feeds.insert(feed.name.clone(), feed.clone());
                 state.unannounced.insert(feed.name.clone());
                 state.behind.insert(feed.name.clone());
+                state.ready.extend(state.is_split.then(|| feed.clone()));
             }
             state.said_caught_up = false;
         });
@@ -263,7 +329,7 @@ impl Inbox {
         feeds
     }
 
-    fn post(&self, event: Event) {
+    pub(super) fn post(&self, event: Event) {
         let _unwanted = self.change(|state| {
             if !state.listening || state.stopped || state.driver_ended {
                 return Some(event);

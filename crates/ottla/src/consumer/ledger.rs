@@ -19,12 +19,15 @@ pub(super) struct Claim {
     generation: u64,
     pub(super) start: i64,
     end: i64,
+    /// If not, it counted as acknowledged when it was delivered.
+    pub(super) needs_answer: bool,
 }
 
 impl Claim {
     /// Grows to cover `next` too, if that follows straight on.
     pub(super) fn absorb(&mut self, next: Claim) -> bool {
-        let adjacent = self.generation == next.generation && self.end == next.start;
+        let adjacent = (self.generation, self.end, self.needs_answer)
+            == (next.generation, next.start, next.needs_answer);
         if adjacent {
             self.end = next.end;
         }
@@ -43,6 +46,8 @@ pub(super) struct Ledger {
     dropped: Vec<Range<i64>>,
     /// How many offsets lie in claims that have not been answered.
     out: i64,
+    /// Whether anything was delivered or answered since `take_moved`.
+    moved: bool,
     generation: u64,
     /// Claims from before each generation are void from its offset on. Both rise along the list.
     cuts: Vec<(u64, i64)>,
@@ -92,7 +97,21 @@ impl Ledger {
         self.pass(offsets.start);
         self.delivered = offsets.end;
         self.out += offsets.end - offsets.start;
-        Claim { generation: self.generation, start: offsets.start, end: offsets.end }
+        self.moved = true;
+        Claim {
+            generation: self.generation,
+            start: offsets.start,
+            end: offsets.end,
+            needs_answer: true,
+        }
+    }
+
+    /// Hands out `offsets`, and counts them as acknowledged.
+    #[inline]
+    pub(super) fn give_away(&mut self, offsets: Range<i64>) -> Claim {
+        let claim = self.deliver(offsets);
+        self.ack(claim);
+        Claim { needs_answer: false, ..claim }
     }
 
     /// Moves the position over offsets that hold nothing to deliver.
@@ -111,6 +130,7 @@ impl Ledger {
     }
 
     pub(super) fn ack_through(&mut self, offset: i64) {
+        self.moved = true;
         self.mark(self.floor..self.delivered.min(offset.saturating_add(1)));
     }
 
@@ -118,6 +138,7 @@ impl Ledger {
     #[inline]
     pub(super) fn release(&mut self, claim: Claim) -> Range<i64> {
         self.out -= claim.end - claim.start;
+        self.moved = true;
         self.live(claim)
     }
 
@@ -166,6 +187,15 @@ impl Ledger {
                 .rfind(|&&(from, _)| from < offset)
                 .and_then(|&(_, epoch)| epoch),
         }
+    }
+
+    pub(super) fn take_moved(&mut self) -> bool {
+        std::mem::take(&mut self.moved)
+    }
+
+    /// The offset that holds commits back, if an answer for it may still come.
+    pub(super) fn oldest_out(&self) -> Option<i64> {
+        (!self.is_drained()).then_some(self.floor)
     }
 
     /// Whether waiting could raise the floor no further.

@@ -37,7 +37,7 @@ impl Owed {
         self.chunk.feed.retry_after(self.claim, delay);
     }
 
-    pub(super) fn into_receipt(mut self) -> Receipt {
+    pub(super) fn take_receipt(&mut self) -> Receipt {
         self.answered = true;
         Receipt::of(self.chunk.feed.clone(), self.claim)
     }
@@ -46,7 +46,7 @@ impl Owed {
 impl Drop for Owed {
     #[inline]
     fn drop(&mut self) {
-        if !self.answered && self.chunk.feed.tracks_acks() {
+        if !self.answered && self.claim.needs_answer {
             self.chunk.feed.abandon(self.claim);
         }
     }
@@ -55,10 +55,10 @@ impl Drop for Owed {
 /// A received record. It owns what it shows and can go to any task, but it shares the buffer of
 /// its whole fetch: to keep a few records for long, copy them.
 ///
-/// In a group it needs an answer: [`ack`](Self::ack), [`retry_after`](Self::retry_after) or
+/// With a group or an offset store it needs an answer: [`ack`](Self::ack), [`retry_after`](Self::retry_after) or
 /// [`into_receipt`](Self::into_receipt). No commit passes it until then. If it is dropped
 /// unanswered, the next receive fails with [`ErrorKind::Abandoned`](crate::ErrorKind::Abandoned)
-/// and it is delivered again. Without a group, `ack` and dropping do nothing.
+/// and it is delivered again. With neither, `ack` and dropping do nothing.
 pub struct Message {
     owed: Owed,
     part: usize,
@@ -85,8 +85,18 @@ impl Message {
     }
 
     /// Lets go of the record, and keeps only the duty to acknowledge it.
-    pub fn into_receipt(self) -> Receipt {
-        self.owed.into_receipt()
+    pub fn into_receipt(mut self) -> Receipt {
+        self.take_receipt()
+    }
+
+    /// The message must not be answered afterwards.
+    pub(crate) fn take_receipt(&mut self) -> Receipt {
+        self.owed.take_receipt()
+    }
+
+    /// A number for the buffer that it keeps alive, which its neighbours share, and that one's size.
+    pub(crate) fn pinned(&self) -> (i64, usize) {
+        (self.owed.chunk.next_offset, self.owed.chunk.weight)
     }
 
     /// Its topic and partition.

@@ -10,13 +10,19 @@ mod driver;
 mod event;
 mod feed;
 mod inbox;
+mod interest;
 mod ledger;
 mod message;
+mod note;
 mod position;
+mod reader;
 mod receipt;
 mod receiver;
 mod session;
 mod settings;
+mod store;
+mod streams;
+mod watchdog;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -29,13 +35,15 @@ pub use control::Control;
 use driver::Driver;
 pub use event::{Assigned, Event, Revoked};
 use inbox::Inbox;
+use interest::Interest;
 pub use message::Message;
 pub use position::{Isolation, OffsetReset, Position};
 pub use receipt::Receipt;
 use receiver::Receiver;
 pub use settings::ConsumerBuilder;
 pub(crate) use settings::ConsumerSettings;
-use settings::Interest;
+pub use store::{FileOffsetStore, OffsetStore, StoreFuture, StoredOffset, StoredOffsets};
+pub use streams::{PartitionStream, PartitionStreams};
 use tokio::sync::oneshot;
 
 use crate::cluster::Cluster;
@@ -47,7 +55,8 @@ use crate::error::Result;
 /// **A receive fails only when the application must act**: a topic is missing, access is denied,
 /// records are corrupt, a position is lost, or a message was dropped unanswered. Whatever the
 /// client can repair, it repairs in silence, so `recv().await?` is right. The consumer stays
-/// usable after an error. `Ok(None)` comes only after [`Control::stop`].
+/// usable after any error but [`Fenced`](crate::ErrorKind::Fenced).
+/// `Ok(None)` comes only after [`Control::stop`].
 ///
 /// **Every receive is cancel-safe**: a future that is dropped has taken nothing.
 ///
@@ -73,7 +82,7 @@ pub struct Consumer {
 impl Consumer {
     fn start(cluster: Cluster, settings: ConsumerSettings, interest: Interest) -> Self {
         let runtime = cluster.runtime().clone();
-        let inbox = Inbox::new(settings, runtime.retry.deadline);
+        let inbox = Inbox::new(settings, runtime.retry.deadline, interest.is_subscription());
         let (done, closed) = oneshot::channel();
         let driver = Driver::new(cluster, inbox.clone(), interest);
         runtime.spawn(async move { drop(done.send(driver.run().await)) });
@@ -120,6 +129,11 @@ impl Consumer {
     /// It is cancel-safe.
     pub async fn recv_event(&mut self) -> Result<Option<Event>> {
         poll_fn(|cx| self.receiver.poll_event(cx)).await
+    }
+
+    /// Turns the consumer into one stream for each partition, each with its own back-pressure.
+    pub fn into_partitions(self) -> PartitionStreams {
+        PartitionStreams::new(self, false)
     }
 
     /// A handle to commit, seek, pause and stop with.

@@ -78,6 +78,13 @@ impl Receipt {
         }
     }
 
+    /// For the receipt of one message: ends once its acknowledgement would no longer count.
+    pub(crate) async fn released(&self) {
+        if let Some((feed, _)) = &self.latest {
+            feed.released().await;
+        }
+    }
+
     fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Claim)> {
         self.earlier.drain(..).chain(self.latest.take())
     }
@@ -86,7 +93,7 @@ impl Receipt {
 impl Drop for Receipt {
     fn drop(&mut self) {
         self.drain()
-            .filter(|(feed, _)| feed.tracks_acks())
+            .filter(|(_, claim)| claim.needs_answer)
             .for_each(|(feed, claim)| feed.abandon(claim));
     }
 }

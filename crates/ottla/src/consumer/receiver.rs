@@ -1,34 +1,25 @@
 //! Taking what comes next: notices first, and then each ready partition in turn.
-//!
-//! All progress is kept here and not in a future, so every receive is cancel-safe.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-
-use super::feed::{Feed, Packed, Taken};
+use super::feed::Feed;
 use super::inbox::{Inbox, Notice};
+use super::reader::{Read, Reader};
 use super::{Batch, Event, Message};
 use crate::error::Result;
-use crate::fetch::Decoded;
 use crate::runtime::Runtime;
-
-type Decoding = BoxFuture<'static, Result<(Packed, Decoded)>>;
 
 pub(super) struct Receiver {
     inbox: Arc<Inbox>,
-    runtime: Arc<Runtime>,
+    pub(super) runtime: Arc<Runtime>,
     listening: bool,
-    current: Option<Arc<Feed>>,
-    /// For the current feed. The lock is never taken; it only makes the consumer `Sync`.
-    decoding: parking_lot::Mutex<Option<Decoding>>,
+    current: Option<Reader>,
 }
 
 impl Receiver {
     pub(super) fn new(inbox: Arc<Inbox>, runtime: Arc<Runtime>) -> Self {
-        Self { inbox, runtime, listening: false, current: None, decoding: Default::default() }
+        Self { inbox, runtime, listening: false, current: None }
     }
 
     #[inline]
@@ -38,7 +29,7 @@ impl Receiver {
         self.listen(false);
         loop {
             if !self.inbox.needs_attention()
-                && let Some(message) = self.current.as_ref().and_then(|feed| feed.take_message())
+                && let Some(message) = self.current.as_ref().and_then(|at| at.feed.take_message())
             {
                 budget.made_progress();
                 return Poll::Ready(Ok(Some(message)));
@@ -65,6 +56,23 @@ impl Receiver {
         self.poll_next(cx)
     }
 
+    /// From now on each feed is read through a stream of its own.
+    pub(super) fn split(&mut self) {
+        self.listen(false);
+        self.current = None;
+        self.inbox.split();
+    }
+
+    /// After `split`, the next feed that may lack a stream.
+    pub(super) fn poll_feed(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Arc<Feed>>>> {
+        while self.inbox.needs_attention() {
+            if let Step::Stopped = self.heed_notice()? {
+                return Poll::Ready(Ok(None));
+            }
+        }
+        self.inbox.next_ready(cx.waker()).map_or(Poll::Pending, |feed| Poll::Ready(Ok(Some(feed))))
+    }
+
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         let event = loop {
@@ -86,72 +94,40 @@ impl Receiver {
     }
 
     fn step(&mut self, cx: &mut Context<'_>, as_batch: bool) -> Poll<Result<Step>> {
-        if self.decoding.get_mut().is_some() {
+        if self.current.as_mut().is_some_and(Reader::is_decoding) {
             self.inbox.watch_notices(cx.waker());
         }
         if self.inbox.needs_attention() {
-            return Poll::Ready(match self.inbox.next_notice() {
-                Some(Notice::Event(event)) => Ok(Step::Event(event)),
-                Some(Notice::Failure(error)) => Err(error),
-                Some(Notice::Abandoned(feed)) => feed.take_abandoned().map_or(Ok(Step::Again), Err),
-                Some(Notice::Stopped) => Ok(Step::Stopped),
-                None => Ok(Step::Again),
-            });
+            return Poll::Ready(self.heed_notice());
         }
-        let Some(feed) = &self.current else {
-            self.current = self.inbox.next_ready(cx.waker());
-            return if self.current.is_some() {
-                Poll::Ready(Ok(Step::Again))
-            } else {
-                Poll::Pending
-            };
+        let Some(reader) = &mut self.current else {
+            self.current = self.inbox.next_ready(cx.waker()).map(Reader::new);
+            return self.current.as_ref().map_or(Poll::Pending, |_| Poll::Ready(Ok(Step::Again)));
         };
-        if let Some(decoding) = self.decoding.get_mut() {
-            let outcome = ready!(decoding.poll_unpin(cx));
-            *self.decoding.get_mut() = None;
-            // The records went down with the job, so they have to be fetched again.
-            let (packed, decoded) = outcome.inspect_err(|_| feed.refetch())?;
-            feed.on_decoded(packed, decoded);
-            return Poll::Ready(Ok(Step::Again));
+        let read = ready!(reader.poll_step(cx, &self.inbox, &self.runtime, as_batch))?;
+        match read {
+            Read::Event(Event::Batch(_)) | Read::Later => {
+                self.inbox.list(reader.feed.clone());
+                self.current = None;
+            }
+            Read::Nothing | Read::Ended => self.current = None,
+            Read::Event(_) | Read::Again => {}
         }
-        Poll::Ready(self.take_from(feed.clone(), as_batch))
+        Poll::Ready(Ok(if let Read::Event(event) = read {
+            Step::Event(event)
+        } else {
+            Step::Again
+        }))
     }
 
-    fn take_from(&mut self, feed: Arc<Feed>, as_batch: bool) -> Result<Step> {
-        let step = match feed.take(as_batch) {
-            Taken::Packed(mut packed) => {
-                let (runtime, limit) =
-                    (self.runtime.clone(), self.inbox.settings.max_decompressed_size);
-                *self.decoding.get_mut() =
-                    Some(self.runtime.job(packed.fetched.is_heavy(), move || {
-                        let decoded =
-                            packed.fetched.decode_some(packed.from, &runtime.codecs, limit);
-                        (packed, decoded)
-                    }));
-                return Ok(Step::Again);
-            }
-            Taken::CaughtUp(offset) => {
-                self.inbox.on_caught_up(&feed.name);
-                return Ok(Step::Event(Event::PartitionCaughtUp {
-                    partition: feed.name.clone(),
-                    offset,
-                }));
-            }
-            Taken::Reset(error) => {
-                tracing::warn!(%error, "resetting the position");
-                return Ok(Step::Event(Event::PositionReset(error)));
-            }
-            Taken::Failed(error) => return Err(error),
-            Taken::Nothing => {
-                self.current = None;
-                return Ok(Step::Again);
-            }
-            Taken::Batch(batch) => Step::Event(Event::Batch(batch)),
-            Taken::Later => Step::Again,
-        };
-        self.current = None;
-        self.inbox.list(feed);
-        Ok(step)
+    fn heed_notice(&self) -> Result<Step> {
+        match self.inbox.next_notice() {
+            Some(Notice::Event(event)) => Ok(Step::Event(event)),
+            Some(Notice::Failure(error)) => Err(error),
+            Some(Notice::Abandoned(feed)) => feed.take_abandoned().map_or(Ok(Step::Again), Err),
+            Some(Notice::Stopped) => Ok(Step::Stopped),
+            None => Ok(Step::Again),
+        }
     }
 }
 

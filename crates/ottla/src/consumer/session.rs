@@ -13,6 +13,7 @@ pub(super) struct Wanted {
     pub(super) topic_id: Option<Uuid>,
     pub(super) offset: i64,
     pub(super) leader_epoch: Option<i32>,
+    pub(super) max_bytes: usize,
 }
 
 pub(super) type Wants = BTreeMap<TopicPartition, Wanted>;
@@ -85,7 +86,7 @@ mod tests {
     use super::*;
 
     fn ask(session: &mut Session, offsets: &[(i32, i64)]) -> String {
-        let wanted = |offset| Wanted { topic_id: None, offset, leader_epoch: None };
+        let wanted = |offset| Wanted { topic_id: None, offset, leader_epoch: None, max_bytes: 1 };
         let wants = offsets.iter().map(|&(index, offset)| (("t", index).into(), wanted(offset)));
         let delta = session.next_request(wants.collect(), true);
         assert!(!delta.by_id, "there are no ids to use");

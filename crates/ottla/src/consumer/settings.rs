@@ -1,22 +1,25 @@
 //! A consumer's settings, and the builder that sets them.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Consumer, Isolation, OffsetReset, Position};
+use super::store::Store;
+use super::{Consumer, Interest, Isolation, OffsetReset, OffsetStore, Position};
 use crate::backoff::check_duration;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::group::{Assignment, GroupSettings, Strategy};
-use crate::net::check_size;
-use crate::types::{TopicPartition, check_topic_name};
+use crate::group::{GroupProtocol, GroupSettings, Strategy};
+use crate::net::{check_name, check_size};
+use crate::types::TopicPartition;
 
 #[derive(Debug, Clone)]
 pub(crate) struct ConsumerSettings {
     pub(crate) group_id: Option<Arc<str>>,
     pub(crate) group: GroupSettings,
+    pub(super) store: Option<Store>,
+    pub(crate) rack: Option<String>,
+    pub(crate) stall_timeout: Option<Duration>,
     pub(crate) start: Position,
     pub(crate) reset: OffsetReset,
     pub(crate) isolation: Isolation,
@@ -36,6 +39,9 @@ impl Default for ConsumerSettings {
         Self {
             group_id: None,
             group: GroupSettings::default(),
+            store: None,
+            rack: None,
+            stall_timeout: Some(Duration::from_secs(300)),
             start: Position::Earliest,
             reset: OffsetReset::default(),
             isolation: Isolation::default(),
@@ -56,16 +62,22 @@ impl Default for ConsumerSettings {
 impl ConsumerSettings {
     /// Whether anything depends on acknowledgements.
     pub(super) fn tracks_acks(&self) -> bool {
-        self.group_id.is_some() && !self.ack_on_receipt
+        self.keeps_offsets() && !self.ack_on_receipt
+    }
+
+    pub(super) fn keeps_offsets(&self) -> bool {
+        self.group_id.is_some() || self.store.is_some()
     }
 
     fn validate(&self) -> Result<()> {
         if let Some(id) = &self.group_id {
-            if !(1..=i16::MAX as usize).contains(&id.len()) {
-                return Err(Error::invalid("a group id must have from 1 to 32,767 bytes"));
-            }
+            check_name("a group id", id)?;
             self.group.validate()?;
         }
+        self.rack.iter().try_for_each(|rack| check_name("a rack", rack))?;
+        self.stall_timeout
+            .into_iter()
+            .try_for_each(|time| check_duration("the stall timeout", time))?;
         if self.start == Position::Committed {
             return Err(Error::invalid(
                 "the start position applies where nothing is committed, so it cannot be `Committed`",
@@ -83,24 +95,6 @@ impl ConsumerSettings {
         check_duration("the close timeout", self.close_timeout)?;
         self.commit_interval
             .map_or(Ok(()), |interval| check_duration("the commit interval", interval))
-    }
-}
-
-/// What a consumer reads.
-#[derive(Debug, Clone)]
-pub(super) enum Interest {
-    Topics(BTreeSet<Arc<str>>),
-    Partitions(Assignment),
-}
-
-impl Interest {
-    pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
-        match self {
-            Self::Topics(topics) => topics.clone(),
-            Self::Partitions(partitions) => {
-                partitions.iter().map(|partition| partition.topic.clone()).collect()
-            }
-        }
     }
 }
 
@@ -125,9 +119,20 @@ impl ConsumerBuilder {
     ///
     /// If there are no topics, a name is not valid, or a setting is out of range.
     pub fn subscribe(self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Consumer> {
-        self.start(Interest::Topics(
-            topics.into_iter().map(|topic| topic.as_ref().into()).collect(),
-        ))
+        self.start(Interest::topics(topics)?)
+    }
+
+    /// Starts reading every topic whose whole name matches a regular expression, such as
+    /// `orders-.*`, following topics as they come and go. Kafka's internal topics are left out.
+    ///
+    /// Under KIP-848 the coordinator finds new topics. Otherwise the client looks for them once
+    /// in each [`metadata_max_age`](crate::ClientBuilder::metadata_max_age).
+    ///
+    /// # Errors
+    ///
+    /// If the pattern is not valid RE2, or a setting is out of range.
+    pub fn subscribe_matching(self, pattern: &str) -> Result<Consumer> {
+        self.start(Interest::pattern(pattern)?)
     }
 
     /// Starts reading exactly these partitions. With a [`group`](Self::group) it keeps its offsets
@@ -140,20 +145,14 @@ impl ConsumerBuilder {
         self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Result<Consumer> {
-        let partitions: Assignment = partitions.into_iter().map(Into::into).collect();
-        if let Some(wrong) = partitions.iter().find(|partition| partition.partition < 0) {
-            return Err(Error::invalid(format!("partition {} is negative", wrong.partition)));
-        }
-        self.start(Interest::Partitions(partitions))
+        self.start(Interest::partitions(partitions)?)
     }
 
     fn start(self, interest: Interest) -> Result<Consumer> {
         self.settings.validate()?;
-        let topics = interest.topics();
-        if topics.is_empty() {
+        if !matches!(interest, Interest::Pattern(..)) && interest.names().is_empty() {
             return Err(Error::invalid("a consumer needs at least one topic or partition"));
         }
-        topics.iter().try_for_each(|topic| check_topic_name(topic)).map_err(Error::invalid)?;
         Ok(Consumer::start(self.cluster, self.settings, interest))
     }
 
@@ -185,6 +184,34 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Keeps offsets in `store`, and not in Kafka. A group then only shares the partitions out.
+    pub fn offset_store(mut self, store: impl OffsetStore) -> Self {
+        self.settings.store = Some(Store::new(store));
+        self
+    }
+
+    /// The group protocol. The default is [`GroupProtocol::Auto`].
+    pub fn group_protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.settings.group.protocol = protocol;
+        self
+    }
+
+    /// Makes this a static member (KIP-345). When it closes, its partitions wait for one session,
+    /// and a consumer that starts with the same id in that time takes them without a rebalance.
+    ///
+    /// No two running consumers may share an id. Under the classic protocol the older one ends
+    /// with [`ErrorKind::Fenced`](crate::ErrorKind::Fenced); under KIP-848 the newer one waits.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.group.instance_id = Some(id.into());
+        self
+    }
+
+    /// The coordinator's assignor to ask for, such as `uniform` or `range`. It selects KIP-848.
+    pub fn server_assignor(mut self, name: impl Into<String>) -> Self {
+        self.settings.group.server_assignor = Some(name.into());
+        self
+    }
+
     /// Counts each record as processed as soon as it is received. A crash can then lose records.
     /// The default is to wait for [`Message::ack`](crate::Message::ack).
     pub fn ack_on_receipt(mut self, ack_on_receipt: bool) -> Self {
@@ -200,21 +227,25 @@ impl ConsumerBuilder {
     }
 
     /// The strategies on offer, best first. The group uses one that all of its members offer.
-    /// The default is cooperative-sticky, then range.
+    /// The default is cooperative-sticky, then range. Setting them selects the classic protocol.
     pub fn strategies(mut self, strategies: impl IntoIterator<Item = Strategy>) -> Self {
-        self.settings.group.strategies = strategies.into_iter().collect();
+        self.settings.group.strategies = Some(strategies.into_iter().collect());
         self
     }
 
     /// How long the group waits for a silent member before it hands its partitions on. The
-    /// default is 45 s.
+    /// default is 45 s. Setting it selects the classic protocol, unless another is asked for.
+    ///
+    /// Under KIP-848 the broker sets the session, and does not tell it. This is then how long a
+    /// member that is cut off reads on, so it should not be longer than the broker's.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.group.session_timeout = timeout;
+        self.settings.group.session_timeout = Some(timeout);
         self
     }
 
     /// The time between heartbeats, which is also how late a member may hear of a rebalance. The
-    /// default is 500 ms, or a third of a shorter session.
+    /// default is 500 ms, or a third of a shorter session. Setting it selects the classic protocol,
+    /// unless another is asked for.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.settings.group.heartbeat_interval = Some(interval);
         self
@@ -223,6 +254,14 @@ impl ConsumerBuilder {
     /// How long a rebalance waits for this member to rejoin. The default is 300 s.
     pub fn rebalance_timeout(mut self, timeout: Duration) -> Self {
         self.settings.group.rebalance_timeout = timeout;
+        self
+    }
+
+    /// How long work may wait with no receive pending and nothing received or answered. A member
+    /// then leaves its group, so that others take over, and rejoins when it next receives. The
+    /// default is 300 s, and `None` is never. See [`Event::Stalled`](crate::Event::Stalled).
+    pub fn stall_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.settings.stall_timeout = timeout.into();
         self
     }
 
@@ -243,6 +282,14 @@ impl ConsumerBuilder {
 
 /// Fetching.
 impl ConsumerBuilder {
+    /// The rack, or availability zone, that the consumer runs in. It then reads from a replica
+    /// there if the brokers have a rack-aware `replica.selector.class` (KIP-392), and classic
+    /// groups prefer to give it partitions that have one (KIP-881).
+    pub fn rack(mut self, rack: impl Into<String>) -> Self {
+        self.settings.rack = Some(rack.into());
+        self
+    }
+
     /// The memory for records that are fetched but not yet received, over all partitions. The
     /// default is 24 MiB. It may be passed by one fetch, and by one decompressed batch.
     pub fn buffer_size(mut self, bytes: usize) -> Self {

@@ -13,6 +13,9 @@ pub(crate) use refusal::{Refusal, Remedy};
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as the application's own code gives them to ottla.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why something failed. Its text is one line that says what was tried and ends with the last
 /// underlying cause. Cloning it is cheap.
 #[derive(Clone)]
@@ -27,6 +30,7 @@ struct Inner {
     partition: Option<TopicPartition>,
     outcome: Option<WriteOutcome>,
     cause: Option<Error>,
+    foreign: Option<Arc<BoxError>>,
 }
 
 /// The class of an [`Error`].
@@ -65,6 +69,12 @@ pub enum ErrorKind {
     Abandoned,
     /// The partition is not, or is no longer, assigned to this consumer.
     NotAssigned,
+    /// Another client has taken over this one's identity. This one has ended.
+    Fenced,
+    /// An offset store cannot be read or written.
+    OffsetStore,
+    /// The application's own code, such as a handler or an assignor, has failed or panicked.
+    Application,
     /// The producer or consumer has been closed, or its runtime has shut down.
     Closed,
 }
@@ -104,6 +114,13 @@ impl Error {
         self.0.cause.as_ref()
     }
 
+    /// The error that the application's own code gave, if that is the cause. It can be downcast.
+    /// This error's text already includes it.
+    pub fn application_error(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        let own = self.0.foreign.as_deref().map(|error| &**error);
+        own.or_else(|| self.last_cause()?.application_error())
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         // A garbled answer ends its connection, and the next one may be sound.
@@ -122,6 +139,7 @@ impl Error {
             partition: None,
             outcome: None,
             cause: None,
+            foreign: None,
         }))
     }
 
@@ -136,6 +154,21 @@ impl Error {
 
     pub(crate) fn because(self, cause: impl Into<Option<Error>>) -> Self {
         self.edit(|inner| inner.cause = cause.into())
+    }
+
+    /// Ends the text with an error from outside, and with its sources.
+    pub(crate) fn caused_by(self, error: impl Into<BoxError>) -> Self {
+        let error = error.into();
+        self.edit(|inner| {
+            let first: &(dyn std::error::Error + 'static) = &*error;
+            for link in std::iter::successors(Some(first), |link| link.source()).take(16) {
+                let text = link.to_string().replace(char::is_control, " ");
+                if !inner.message.ends_with(&text) {
+                    inner.message = format!("{}: {text}", inner.message);
+                }
+            }
+            inner.foreign = Some(Arc::new(error));
+        })
     }
 
     pub(crate) fn about(self, partition: &TopicPartition) -> Self {

@@ -26,6 +26,12 @@ pub(crate) enum Remedy {
     ForgetGeneration,
     /// The group does not know this member at all.
     ForgetMemberId,
+    /// Send a heartbeat to learn the member's new epoch, and ask again (KIP-848).
+    RenewEpoch,
+    /// A static member's predecessor still has its place, until that one's session ends.
+    AwaitRelease,
+    /// Another client has this one's identity, so this one must stop.
+    Yield,
     /// The batch is too large: send it in halves.
     Split,
     /// The broker does not expect this sequence number.
@@ -77,8 +83,11 @@ impl Refusal {
             (_, CoordinatorNotAvailable | NotCoordinator) => Remedy::FindCoordinator,
             (_, RebalanceInProgress) => Remedy::Rejoin,
             (_, MemberIdRequired) => Remedy::AdoptMemberId,
-            (_, IllegalGeneration) => Remedy::ForgetGeneration,
-            (_, UnknownMemberId) => Remedy::ForgetMemberId,
+            (_, IllegalGeneration | FencedMemberEpoch) => Remedy::ForgetGeneration,
+            (_, UnknownMemberId | GroupIdNotFound) => Remedy::ForgetMemberId,
+            (_, StaleMemberEpoch) => Remedy::RenewEpoch,
+            (_, UnreleasedInstanceId) => Remedy::AwaitRelease,
+            (_, FencedInstanceId) => Remedy::Yield,
 
             (
                 _,
@@ -144,6 +153,11 @@ impl Refusal {
         matches!(self.error, UnknownTopicOrPartition | UnknownTopicId)
     }
 
+    /// Whether, in answer to a join, the code says that the group cannot use KIP-848.
+    pub(crate) fn rules_out_kip_848(self) -> bool {
+        matches!(self.error, UnsupportedVersion | GroupIdNotFound)
+    }
+
     fn kind(self) -> ErrorKind {
         match self.error {
             TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
@@ -153,6 +167,7 @@ impl Refusal {
                 ErrorKind::Unsupported
             }
             MessageTooLarge | RecordListTooLarge => ErrorKind::RecordTooLarge,
+            FencedInstanceId => ErrorKind::Fenced,
             _ if self.is_absence() => ErrorKind::UnknownTopic,
             _ => ErrorKind::Refused,
         }
@@ -167,6 +182,7 @@ impl Refusal {
             InvalidSessionTimeout => {
                 "the session timeout must lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
             }
+            FencedInstanceId | UnreleasedInstanceId => "another consumer has the same instance id",
             InconsistentGroupProtocol => {
                 "the group's members have no assignor in common with this one"
             }
@@ -190,6 +206,7 @@ impl Refusal {
                 | Remedy::FindCoordinator
                 | Remedy::Rebootstrap
                 | Remedy::Rejoin
+                | Remedy::RenewEpoch
         );
         Error::new(self.kind(), message)
             .edit(|inner| (inner.code, inner.passing) = (Some(self.error.code()), passing))

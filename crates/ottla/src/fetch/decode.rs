@@ -42,6 +42,8 @@ pub(crate) struct Decoded {
     pub(crate) next_offset: i64,
     /// The memory that decompression has added.
     pub(crate) inflated: usize,
+    /// The memory that the parts keep alive, as far as it is this partition's.
+    pub(crate) weight: usize,
     /// What is wrong with the batch at `next_offset`.
     pub(crate) failure: Option<WireError>,
 }
@@ -79,6 +81,15 @@ impl Fetched {
         self.log.is_empty()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.log.len()
+    }
+
+    /// Takes a copy of its bytes, so that it no longer keeps the whole response alive.
+    pub(crate) fn detach(&mut self) {
+        self.log = Bytes::copy_from_slice(&self.log);
+    }
+
     pub(crate) fn is_heavy(&self) -> bool {
         self.compressed > HEAVY
     }
@@ -95,7 +106,7 @@ impl Fetched {
                 }
             }
         }
-        decoded
+        Decoded { weight: bytes, ..decoded }
     }
 
     fn decode_one(

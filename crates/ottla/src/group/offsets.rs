@@ -12,8 +12,9 @@ use ottla_wire::messages::offset_fetch_request::{
 use ottla_wire::messages::{ApiKey, OffsetCommitRequest, OffsetFetchRequest};
 use ottla_wire::text;
 
-use super::requests::indexes;
-use super::{Assignment, Generation};
+use super::payload::indexes;
+use super::requests::Profile;
+use super::{Assignment, Credentials};
 use crate::cluster::Line;
 use crate::error::{Refusal, Result};
 use crate::types::{Bookmark, TopicPartition, by_topic, known};
@@ -23,21 +24,31 @@ const FIRST_WITH_STABLE: i16 = 7;
 /// From this version one request can ask about many groups (KIP-709).
 const FIRST_BATCHED: i16 = 8;
 
+/// A position, and the text that is kept with it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Commit {
+    pub(crate) at: Bookmark,
+    pub(crate) metadata: String,
+}
+
+pub(crate) type Offsets = BTreeMap<TopicPartition, Commit>;
+
 /// A result for each partition that the coordinator answered for.
 pub(crate) type Results<T> = BTreeMap<TopicPartition, Result<T, Refusal>>;
 
-/// Without a generation, it commits as a consumer that is no member.
+/// Without credentials, it commits as a consumer that is no member.
 pub(crate) async fn commit(
     line: &Line,
-    group: &str,
-    generation: Option<&Generation>,
-    offsets: &BTreeMap<TopicPartition, Bookmark>,
+    profile: &Profile,
+    member: Option<&Credentials>,
+    offsets: &Offsets,
 ) -> Result<Results<()>> {
-    let partitions = offsets.iter().map(|(partition, bookmark)| {
+    let partitions = offsets.iter().map(|(partition, Commit { at, metadata })| {
         let entry = OffsetCommitRequestPartition::default()
             .with_partition_index(partition.partition)
-            .with_committed_offset(bookmark.offset)
-            .with_committed_leader_epoch(bookmark.epoch.unwrap_or(-1));
+            .with_committed_offset(at.offset)
+            .with_committed_metadata(Some(text(metadata)))
+            .with_committed_leader_epoch(at.epoch.unwrap_or(-1));
         (partition, entry)
     });
     let topics = by_topic(partitions).into_iter();
@@ -45,9 +56,10 @@ pub(crate) async fn commit(
         OffsetCommitRequestTopic::default().with_name(text(name)).with_partitions(partitions)
     });
     let request = OffsetCommitRequest::default()
-        .with_group_id(text(group))
-        .with_member_id(text(generation.map_or("", |generation| &generation.member_id)))
-        .with_generation_id_or_member_epoch(generation.map_or(-1, |generation| generation.number))
+        .with_group_id(text(&profile.group))
+        .with_member_id(text(member.map_or("", |member| &member.member_id)))
+        .with_group_instance_id(member.and(profile.instance_id()))
+        .with_generation_id_or_member_epoch(member.map_or(-1, |member| member.epoch))
         .with_topics(topics.collect());
 
     let mut results = Results::new();
@@ -64,7 +76,7 @@ pub(crate) async fn fetch(
     line: &Line,
     group: &str,
     partitions: &Assignment,
-) -> Result<Results<Option<Bookmark>>> {
+) -> Result<Results<Option<Commit>>> {
     let request = |version| {
         let request =
             OffsetFetchRequest::default().with_require_stable(version >= FIRST_WITH_STABLE);
@@ -99,10 +111,11 @@ pub(crate) async fn fetch(
             for topic in &$answer.topics {
                 for found in &topic.partitions {
                     let epoch = known(found.committed_leader_epoch);
-                    let bookmark =
-                        known(found.committed_offset).map(|offset| Bookmark { offset, epoch });
+                    let metadata = found.metadata.as_deref().unwrap_or_default().to_owned();
+                    let commit = known(found.committed_offset)
+                        .map(|offset| Commit { at: Bookmark { offset, epoch }, metadata });
                     let result =
-                        Refusal::check(ApiKey::OffsetFetch, found.error_code).map(|()| bookmark);
+                        Refusal::check(ApiKey::OffsetFetch, found.error_code).map(|()| commit);
                     results.insert(
                         TopicPartition::new(topic.name.as_str(), found.partition_index),
                         result,

@@ -66,6 +66,14 @@ pub(crate) fn check_size(name: &str, bytes: usize) -> Result<()> {
     Err(Error::invalid(format!("{name} must be from 1 byte to 1 GiB, not {bytes}")))
 }
 
+/// Refuses a name that is empty, or that the protocol's 16-bit lengths cannot carry.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if (1..=i16::MAX as usize).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} must have from 1 to 32,767 bytes")))
+}
+
 /// What every connection of a client shares.
 pub(crate) struct Net {
     pub(crate) settings: NetSettings,

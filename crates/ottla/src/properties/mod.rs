@@ -124,7 +124,7 @@ mod tests {
         );
         assert_eq!((settings.retry.attempts, settings.consumer.start), (3, Position::Latest));
         assert_eq!(
-            settings.consumer.group.strategies,
+            settings.consumer.group.strategies(),
             [Strategy::Range, Strategy::CooperativeSticky]
         );
     }

@@ -1,8 +1,9 @@
 //! Every setting that has a name. This table drives both the parser and docs/configuration.md.
 
 use super::Settings;
-use super::values::{Parsed, choice, flag, kibibytes, millis, number, strategies};
+use super::values::{Parsed, choice, flag, kibibytes, millis, number, optional, strategies};
 use crate::consumer::{Isolation, OffsetReset, Position};
+use crate::group::GroupProtocol;
 use crate::producer::{Acks, Compression};
 
 #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the manual from the prose"))]
@@ -24,6 +25,11 @@ const CODECS: &[(&str, Compression)] = &[
 const ISOLATIONS: &[(&str, Isolation)] = &[
     ("read_committed", Isolation::ReadCommitted),
     ("read_uncommitted", Isolation::ReadUncommitted),
+];
+const PROTOCOLS: &[(&str, GroupProtocol)] = &[
+    ("auto", GroupProtocol::Auto),
+    ("classic", GroupProtocol::Classic),
+    ("consumer", GroupProtocol::Consumer),
 ];
 const EARLIEST: (Position, OffsetReset) = (Position::Earliest, OffsetReset::Earliest);
 const LATEST: (Position, OffsetReset) = (Position::Latest, OffsetReset::Latest);
@@ -120,6 +126,18 @@ table! { |s, v|
     ["group.id"] = "none",
         "The consumer group."
         => s.consumer.group_id = Some(v.into());
+    ["group.protocol"] = "`auto`",
+        "`classic`, `consumer` (KIP-848), or `auto` to let the cluster and the other settings decide."
+        => s.consumer.group.protocol = choice(v, PROTOCOLS)?;
+    ["group.remote.assignor"] = "the broker's",
+        "The coordinator's assignor. It selects KIP-848."
+        => s.consumer.group.server_assignor = optional(v);
+    ["group.instance.id"] = "none",
+        "The id of a static member."
+        => s.consumer.group.instance_id = optional(v);
+    ["client.rack"] = "none",
+        "The consumer's rack, for reading from followers and for assignment."
+        => s.consumer.rack = optional(v);
     ["auto.offset.reset"] = "start at the earliest; fail on a lost position",
         "`earliest` or `latest`: where to start without a commit, and where to go when a position is lost."
         => (s.consumer.start, s.consumer.reset) = choice(v, RESETS)?;
@@ -133,17 +151,17 @@ table! { |s, v|
         "How often acknowledged offsets are committed; 0 for only on request, on revocation and on close."
         => s.consumer.commit_interval = Some(millis(v)?).filter(|time| !time.is_zero());
     ["partition.assignment.strategy"] = "`cooperative-sticky,range`",
-        "The strategies on offer, by these names or as Java classes."
-        => s.consumer.group.strategies = strategies(v)?;
+        "The strategies on offer, as these names, `sticky`, `roundrobin` or Java classes. It selects the classic protocol."
+        => s.consumer.group.strategies = Some(strategies(v)?);
     ["session.timeout.ms"] = "45000",
-        "How long the group waits for a silent member."
-        => s.consumer.group.session_timeout = millis(v)?;
+        "How long the group waits for a silent member. Under `auto` it selects the classic protocol."
+        => s.consumer.group.session_timeout = Some(millis(v)?);
     ["heartbeat.interval.ms"] = "500",
-        "The time between heartbeats."
+        "The time between heartbeats. Under `auto` it selects the classic protocol."
         => s.consumer.group.heartbeat_interval = Some(millis(v)?);
     ["max.poll.interval.ms"] = "300000",
-        "How long a rebalance waits for a member to rejoin."
-        => s.consumer.group.rebalance_timeout = millis(v)?;
+        "How long a rebalance waits for a member, and how long the application may make no progress."
+        => (s.consumer.group.rebalance_timeout, s.consumer.stall_timeout) = (millis(v)?, Some(millis(v)?));
     ["queued.max.messages.kbytes"] = "24576",
         "The memory for records that are fetched but not yet received, in KiB."
         => s.consumer.buffer_size = kibibytes(v)?;

@@ -25,22 +25,31 @@ pub(super) fn millis(value: &str) -> Parsed<Duration> {
     nanos.map(Duration::from_nanos).ok_or_else(|| "a number of milliseconds".to_owned())
 }
 
+/// An empty value leaves a setting unset.
+pub(super) fn optional(value: &str) -> Option<String> {
+    (!value.is_empty()).then(|| value.to_owned())
+}
+
 pub(super) fn flag(value: &str) -> Parsed<bool> {
     choice(value, &[("true", true), ("false", false), ("1", true), ("0", false)])
 }
 
-pub(super) fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Parsed<T> {
+pub(super) fn choice<T: Clone>(value: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-    found.map(|(_, choice)| *choice).ok_or_else(|| format!("one of {}", names()))
+    found.map(|(_, choice)| choice.clone()).ok_or_else(|| format!("one of {}", names()))
 }
 
 pub(super) fn strategies(value: &str) -> Parsed<Vec<Strategy>> {
     const CHOICES: &[(&str, Strategy)] = &[
         ("cooperative-sticky", Strategy::CooperativeSticky),
         ("range", Strategy::Range),
+        ("roundrobin", Strategy::RoundRobin),
+        ("sticky", Strategy::Sticky),
         ("CooperativeStickyAssignor", Strategy::CooperativeSticky),
         ("RangeAssignor", Strategy::Range),
+        ("RoundRobinAssignor", Strategy::RoundRobin),
+        ("StickyAssignor", Strategy::Sticky),
     ];
     let names = value
         .split(',')

@@ -4,6 +4,7 @@
 mod budget;
 mod buffers;
 mod codecs;
+mod user;
 
 use std::future::Future;
 use std::num::NonZero;
@@ -24,6 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) use budget::{Budget, Charge};
 pub(crate) use buffers::BufferPool;
 pub(crate) use codecs::Codecs;
+pub(crate) use user::{blocking, panic_text};
 
 /// Where the simulated wall clock starts: 2030-01-01.
 const SIMULATED_START_MS: i64 = 1_893_456_000_000;

@@ -1,7 +1,6 @@
 //! The one queue through which every commit goes. One is in flight at a time, and it takes its
 //! offsets from the ledgers as it leaves, so an older offset can never follow a newer one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,21 +11,20 @@ use crate::backoff::Backoff;
 use crate::cluster::Snapshot;
 use crate::consumer::feed::Feed;
 use crate::error::{Error, Refusal, Result};
-use crate::group::offsets::Results;
+use crate::group::offsets::{Commit, Offsets, Results};
 use crate::types::{Bookmark, TopicPartition};
 
 /// A commit that failed may have been applied all the same. This equals no offset, so the next
 /// commit is never skipped.
-const IN_DOUBT: i64 = -1;
+const IN_DOUBT: Commit =
+    Commit { at: Bookmark { offset: -1, epoch: None }, metadata: String::new() };
 
 /// A group without members drops an offset a week after its last commit, so even unchanged ones
 /// are committed again this often.
 const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
-pub(super) type Offsets = BTreeMap<TopicPartition, Bookmark>;
-
 /// Each offset with the assignment that it belongs to.
-type Sent = Vec<(Arc<Feed>, i64)>;
+type Sent = Vec<(Arc<Feed>, Commit)>;
 
 /// Those who wait for a commit that had not left when they asked.
 #[derive(Default)]
@@ -129,7 +127,7 @@ impl Commits {
     pub(super) fn on_sent(&mut self, now: Instant, offsets: &Offsets, partitions: &Partitions) {
         let sent = offsets
             .iter()
-            .filter_map(|(name, at)| Some((partitions.owned.get(name)?.feed.clone(), at.offset)));
+            .filter_map(|(name, at)| Some((partitions.owned.get(name)?.feed.clone(), at.clone())));
         self.in_flight = Some((sent.collect(), self.begin(now)));
         if now >= self.renew_at {
             self.renew_at = now + RENEW_EVERY;
@@ -147,11 +145,15 @@ impl Commits {
     ) -> Option<Error> {
         let (sent, waiters) = self.in_flight.take()?;
         let (mut passing, mut lasting) = (None, None);
-        for (feed, offset) in sent {
+        // Nothing can be saved for a topic that is gone, and to wait could save it into its successor.
+        let is_last_call = waiters.revocation && waiters.callers.is_empty();
+        for (feed, commit) in sent {
             let result = answer
                 .as_ref()
                 .map_err(Error::clone)
                 .and_then(|results| results.get(&feed.name).copied().ok_or_else(left_out));
+            let is_moot =
+                is_last_call && matches!(result, Ok(Err(refusal)) if refusal.is_absence());
             let failure = match result {
                 Ok(Ok(())) => None,
                 Ok(Err(refusal)) => Some((is_fence(refusal), Error::from(refusal))),
@@ -160,9 +162,9 @@ impl Commits {
             if let Some(owned) =
                 partitions.owned.get_mut(&feed.name).filter(|owned| Arc::ptr_eq(&owned.feed, &feed))
             {
-                owned.committed = Some(if failure.is_none() { offset } else { IN_DOUBT });
+                owned.committed = Some(if failure.is_none() { commit } else { IN_DOUBT });
             }
-            if let Some((fenced, error)) = failure {
+            if let Some((fenced, error)) = failure.filter(|_| !is_moot) {
                 let kind = if fenced || error.is_passing() { &mut passing } else { &mut lasting };
                 *kind = Some(error.context("cannot commit").about(&feed.name));
             }

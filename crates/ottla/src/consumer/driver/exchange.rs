@@ -10,15 +10,17 @@ use ottla_wire::messages::fetch_response::PartitionData;
 use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
 use ottla_wire::text;
 
-use super::partitions::{Owned, Partitions, left_out};
+use super::owned::Owned;
+use super::partitions::{Partitions, left_out};
 use crate::cluster::{Hint, Watch};
 use crate::consumer::cursor::{Question, Token};
+use crate::consumer::feed::PER_ITEM;
 use crate::consumer::session::{Delta, Wanted};
 use crate::consumer::{ConsumerSettings, Isolation};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::fetch::Fetched;
-use crate::runtime::Charge;
-use crate::types::{TopicPartition, answer_key, known, millis};
+use crate::runtime::{Budget, Charge};
+use crate::types::{NodeId, TopicPartition, answer_key, known, millis};
 
 /// The first version that names topics by id (KIP-516).
 pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -31,6 +33,7 @@ pub(super) fn request(
     settings: &ConsumerSettings,
     max_bytes: usize,
     wait: Duration,
+    rack: Option<&str>,
 ) -> FetchRequest {
     type Entry = (TopicPartition, Wanted);
     let same_topic = |a: &Entry, b: &Entry| a.0.topic == b.0.topic;
@@ -40,7 +43,7 @@ pub(super) fn request(
                 .with_partition(name.partition)
                 .with_fetch_offset(wanted.offset)
                 .with_current_leader_epoch(wanted.leader_epoch.unwrap_or(-1))
-                .with_partition_max_bytes(settings.partition_max_bytes as i32)
+                .with_partition_max_bytes(wanted.max_bytes as i32)
         });
         FetchTopic::default()
             .with_topic(text(entries[0].0.topic()))
@@ -60,6 +63,7 @@ pub(super) fn request(
         .with_min_bytes(settings.fetch_min_bytes.min(max_bytes) as i32)
         .with_max_bytes(max_bytes as i32)
         .with_isolation_level(settings.isolation as i8)
+        .with_rack_id(text(rack.unwrap_or_default()))
         .with_topics(topics.collect())
         .with_forgotten_topics_data(forgotten.collect())
 }
@@ -68,6 +72,8 @@ pub(super) struct Arrival<'a> {
     pub(super) response: &'a FetchResponse,
     pub(super) by_id: bool,
     pub(super) isolation: Isolation,
+    /// If each partition has a stream of its own, the budget to charge its own copy to.
+    pub(super) split: Option<&'a Arc<Budget>>,
     pub(super) watch: &'a Watch,
     pub(super) now: Instant,
 }
@@ -124,7 +130,13 @@ impl Arrival<'_> {
         let end = known(data.last_stable_offset)
             .filter(|_| committed_only)
             .unwrap_or(data.high_watermark.max(0));
-        let records = (survey.next.is_some() || survey.damaged).then(|| (fetched, charge.clone()));
+        let records = (survey.next.is_some() || survey.damaged).then(|| self.keep(fetched, charge));
+        if records.is_none() {
+            owned.on_fragment(data.records.as_ref().map_or(0, Bytes::len));
+        }
+        if let Some(follower) = known(data.preferred_read_replica.0) {
+            owned.cursor.on_referred(self.now, NodeId(follower));
+        }
         owned.feed.on_fetched(owned.version, end, records, &survey.epochs);
         owned.end_known = true;
         owned.cursor.on_records(survey.next);
@@ -132,6 +144,14 @@ impl Arrival<'_> {
             owned.cursor.on_stop();
         }
         Ok(survey.next.is_some())
+    }
+
+    /// A slow stream must not keep the records of the others alive, so each takes a copy.
+    fn keep(&self, mut fetched: Fetched, shared: &Arc<Charge>) -> (Fetched, Arc<Charge>) {
+        let Some(budget) = self.split else { return (fetched, shared.clone()) };
+        fetched.detach();
+        let charge = budget.charge(fetched.len() + PER_ITEM);
+        (fetched, Arc::new(charge))
     }
 
     fn refused(&self, owned: &mut Owned, data: &PartitionData, refusal: Refusal) -> Result<()> {

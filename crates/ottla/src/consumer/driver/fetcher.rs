@@ -15,6 +15,7 @@ use super::lookup::{self, Asked, Found};
 use super::partitions::Partitions;
 use crate::cluster::{Broker, Cluster, Lane, SILENCE, Snapshot, Watch};
 use crate::consumer::cursor::{Question, Token};
+use crate::consumer::feed::Appetite;
 use crate::consumer::inbox::Inbox;
 use crate::consumer::session::{Session, Wanted, Wants};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
@@ -70,6 +71,9 @@ pub(super) enum Reply {
 struct Questions {
     records: Wants,
     lacks_end: bool,
+    /// Those of them that are fetched for even when the buffer is full.
+    starving: Wants,
+    shuns_followers: bool,
     offsets: Asked<i64>,
     epochs: Asked<i32>,
 }
@@ -95,6 +99,13 @@ impl Fetcher {
         snapshot: &Snapshot,
         watch: &Watch,
     ) -> Option<Instant> {
+        for owned in partitions.owned.values_mut() {
+            owned.cursor.review_follower(now, |node| {
+                let dialing_since = self.sources.get(&node).and_then(|source| source.dialing_since);
+                !snapshot.brokers.contains_key(&node)
+                    || dialing_since.is_some_and(|at| at + SILENCE <= now)
+            });
+        }
         let (questions, mut short) = gather(now, partitions);
         let stuck = |source: &Source| {
             source.unreachable.is_some()
@@ -106,7 +117,7 @@ impl Fetcher {
             // The new snapshot wakes the driver, so this repeats until the doubt is gone.
             watch.refresh();
         }
-        short |= in_doubt || self.short_until > Some(now);
+        short |= in_doubt || self.short_until > Some(now) || !self.inbox.budget.has_room();
 
         // When memory is short, the broker that has waited longest goes first.
         let mut questions: Vec<_> = questions
@@ -119,6 +130,9 @@ impl Fetcher {
         let mut wake_at = Vec::new();
         for (broker, mut asked) in questions {
             self.look_up(now, partitions, &broker, &mut asked);
+            if !self.inbox.budget.has_room() {
+                asked.records = std::mem::take(&mut asked.starving);
+            }
             if !asked.records.is_empty() {
                 let wait = if short { SHORT_POLL } else { Duration::MAX }
                     .min(self.inbox.settings.fetch_max_wait);
@@ -192,7 +206,7 @@ impl Fetcher {
             }
             return Some(*source.dialing_since.get_or_insert(now) + SILENCE);
         };
-        if source.not_before > Some(now) || !self.inbox.budget.has_room() {
+        if source.not_before > Some(now) {
             return source.not_before;
         }
 
@@ -208,7 +222,8 @@ impl Fetcher {
         let delta = source.session.next_request(asked.records, ids_allowed);
         // Idle brokers hold their reservations through long polls, so together they get half.
         let max_bytes = (settings.buffer_size / (2 * brokers)).clamp(1, settings.fetch_max_bytes);
-        let request = exchange::request(&delta, settings, max_bytes, wait);
+        let rack = settings.rack.as_deref().filter(|_| !asked.shuns_followers);
+        let request = exchange::request(&delta, settings, max_bytes, wait, rack);
         let version = connection.version_up_to::<FetchRequest>(if delta.by_id {
             i16::MAX
         } else {
@@ -259,6 +274,9 @@ impl Fetcher {
                     if error.needs_attention() && is_news {
                         self.inbox.report(error.clone());
                     }
+                    for owned in partitions.owned.values_mut() {
+                        owned.cursor.review_follower(now, |follower| follower == node);
+                    }
                     partitions.trouble = Some(error);
                 }
             }
@@ -293,6 +311,7 @@ impl Fetcher {
                     response: &response,
                     by_id: flight.by_id,
                     isolation: self.inbox.settings.isolation,
+                    split: self.inbox.is_split().then_some(&self.inbox.budget),
                     watch,
                     now,
                 };
@@ -335,17 +354,23 @@ fn gather(now: Instant, partitions: &Partitions) -> (BTreeMap<NodeId, Questions>
     let (mut questions, mut left_out) = (BTreeMap::<_, Questions>::new(), false);
     for (name, owned) in &partitions.owned {
         let leader = owned.cursor.leader();
-        left_out |= owned.cursor.is_about_to_fetch(now, now + SILENCE);
+        left_out |=
+            owned.appetite == Appetite::Sated || owned.cursor.is_about_to_fetch(now, now + SILENCE);
         let (Some(node), Some(question)) = (leader.node, owned.cursor.next_action(now)) else {
             continue;
         };
         match question {
-            Question::RecordsFrom(offset) if owned.wants_records => {
-                let asked = questions.entry(node).or_default();
-                asked.records.insert(
-                    name.clone(),
-                    Wanted { topic_id: owned.topic_id, offset, leader_epoch: leader.epoch },
-                );
+            Question::RecordsFrom(offset)
+                if matches!(owned.appetite, Appetite::Normal | Appetite::Starving) =>
+            {
+                let asked = questions.entry(owned.cursor.follower().unwrap_or(node)).or_default();
+                let (topic_id, max_bytes) = (owned.topic_id, owned.max_bytes);
+                let wanted = Wanted { topic_id, offset, leader_epoch: leader.epoch, max_bytes };
+                asked.records.insert(name.clone(), wanted);
+                asked
+                    .starving
+                    .extend((owned.appetite == Appetite::Starving).then(|| (name.clone(), wanted)));
+                asked.shuns_followers |= owned.cursor.shuns_followers(now);
                 asked.lacks_end |= !owned.end_known;
             }
             Question::OffsetAt(time) => {

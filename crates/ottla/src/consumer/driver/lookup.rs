@@ -10,7 +10,8 @@ use ottla_wire::messages::offset_for_leader_epoch_request::{
 use ottla_wire::messages::{ApiKey, BrokerId, ListOffsetsRequest, OffsetForLeaderEpochRequest};
 use ottla_wire::text;
 
-use super::partitions::{Owned, left_out};
+use super::owned::Owned;
+use super::partitions::left_out;
 use crate::cluster::{Broker, Cluster};
 use crate::consumer::Isolation;
 use crate::consumer::cursor::Question;

@@ -1,5 +1,5 @@
-//! Everything that goes to the coordinator: membership, commits and reading them back. They share
-//! one connection and take turns on it.
+//! Everything that goes to the coordinator: membership, and the keeper's errands. They share one
+//! connection and take turns on it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,25 +7,22 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::commits::{Commits, Offsets};
-use super::partitions::{Partitions, left_out};
+use super::keeper::{Done, Errand, Keeper};
+use super::partitions::Partitions;
 use crate::backoff::Backoff;
 use crate::cluster::{Coordinator, Line, Snapshot};
-use crate::consumer::cursor::{self, Question};
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, Refusal, Remedy, Result};
-use crate::group::offsets::{self, Results};
 use crate::group::requests::{Basis, Profile};
-use crate::group::{self, Assignment, Classic, Outcome};
+use crate::group::{Classic, GroupProtocol, Heartbeat, Membership, Outcome, Token, Wish, offsets};
 use crate::runtime::finish;
-use crate::types::Bookmark;
 
 pub(super) struct Member {
-    /// `None` for a consumer that only keeps its offsets in the group.
-    pub(super) classic: Option<Classic>,
-    pub(super) commits: Commits,
+    /// `None` until there is a wish, and so for good if the consumer only keeps its offsets here.
+    pub(super) membership: Option<Box<dyn Membership>>,
     /// Why the coordinator could not be reached or used.
     pub(super) trouble: Option<Error>,
+    wish: Wish,
     /// What the plan rests on, if this member made it.
     basis: Option<Basis>,
     profile: Arc<Profile>,
@@ -35,113 +32,124 @@ pub(super) struct Member {
     call: Option<BoxFuture<'static, Answer>>,
     reconnect_at: Option<Instant>,
     backoff: Backoff,
-    last_was_commit: bool,
+    last_was_errand: bool,
 }
 
 pub(super) enum Answer {
     Connected(Result<Line>),
-    Membership(group::Token, Outcome, Option<Basis>),
-    Committed(Result<Results<()>>),
-    Offsets(cursor::Token, Result<Results<Option<Bookmark>>>),
+    Membership(Token, Outcome, Option<Basis>),
+    Errand(Done),
+    /// The topics behind this member's plan may have changed.
+    News,
 }
 
 impl Member {
-    pub(super) fn new(now: Instant, profile: Profile, joins: bool, inbox: Arc<Inbox>) -> Self {
-        let runtime = profile.cluster.runtime();
+    pub(super) fn new(profile: Profile, inbox: Arc<Inbox>) -> Self {
         Self {
-            classic: joins.then(|| Classic::new(&profile.settings, runtime.backoff())),
-            commits: Commits::new(now, inbox.settings.commit_interval, runtime.backoff()),
+            membership: None,
             trouble: None,
+            wish: Wish::default(),
             basis: None,
             inbox,
             coordinator: Coordinator::new(&profile.cluster, profile.group.clone()),
             line: None,
             call: None,
             reconnect_at: None,
-            backoff: runtime.backoff(),
-            last_was_commit: false,
+            backoff: profile.cluster.runtime().backoff(),
+            last_was_errand: false,
             profile: Arc::new(profile),
         }
+    }
+
+    pub(super) fn on_wish(&mut self, wish: Wish) {
+        let is_news = std::mem::replace(&mut self.wish, wish) != self.wish;
+        match &mut self.membership {
+            Some(membership) if is_news => membership.on_wish(self.wish.clone()),
+            Some(_) => {}
+            None => self.join(self.profile.settings.protocol()),
+        }
+    }
+
+    /// Starts a new membership. The old one must have left.
+    pub(super) fn join(&mut self, protocol: GroupProtocol) {
+        let (runtime, settings) = (self.profile.cluster.runtime(), &self.profile.settings);
+        let (wish, backoff) = (self.wish.clone(), runtime.backoff());
+        self.membership = Some(if protocol == GroupProtocol::Classic {
+            Box::new(Classic::new(settings, wish, backoff))
+        } else {
+            let id = format!("{:016x}{:016x}", runtime.random(), runtime.random());
+            Box::new(Heartbeat::new(settings, id, wish, backoff))
+        });
+        self.basis = None;
+    }
+
+    /// Whether it has left, and no answer for that membership can still come.
+    pub(super) fn is_out(&self) -> bool {
+        self.call.is_none() && self.membership.as_ref().is_some_and(|m| m.has_left())
     }
 
     /// Starts the next call if the line is free, and gives the moment at which to look again.
     pub(super) fn ask(
         &mut self,
         now: Instant,
+        keeper: &mut Keeper,
         partitions: &mut Partitions,
         snapshot: &Snapshot,
     ) -> Option<Instant> {
-        let due = self.commits.due(now, partitions, snapshot);
+        let errand =
+            keeper.uses_coordinator().then(|| keeper.next_errand(now, partitions, snapshot));
+        let errand = errand.flatten();
         if self.call.is_none() {
             self.line.take_if(|line| !line.connection().is_open());
-            let unpositioned = partitions
-                .owned
-                .iter()
-                .filter(|(_, owned)| owned.cursor.next_action(now) == Some(Question::Committed));
-            let unpositioned: Assignment = unpositioned.map(|(name, _)| name.clone()).collect();
+            let is_in = self.membership.as_ref().is_some_and(|m| !m.has_left());
             if let Some(line) = self.line.clone() {
-                self.call = self.next_call(now, line, due, unpositioned, partitions);
-            } else if self.reconnect_at <= Some(now)
-                && (self.classic.is_some() || due.is_some() || !unpositioned.is_empty())
-            {
+                let begin = |errand| keeper.begin(now, errand, partitions, snapshot);
+                self.call = self.next_call(now, line, errand, begin);
+            } else if self.reconnect_at <= Some(now) && (is_in || errand.is_some()) {
                 self.call = Some(self.coordinator.clone().connect().map(Answer::Connected).boxed());
             }
         }
         let free = self.call.is_none() && self.line.is_some();
-        let membership = self.classic.as_ref().and_then(|classic| classic.next_deadline(free));
-        [self.commits.next_deadline(), self.reconnect_at]
-            .into_iter()
-            .flatten()
-            .filter(|at| *at > now)
-            .chain(membership)
-            .min()
+        let membership = self.membership.as_ref().and_then(|m| m.next_deadline(free));
+        self.reconnect_at.filter(|at| *at > now).into_iter().chain(membership).min()
     }
 
-    /// A commit goes before a join, but two in a row do not go before a heartbeat.
+    /// An errand goes before a join, but two in a row do not go before a heartbeat.
     fn next_call(
         &mut self,
         now: Instant,
         line: Line,
-        due: Option<Offsets>,
-        unpositioned: Assignment,
-        partitions: &mut Partitions,
+        errand: Option<Errand>,
+        begin: impl FnOnce(Errand) -> Errand,
     ) -> Option<BoxFuture<'static, Answer>> {
-        let (profile, after_commit) =
-            (self.profile.clone(), std::mem::take(&mut self.last_was_commit));
-        let generation = self.classic.as_ref().map(|classic| classic.generation().cloned());
-        let due = due.filter(|_| generation != Some(None));
-        if due.is_none() || after_commit {
-            if let Some((token, request)) =
-                self.classic.as_mut().and_then(|classic| classic.next_request(now))
-            {
-                return Some(Box::pin(async move {
-                    let (outcome, basis) = profile.carry_out(&line, request).await;
-                    Answer::Membership(token, outcome, basis)
-                }));
-            }
-            if !unpositioned.is_empty() {
-                let token = partitions.ask(&unpositioned, now);
-                return Some(Box::pin(async move {
-                    Answer::Offsets(
-                        token,
-                        offsets::fetch(&line, &profile.group, &unpositioned).await,
-                    )
-                }));
-            }
+        let profile = self.profile.clone();
+        let credentials = self.membership.as_ref().map(|membership| membership.credentials());
+        let errand = errand.filter(|e| matches!(e, Errand::Load(_)) || credentials != Some(None));
+        if (std::mem::take(&mut self.last_was_errand) || errand.is_none())
+            && let Some((token, request)) =
+                self.membership.as_mut().and_then(|m| m.next_request(now))
+        {
+            return Some(Box::pin(async move {
+                let (outcome, basis) = profile.carry_out(&line, request).await;
+                Answer::Membership(token, outcome, basis)
+            }));
         }
-        let (due, generation) = (due?, generation.flatten());
-        self.commits.on_sent(now, &due, partitions);
-        self.last_was_commit = true;
+        let (errand, credentials) = (begin(errand?), credentials.flatten());
+        self.last_was_errand = true;
         Some(Box::pin(async move {
-            Answer::Committed(
-                offsets::commit(&line, &profile.group, generation.as_ref(), &due).await,
-            )
+            Answer::Errand(match errand {
+                Errand::Load(names) => {
+                    Done::Loaded(offsets::fetch(&line, &profile.group, &names).await)
+                }
+                Errand::Save(due) => {
+                    Done::Saved(offsets::commit(&line, &profile, credentials.as_ref(), &due).await)
+                }
+            })
         }))
     }
 
-    /// Ends with `None` when the topics behind this member's plan may have changed. It is
-    /// cancel-safe.
-    pub(super) async fn next_answer(&mut self) -> Option<Answer> {
+    /// It is cancel-safe.
+    pub(super) async fn next_answer(&mut self) -> Answer {
         let news = async {
             match &self.basis {
                 Some(basis) => basis.watch.changed().await,
@@ -150,117 +158,74 @@ impl Member {
         };
         tokio::select! {
             biased;
-            answer = finish(&mut self.call) => Some(answer),
-            () = news => None,
+            answer = finish(&mut self.call) => answer,
+            () = news => Answer::News,
         }
     }
 
-    pub(super) fn on_answer(
-        &mut self,
-        now: Instant,
-        answer: Option<Answer>,
-        partitions: &mut Partitions,
-    ) {
+    /// Gives back what is for the keeper.
+    pub(super) fn on_answer(&mut self, now: Instant, answer: Answer) -> Option<Done> {
+        let mut done = None;
         match answer {
-            Some(Answer::Connected(Ok(line))) => {
+            Answer::Connected(Ok(line)) => {
                 tracing::info!(group = &*self.profile.group, coordinator = %line.broker(), "found the coordinator");
                 self.line = Some(line);
             }
-            Some(Answer::Connected(Err(error))) => {
-                let error = error.context(format_args!(
-                    "cannot reach the coordinator of group {:?}",
-                    self.profile.group
-                ));
+            Answer::Connected(Err(error)) => {
+                let group = &self.profile.group;
+                let error =
+                    error.context(format_args!("cannot reach the coordinator of group {group:?}"));
                 if !error.is_passing() {
                     self.inbox.report(error.clone());
                 }
                 self.lose_line(now, error);
             }
-            Some(Answer::Membership(token, outcome, basis)) => {
-                self.on_membership(now, token, outcome, basis)
+            Answer::Membership(token, outcome, basis) => {
+                self.on_outcome(now, token, outcome, basis)
             }
-            Some(Answer::Committed(answer)) => self.on_committed(now, &answer, partitions),
-            Some(Answer::Offsets(token, answer)) => {
-                self.judge_line(now, verdict(&answer));
-                partitions.answer(now, token, |owned| {
-                    let found = answer
-                        .as_ref()
-                        .map_err(Error::clone)?
-                        .get(&owned.feed.name)
-                        .ok_or_else(left_out)?;
-                    owned.on_committed((*found)?);
-                    Ok(())
-                });
+            Answer::Errand(errand) => {
+                let verdict = errand.verdict();
+                if let (Done::Saved(_), Ok(Some(refusal))) = (&errand, &verdict) {
+                    self.membership.iter_mut().for_each(|m| m.on_commit_refused(*refusal));
+                }
+                self.judge_line(now, verdict);
+                done = Some(errand);
             }
-            None => {}
+            Answer::News => {}
         }
-        if let Some(classic) = self.classic.as_mut().filter(|classic| classic.is_settled())
+        if let Some(membership) = self.membership.as_mut().filter(|m| m.is_settled())
             && self.basis.take_if(|basis| basis.is_outdated()).is_some()
         {
-            tracing::info!(
-                group = &*self.profile.group,
-                "a topic's partitions have changed, so the group must rebalance"
-            );
-            classic.on_rejoin_needed();
+            let group = &*self.profile.group;
+            tracing::info!(group, "a topic's partitions have changed, so the group must rebalance");
+            membership.on_rejoin_needed();
         }
+        done
     }
 
-    fn on_membership(
-        &mut self,
-        now: Instant,
-        token: group::Token,
-        outcome: Outcome,
-        basis: Option<Basis>,
-    ) {
-        let group = &*self.profile.group;
+    fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome, basis: Option<Basis>) {
+        let (group, mut verdict) = (&*self.profile.group, Ok(None));
         match &outcome {
             Outcome::Joined(generation, members) => {
-                let (member, strategy, leader) =
-                    (&generation.member_id, generation.strategy.name(), members.is_some());
-                tracing::info!(
-                    group,
-                    generation = generation.number,
-                    member,
-                    strategy,
-                    leader,
-                    "joined the group"
-                );
+                let (member, strategy) = (&generation.member_id, generation.strategy.name());
+                let (generation, leader) = (generation.number, members.is_some());
+                tracing::info!(group, generation, member, strategy, leader, "joined the group");
                 self.basis.take_if(|_| !leader);
             }
-            Outcome::Planned(_) => self.basis = basis,
-            Outcome::Refused(refusal) => {
-                tracing::debug!(group, %refusal, "the coordinator refused")
+            Outcome::Beaten { epoch, target: Some(_), .. } => {
+                tracing::info!(group, epoch, "the coordinator has set the assignment")
             }
+            Outcome::Planned { .. } => self.basis = basis,
+            Outcome::Refused(refusal, why) => {
+                tracing::debug!(group, %refusal, why, "the coordinator refused");
+                verdict = Ok(Some(*refusal));
+            }
+            Outcome::Failed(error) => verdict = Err(error.clone()),
             _ => {}
         }
-        self.judge_line(
-            now,
-            match &outcome {
-                Outcome::Refused(refusal) => Ok(Some(*refusal)),
-                Outcome::Failed(error) => Err(error.clone()),
-                _ => Ok(None),
-            },
-        );
-        self.classic.iter_mut().for_each(|classic| classic.on_outcome(now, token, outcome.clone()));
-    }
-
-    fn on_committed(
-        &mut self,
-        now: Instant,
-        answer: &Result<Results<()>>,
-        partitions: &mut Partitions,
-    ) {
-        let (verdict, is_member) = (verdict(answer), self.classic.is_some());
-        if let (Some(classic), Ok(Some(refusal))) = (&mut self.classic, &verdict) {
-            classic.on_commit_refused(*refusal);
-        }
         self.judge_line(now, verdict);
-        let is_fence = |refusal: Refusal| {
-            is_member
-                && matches!(refusal.remedy(), Remedy::ForgetGeneration | Remedy::ForgetMemberId)
-        };
-        if let Some(error) = self.commits.on_answer(now, answer, partitions, is_fence) {
-            self.inbox.report(error);
+        if let Some(membership) = &mut self.membership {
+            membership.on_outcome(now, token, outcome);
         }
     }
 
@@ -293,12 +258,4 @@ impl Member {
             line.connection().hang_up("its answer is no longer wanted");
         }
     }
-}
-
-/// The first refusal in an answer for many partitions.
-fn verdict<T>(answer: &Result<Results<T>>) -> Result<Option<Refusal>> {
-    answer
-        .as_ref()
-        .map_err(Error::clone)
-        .map(|results| results.values().find_map(|result| result.as_ref().err().copied()))
 }

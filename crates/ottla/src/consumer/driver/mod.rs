@@ -2,32 +2,37 @@
 //! cursors and commits, and does no heavy work, so heartbeats stay punctual.
 
 mod commits;
+mod departure;
 mod exchange;
 mod fetcher;
+mod handover;
+mod keeper;
 mod lookup;
 mod member;
+mod owned;
 mod partitions;
 mod subscription;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use departure::Closing;
 use fetcher::Fetcher;
+use keeper::{Done, Keeper};
 use member::Member;
 use partitions::Partitions;
 use subscription::Subscription;
 
-use super::feed::Feed;
+use super::feed::Appetite;
 use super::inbox::Inbox;
+use super::watchdog::Watchdog;
 use super::{Interest, Position};
 use crate::cluster::{Cluster, Snapshot, Watch};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Remedy, Result};
 use crate::group::requests::Profile;
-use crate::group::{Assignment, Change, Classic, Reconciler, Step};
+use crate::group::{Membership, Reconciler};
 use crate::runtime::{now, sleep_until};
-
-/// Leaving only spares the others a session timeout, so it is not worth a long wait.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Driver {
     inbox: Arc<Inbox>,
@@ -37,38 +42,41 @@ pub(super) struct Driver {
     reconciler: Reconciler,
     partitions: Partitions,
     fetcher: Fetcher,
+    /// With a group or an offset store.
+    keeper: Option<Keeper>,
+    /// With a group.
     member: Option<Member>,
+    watchdog: Option<Watchdog>,
+    /// The member has left, or is leaving, until the application receives again.
+    stalled: bool,
     closing: Option<Closing>,
-}
-
-struct Closing {
-    deadline: Instant,
-    released: bool,
-    result: Result<()>,
 }
 
 impl Driver {
     pub(super) fn new(cluster: Cluster, inbox: Arc<Inbox>, interest: Interest) -> Self {
-        let (now, settings, mut watch) = (now(), &inbox.settings, cluster.watch());
-        let subscription = Subscription::new(now, interest);
-        subscription.topics.iter().for_each(|topic| watch.add(topic));
+        let (now, settings) = (now(), &inbox.settings);
         let member = settings.group_id.clone().map(|group| {
-            let profile = Profile {
-                cluster: cluster.clone(),
-                group,
-                topics: subscription.topics.clone(),
-                settings: settings.group.clone(),
-            };
-            Member::new(now, profile, subscription.is_of_topics(), inbox.clone())
+            let (cluster, rack) = (cluster.clone(), settings.rack.clone());
+            Member::new(
+                Profile { cluster, group, rack, settings: settings.group.clone() },
+                inbox.clone(),
+            )
         });
+        let keeps_offsets = settings.keeps_offsets();
         let mut driver = Self {
-            watch,
+            watch: cluster.watch(),
             snapshot: Arc::default(),
-            subscription,
+            subscription: Subscription::new(now, cluster.clone(), interest),
             reconciler: Reconciler::new(settings.group.revoke_timeout()),
             partitions: Partitions::new(inbox.clone(), cluster.runtime().clone()),
+            keeper: keeps_offsets.then(|| Keeper::new(now, cluster.clone(), inbox.clone())),
             fetcher: Fetcher::new(cluster, inbox.clone()),
             member,
+            watchdog: settings
+                .stall_timeout
+                .filter(|_| keeps_offsets)
+                .map(|limit| Watchdog::new(now, limit)),
+            stalled: false,
             closing: None,
             inbox,
         };
@@ -81,32 +89,31 @@ impl Driver {
     pub(super) async fn run(mut self) -> Result<()> {
         let inbox = self.inbox.clone();
         loop {
-            let (now, room) = (now(), inbox.budget.freed.notified());
-            let wake_at = self.advance(now);
-            if let Some(result) = self.end(now) {
+            let room = inbox.budget.freed.notified();
+            let wake_at = self.advance(now());
+            if let Some(result) = self.end(now()) {
                 return result;
             }
-            let member = async {
-                match &mut self.member {
-                    Some(member) => member.next_answer().await,
-                    None => std::future::pending().await,
-                }
-            };
             tokio::select! {
                 biased;
                 () = sleep_until(wake_at) => {}
-                answer = member => {
-                    if let Some(member) = &mut self.member {
-                        member.on_answer(crate::runtime::now(), answer, &mut self.partitions);
-                    }
+                answer = if_any(self.member.as_mut().map(Member::next_answer)) => {
+                    let done = self.member.as_mut().and_then(|member| member.on_answer(now(), answer));
+                    done.into_iter().for_each(|done| self.on_done(now(), done));
                 }
-                () = self.watch.changed() => self.on_metadata(crate::runtime::now()),
+                done = if_any(self.keeper.as_mut().map(Keeper::next_from_store)) => self.on_done(now(), done),
+                () = self.watch.changed() => self.on_metadata(now()),
+                found = self.subscription.next_found() => {
+                    for (id, name) in self.subscription.on_found(now(), found) {
+                        self.membership().into_iter().for_each(|m| m.on_named(id, name.clone()));
+                    }
+                    self.follow_subscription();
+                }
                 Some(reply) = self.fetcher.next_reply() => {
-                    let now = crate::runtime::now();
-                    let started = self.fetcher.on_reply(now, reply, &mut self.partitions, &self.watch);
+                    let started = self.fetcher.on_reply(now(), reply, &mut self.partitions, &self.watch);
                     // After a crash, any other start would be looked up again, and be later.
                     if started && inbox.settings.start != Position::Earliest {
-                        self.member.iter_mut().for_each(|member| member.commits.on_wanted(now));
+                        self.keeper.iter_mut().for_each(|keeper| keeper.commits.on_wanted(now()));
                     }
                 }
                 () = inbox.wake_driver.notified() => {}
@@ -118,57 +125,53 @@ impl Driver {
     /// Does all that can be done now, and gives the moment at which there is more.
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.hear_requests(now);
-        let mut wake_at = Vec::new();
+        let mut wake_at = vec![self.watch_progress(now), self.find_topics(now)];
         loop {
             self.reconcile(now);
-            let Some(member) = &mut self.member else { break };
-            wake_at = member.ask(now, &mut self.partitions, &self.snapshot).into_iter().collect();
-            if !member.commits.take_revocation_done() {
+            self.rejoin_if_recovered();
+            let Some(keeper) = &mut self.keeper else { break };
+            keeper.ask_store(now, &mut self.partitions, &self.snapshot);
+            let member = self.member.as_mut();
+            let at = member.and_then(|m| m.ask(now, keeper, &mut self.partitions, &self.snapshot));
+            if !keeper.commits.take_revocation_done() {
+                wake_at.extend([at, keeper.next_deadline(now)]);
                 break;
             }
             self.reconciler.on_committed(now);
         }
         if !self.inbox.budget.has_room() {
-            self.partitions
-                .owned
-                .values()
-                .filter(|owned| !owned.wants_records)
-                .for_each(|owned| owned.feed.shed());
+            let idle = self.partitions.owned.values().filter(|o| o.appetite == Appetite::None);
+            idle.for_each(|owned| owned.feed.shed());
         }
-        wake_at.extend(self.fetcher.ask(now, &mut self.partitions, &self.snapshot, &self.watch));
+        wake_at.push(self.fetcher.ask(now, &mut self.partitions, &self.snapshot, &self.watch));
 
         let complete = self.subscription.is_complete(&self.snapshot);
         if !complete {
             self.watch.refresh();
         }
-        let settled = complete
-            && self.closing.is_none()
-            && self.classic().is_none_or(|classic| classic.is_settled());
+        let settled =
+            complete && self.closing.is_none() && self.membership().is_none_or(|m| m.is_settled());
         self.inbox.set_status(settled, self.trouble());
         wake_at
-            .into_iter()
-            .chain(self.reconciler.next_deadline())
-            .chain(self.closing.as_ref().map(|closing| closing.deadline))
-            .min()
+            .extend([self.reconciler.next_deadline(), self.closing.as_ref().map(|c| c.deadline)]);
+        wake_at.into_iter().flatten().min()
     }
 
     fn hear_requests(&mut self, now: Instant) {
         let requests = self.inbox.take_requests();
-        if requests.touched {
+        // A stream's appetite changes with every fetch.
+        if requests.touched || self.inbox.is_split() {
             self.partitions.follow_feeds();
         }
-        if let Some(member) = &mut self.member {
-            requests.commits.into_iter().for_each(|caller| member.commits.on_caller(now, caller));
+        if let Some(keeper) = &mut self.keeper {
+            requests.commits.into_iter().for_each(|caller| keeper.commits.on_caller(now, caller));
+        }
+        if let Some(interest) = requests.interest {
+            self.subscription.on_interest(now, interest);
+            self.on_metadata(now);
         }
         if let Some(asked_at) = requests.close.filter(|_| self.closing.is_none()) {
-            let timeout = self.inbox.settings.close_timeout;
-            self.closing =
-                Some(Closing { deadline: asked_at + timeout, released: false, result: Ok(()) });
-            self.reconciler.on_hurry(now, timeout / 2);
-            match self.classic() {
-                Some(classic) => classic.on_close(),
-                None => self.reconciler.on_target(Assignment::new()),
-            }
+            self.begin_closing(now, asked_at);
         }
     }
 
@@ -181,156 +184,83 @@ impl Driver {
             self.inbox.report(error.clone());
         }
         self.partitions.follow_metadata(&self.snapshot);
-        self.subscription
-            .on_metadata(now, &self.snapshot)
-            .into_iter()
-            .for_each(|error| self.inbox.report(error));
-        if self.classic().is_none() && self.closing.is_none() {
-            // A partition that vanishes is kept, so that its position is if it comes back.
-            let mut target = self.subscription.everything(&self.snapshot);
-            target.extend(self.partitions.owned.keys().cloned());
-            self.reconciler.on_target(target);
-        }
+        let problems = self.subscription.on_metadata(now, &self.snapshot);
+        problems.into_iter().for_each(|error| self.inbox.report(error));
+        self.partitions.note_origins(|topic| self.subscription.origin(topic));
+        self.follow_subscription();
     }
 
-    fn reconcile(&mut self, now: Instant) {
-        loop {
-            if let Some(change) = self.classic().and_then(|classic| classic.next_action(now)) {
-                self.on_change(change);
-                continue;
+    fn follow_subscription(&mut self) {
+        self.watch_topics();
+        match self.member.as_mut().filter(|_| self.inbox.subscribes) {
+            _ if self.closing.is_some() => {}
+            Some(member) => {
+                self.subscription.wish().into_iter().for_each(|wish| member.on_wish(wish))
             }
-            let drained = |leaving: &Assignment| {
-                self.partitions.feeds(leaving).iter().all(|feed| feed.is_drained())
-            };
-            if self.reconciler.draining().is_some_and(drained) {
-                self.reconciler.on_drained(now);
-            }
-            match self.reconciler.next_action(now) {
-                Some(step) => self.on_step(now, step),
-                None => return,
+            None => {
+                let owned = self.partitions.owned.keys();
+                self.reconciler.on_target(self.subscription.everything(&self.snapshot, owned));
             }
         }
     }
 
-    fn on_change(&mut self, change: Change) {
-        match change {
-            Change::Target(target) => self.reconciler.on_target(target),
-            Change::Lost(why) => {
-                let partitions = self.reconciler.on_lost();
-                if !partitions.is_empty() {
-                    tracing::warn!(
-                        group = self.inbox.settings.group_id.as_deref(),
-                        ?partitions,
-                        why,
-                        "partitions lost"
-                    );
-                    self.release(&partitions, Some(why));
-                }
-            }
-            Change::Interrupt => self.member.iter().for_each(Member::interrupt),
-            Change::Report(error) => {
-                let group = self.inbox.settings.group_id.as_deref().unwrap_or_default();
-                self.inbox
-                    .report(error.context(format_args!("cannot take part in group {group:?}")));
-            }
-        }
+    /// A topic that is no longer wanted is followed until its partitions have gone.
+    fn watch_topics(&mut self) {
+        let mut topics = self.subscription.topics.clone();
+        topics.extend(self.partitions.owned.keys().map(|name| name.topic.clone()));
+        self.watch.set(&topics);
     }
 
-    fn on_step(&mut self, now: Instant, step: Step) {
-        let group = self.inbox.settings.group_id.as_deref();
-        match step {
-            Step::Start(partitions) => {
-                tracing::info!(group, ?partitions, "partitions assigned");
-                let start = self.inbox.settings.start;
-                self.partitions.add(partitions, &self.snapshot, |name| {
-                    self.subscription.start_of(name, start)
+    /// KIP-848 assigns topics by id, and may do so before this client has heard of them. Only the
+    /// cache names a wanted one, so that its partitions start with the right id.
+    fn find_topics(&mut self, now: Instant) -> Option<Instant> {
+        let membership = self.member.as_mut().and_then(|member| member.membership.as_mut());
+        let (mut unnamed, mut keeps_listing) = (Vec::new(), true);
+        if let Some(membership) = membership {
+            (unnamed, keeps_listing) = (membership.unnamed(), !membership.resolves_patterns());
+            if !unnamed.is_empty() {
+                let topics = self.snapshot.topics.iter();
+                let names: BTreeMap<_, _> =
+                    topics.filter_map(|(name, t)| Some((t.id?, name))).collect();
+                unnamed.retain(|id| {
+                    names.get(id).map(|&name| membership.on_named(*id, name.clone())).is_none()
                 });
             }
-            Step::Stop(partitions) => {
-                tracing::info!(group, ?partitions, "revoking partitions");
-                let feeds = self.partitions.feeds(&partitions);
-                feeds.iter().for_each(Feed::begin_revoking);
-                self.inbox.on_revoking(feeds);
-            }
-            Step::Commit => match &mut self.member {
-                Some(member) => member.commits.on_revocation(now),
-                None => self.reconciler.on_committed(now),
-            },
-            Step::Release(partitions) => {
-                tracing::info!(group, ?partitions, "partitions released");
-                self.release(&partitions, None);
-            }
-            Step::Reached(owned) => {
-                self.closing.iter_mut().for_each(|closing| closing.released = owned.is_empty());
-                self.classic().into_iter().for_each(|classic| classic.on_reconciled(owned.clone()));
-            }
         }
+        if !unnamed.is_empty() {
+            self.watch.refresh();
+        }
+        self.subscription.ask(now, keeps_listing, &unnamed)
     }
 
-    /// Gives partitions up, and records it if that wastes work.
-    fn release(&mut self, names: &Assignment, lost: Option<&str>) {
-        let cause = lost.map(|why| Error::new(ErrorKind::NotAssigned, why)).or(self.trouble());
-        let leaving = || names.iter().filter_map(|name| self.partitions.owned.get(name));
-        let wasted = |owned: &partitions::Owned| {
-            let message = format!(
-                "{} went before its work was committed, so that work will be repeated",
-                owned.feed.name
-            );
-            Error::new(ErrorKind::NotAssigned, message)
-                .about(&owned.feed.name)
-                .because(cause.clone())
-        };
-        if let Some(member) = &mut self.member {
-            let acknowledged = leaving().find(|owned| owned.has_uncommitted_work()).map(wasted);
-            if let Some(error) = acknowledged
-                .clone()
-                .or_else(|| leaving().find(|owned| owned.feed.has_work_out()).map(wasted))
-            {
-                tracing::warn!(%error, "work is lost");
-                member.commits.on_forfeited(error);
-            }
-            if let (Some(closing), Some(error)) = (&mut self.closing, acknowledged) {
-                closing.result = Err(error);
-            }
-        }
-        self.partitions.remove(names, lost.is_some());
+    fn on_done(&mut self, now: Instant, done: Done) {
+        let is_member = self.membership().is_some();
+        let Some(keeper) = &mut self.keeper else { return };
+        keeper.on_done(now, &done, &mut self.partitions, &self.snapshot, |refusal| {
+            is_member
+                && matches!(refusal.remedy(), Remedy::ForgetGeneration | Remedy::ForgetMemberId)
+        });
     }
 
-    /// The result of closing, once that is over.
-    fn end(&mut self, now: Instant) -> Option<Result<()>> {
-        let (left, leaving) = self
-            .classic()
-            .map_or((None, false), |classic| (Some(classic.has_left()), classic.is_leaving()));
-        let closing = self.closing.as_mut()?;
-        if leaving && closing.deadline > now + LEAVE_PATIENCE {
-            closing.deadline = now + LEAVE_PATIENCE;
-            self.inbox.wake_driver.notify_one();
-        }
-        if !left.unwrap_or(closing.released) && now < closing.deadline {
-            return None;
-        }
-        let rest = self.reconciler.on_lost();
-        self.release(&rest, None);
-        tracing::info!(
-            group = self.inbox.settings.group_id.as_deref(),
-            left,
-            "the consumer has closed"
-        );
-        let result = self.closing.take()?.result;
-        self.member.iter_mut().for_each(|member| member.commits.on_closed(&result));
-        Some(result)
+    fn membership(&mut self) -> Option<&mut Box<dyn Membership>> {
+        self.member.as_mut()?.membership.as_mut()
     }
 
-    fn classic(&mut self) -> Option<&mut Classic> {
-        self.member.as_mut()?.classic.as_mut()
+    fn group(&self) -> Option<&str> {
+        self.inbox.settings.group_id.as_deref()
     }
 
     /// The likeliest reason for a wait.
     fn trouble(&self) -> Option<Error> {
-        let member = self
-            .member
-            .as_ref()
-            .and_then(|member| member.trouble.clone().or(member.commits.trouble.clone()));
-        member.or(self.snapshot.trouble.clone()).or(self.partitions.trouble.clone())
+        let member = self.member.as_ref().and_then(|member| member.trouble.clone());
+        let commits = self.keeper.as_ref().and_then(|keeper| keeper.commits.trouble.clone());
+        member.or(commits).or(self.snapshot.trouble.clone()).or(self.partitions.trouble.clone())
+    }
+}
+
+async fn if_any<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
     }
 }

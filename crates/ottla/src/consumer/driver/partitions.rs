@@ -1,120 +1,19 @@
-//! The partitions that a consumer has, each with its feed and its cursor.
+//! The partitions that a consumer has.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ottla_wire::Uuid;
-
-use crate::cluster::{Leader, Snapshot};
+use super::owned::Owned;
+use crate::cluster::Snapshot;
 use crate::consumer::Position;
-use crate::consumer::cursor::{Cursor, Token};
-use crate::consumer::feed::{Feed, Restart};
+use crate::consumer::cursor::Token;
+use crate::consumer::feed::Feed;
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, ErrorKind};
 use crate::group::Assignment;
 use crate::runtime::Runtime;
-use crate::types::{Bookmark, TopicPartition};
-
-pub(super) struct Owned {
-    pub(super) feed: Arc<Feed>,
-    pub(super) cursor: Cursor,
-    pub(super) topic_id: Option<Uuid>,
-    /// The feed's version that the cursor follows.
-    pub(super) version: u64,
-    pub(super) wants_records: bool,
-    /// Whether a fetch has told where the log ends.
-    pub(super) end_known: bool,
-    /// What the coordinator is known to hold.
-    pub(super) committed: Option<i64>,
-    /// Where to start if nothing is committed, and once known where it did start.
-    start: Position,
-    began_at: Option<i64>,
-    /// Its topic was deleted and created again, and it has no position in the new one yet.
-    recreated: bool,
-    /// Whether the application has been told of the failures that are going on.
-    reported: bool,
-}
-
-impl Owned {
-    /// Takes the answer to `Question::Committed`.
-    pub(super) fn on_committed(&mut self, found: Option<Bookmark>) {
-        self.committed = found.map(|at| at.offset);
-        match found {
-            Some(at) => {
-                self.cursor.on_resume(at, None);
-                self.on_position(at);
-            }
-            None => {
-                self.cursor.on_stop();
-                self.feed
-                    .redirect(self.version, self.began_at.map_or(self.start, Position::Offset));
-            }
-        }
-    }
-
-    /// Gives true if this is where reading starts, with nothing committed yet.
-    pub(super) fn on_position(&mut self, at: Bookmark) -> bool {
-        tracing::debug!(partition = %self.feed.name, offset = at.offset, "found the position");
-        self.feed.on_position(self.version, at);
-        let is_first = self.began_at.is_none();
-        self.recreated = false;
-        self.began_at.get_or_insert(at.offset);
-        is_first && self.committed.is_none()
-    }
-
-    /// Commits go by name, so one for the old topic may have reached a recreated one. Until the
-    /// application has chosen a position there, offset 0 takes its place.
-    pub(super) fn committable(&self) -> Option<Bookmark> {
-        self.feed.committable().or(self.recreated.then(|| Bookmark::at(0)))
-    }
-
-    /// The offset to commit, if the coordinator may not have it.
-    pub(super) fn uncommitted(&self) -> Option<Bookmark> {
-        self.committable().filter(|at| Some(at.offset) != self.committed)
-    }
-
-    /// Whether giving it up now would make its next owner repeat acknowledged work.
-    pub(super) fn has_uncommitted_work(&self) -> bool {
-        self.uncommitted()
-            .is_some_and(|at| self.committed.is_some() || Some(at.offset) != self.began_at)
-    }
-
-    fn follow_feed(&mut self, has_group: bool) {
-        let view = self.feed.view();
-        (self.version, self.wants_records) = (view.version, view.wants_records);
-        match view.restart {
-            Some(Restart::Seek(Position::Committed)) if !has_group => self.on_committed(None),
-            Some(Restart::Seek(position)) => self.cursor.on_seek(position),
-            Some(Restart::Resume { at, not_before }) => {
-                self.began_at.get_or_insert(at.offset);
-                self.recreated = false;
-                self.cursor.on_resume(at, not_before);
-            }
-            Some(Restart::Stop) => self.cursor.on_stop(),
-            None => {}
-        }
-    }
-
-    fn follow_metadata(&mut self, snapshot: &Snapshot) {
-        let name = &self.feed.name;
-        let Some(topic) = snapshot.topics.get(name.topic()) else { return };
-        if std::mem::replace(&mut self.topic_id, topic.id).is_some_and(|old| Some(old) != topic.id)
-        {
-            let message =
-                format!("the position in {name} is lost: its topic was deleted and created again");
-            self.feed.on_recreated(Error::new(ErrorKind::PositionLost, message).about(name));
-            self.recreated = self.began_at.take().is_some();
-            (self.committed, self.end_known) = (None, false);
-            self.cursor.on_leader(Leader::default());
-        }
-        let leader = topic.leader(name.partition);
-        self.cursor.on_leader(Leader {
-            node: leader.node.filter(|node| snapshot.brokers.contains_key(node)),
-            ..leader
-        });
-    }
-}
+use crate::types::TopicPartition;
 
 pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, Owned>,
@@ -130,30 +29,13 @@ impl Partitions {
         Self { owned: BTreeMap::new(), trouble: None, inbox, runtime, tokens_issued: 0 }
     }
 
-    pub(super) fn add(
-        &mut self,
-        names: Assignment,
-        snapshot: &Snapshot,
-        start: impl Fn(&TopicPartition) -> Position,
-    ) {
+    pub(super) fn add(&mut self, names: Assignment, snapshot: &Snapshot) {
         let mut feeds = Vec::new();
         for name in names {
             let feed = Feed::new(name.clone(), self.inbox.clone());
             feed.seek(Position::Committed);
             feeds.push(feed.clone());
-            let mut owned = Owned {
-                feed,
-                cursor: Cursor::new(self.runtime.backoff()),
-                topic_id: None,
-                version: 0,
-                wants_records: false,
-                end_known: false,
-                committed: None,
-                start: start(&name),
-                began_at: None,
-                recreated: false,
-                reported: false,
-            };
+            let mut owned = Owned::new(feed, &self.inbox.settings, self.runtime.backoff());
             owned.follow_metadata(snapshot);
             self.owned.insert(name, owned);
         }
@@ -172,8 +54,16 @@ impl Partitions {
     }
 
     pub(super) fn follow_feeds(&mut self) {
-        let has_group = self.inbox.settings.group_id.is_some();
-        self.owned.values_mut().for_each(|owned| owned.follow_feed(has_group));
+        let settings = &self.inbox.settings;
+        // The other half of the buffer is for what is being fetched and decoded.
+        let share = (settings.buffer_size / (2 * self.owned.len()).max(1)).max(1);
+        let share = self.inbox.is_split().then_some(share);
+        self.owned.values_mut().for_each(|owned| owned.follow_feed(settings, share));
+    }
+
+    /// `origin` gives a topic's partition count at a time when the reading had begun.
+    pub(super) fn note_origins(&mut self, origin: impl Fn(&str) -> Option<i32>) {
+        self.owned.iter_mut().for_each(|(name, owned)| owned.note_origin(origin(name.topic())));
     }
 
     pub(super) fn follow_metadata(&mut self, snapshot: &Snapshot) {

@@ -1,87 +1,197 @@
-//! Following the topics that a consumer was asked to read: which partitions they have, and
-//! whether they exist at all.
+//! Following the topics that a consumer was asked to read: which they are, which partitions they
+//! have, and whether they exist at all.
+//!
+//! A topic joins a pattern's set when any broker shows it. Brokers lag, so it leaves the set only
+//! once the metadata cache has found it missing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::cluster::{MISSING_GRACE, Snapshot};
-use crate::consumer::{Interest, Position};
-use crate::error::{Error, ErrorKind};
-use crate::group::Assignment;
-use crate::types::TopicPartition;
+use futures_util::future::BoxFuture;
+use ottla_wire::Uuid;
+use ottla_wire::messages::MetadataResponse;
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+
+use crate::backoff::Backoff;
+use crate::cluster::{Cluster, MISSING_GRACE, Snapshot};
+use crate::consumer::Interest;
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::{Assignment, Wish};
+use crate::runtime::finish;
+use crate::types::{TopicPartition, check_topic_name};
 
 pub(super) struct Subscription {
     pub(super) topics: BTreeSet<Arc<str>>,
+    cluster: Cluster,
     interest: Interest,
     since: Instant,
-    /// How many partitions each topic had when it was first heard of.
-    first_counts: BTreeMap<Arc<str>, usize>,
+    /// Each topic's id, and how many of its partitions are older than the interest in it.
+    origins: BTreeMap<Arc<str>, (Option<Uuid>, i32)>,
     reported: BTreeSet<Arc<str>>,
+    /// When all topics were last listed for the present pattern.
+    listed_at: Option<Instant>,
+    search: Option<BoxFuture<'static, Found>>,
+    not_before: Option<Instant>,
+    backoff: Backoff,
+}
+
+pub(super) struct Found {
+    is_listing: bool,
+    answer: Result<MetadataResponse>,
 }
 
 impl Subscription {
-    pub(super) fn new(now: Instant, interest: Interest) -> Self {
+    pub(super) fn new(now: Instant, cluster: Cluster, interest: Interest) -> Self {
         Self {
-            topics: interest.topics(),
+            topics: interest.names(),
+            backoff: cluster.runtime().backoff(),
+            cluster,
             interest,
             since: now,
-            first_counts: BTreeMap::new(),
+            origins: BTreeMap::new(),
             reported: BTreeSet::new(),
+            listed_at: None,
+            search: None,
+            not_before: None,
         }
     }
 
-    pub(super) fn is_of_topics(&self) -> bool {
-        matches!(self.interest, Interest::Topics(_))
+    pub(super) fn on_interest(&mut self, now: Instant, interest: Interest) {
+        let old = std::mem::replace(self, Self::new(now, self.cluster.clone(), interest));
+        if let Interest::Pattern(_, regex) = &self.interest {
+            self.topics = old.topics.into_iter().filter(|topic| regex.is_match(topic)).collect();
+        }
+        self.origins = old.origins;
+        self.origins.retain(|topic, _| self.topics.contains(topic));
     }
 
-    /// Everything there is to read, for a consumer that shares it with nobody.
-    pub(super) fn everything(&self, snapshot: &Snapshot) -> Assignment {
-        match &self.interest {
-            Interest::Partitions(partitions) => partitions.clone(),
-            Interest::Topics(topics) => {
-                let all = |topic: &Arc<str>| {
-                    let topic = topic.clone();
-                    (0..count(snapshot, &topic) as i32)
-                        .map(move |index| TopicPartition::new(topic.clone(), index))
-                };
-                topics.iter().flat_map(all).collect()
-            }
+    /// What to ask a group for, once that is known.
+    pub(super) fn wish(&self) -> Option<Wish> {
+        let pattern = match &self.interest {
+            Interest::Topics(_) => None,
+            Interest::Pattern(pattern, _) => Some(self.listed_at.map(|_| pattern.clone())?),
+            Interest::Partitions(_) => return None,
+        };
+        Some(Wish { topics: self.topics.clone(), pattern })
+    }
+
+    /// Everything there is to read, for a consumer that shares it with nobody. A partition that
+    /// vanishes from the metadata is kept if it is `owned`, so that its position is too.
+    pub(super) fn everything<'a>(
+        &self,
+        snapshot: &Snapshot,
+        owned: impl Iterator<Item = &'a TopicPartition>,
+    ) -> Assignment {
+        if let Interest::Partitions(partitions) = &self.interest {
+            return partitions.clone();
         }
+        let known = self.topics.iter().flat_map(|topic| {
+            let indexes = 0..snapshot.partition_count(topic) as i32;
+            indexes.map(|index| TopicPartition::new(topic.clone(), index))
+        });
+        known.chain(owned.filter(|name| self.topics.contains(name.topic())).cloned()).collect()
     }
 
     /// Whether every topic has been found.
     pub(super) fn is_complete(&self, snapshot: &Snapshot) -> bool {
-        self.topics.iter().all(|topic| count(snapshot, topic) > 0)
+        (!self.is_pattern() || self.listed_at.is_some())
+            && self.topics.iter().all(|topic| snapshot.partition_count(topic) > 0)
     }
 
-    /// Every record of a partition that appeared after the consumer is one "from now on".
-    pub(super) fn start_of(&self, name: &TopicPartition, start: Position) -> Position {
-        let is_new = self
-            .first_counts
-            .get(name.topic())
-            .is_some_and(|&count| name.partition as usize >= count);
-        if is_new && start.follows_the_end() { Position::Earliest } else { start }
+    pub(super) fn origin(&self, topic: &str) -> Option<i32> {
+        self.origins.get(topic).map(|(_, count)| *count)
     }
 
     /// Gives the problems that the application has not been told of.
     pub(super) fn on_metadata(&mut self, now: Instant, snapshot: &Snapshot) -> Vec<Error> {
         let mut problems = Vec::new();
-        for (name, topic) in
-            self.topics.iter().filter_map(|name| Some((name, snapshot.topics.get(name)?)))
-        {
-            if !topic.partitions.is_empty() || topic.is_absent() {
-                self.first_counts.entry(name.clone()).or_insert(topic.partitions.len());
+        for name in self.topics.clone() {
+            let Some(topic) = snapshot.topics.get(&name) else { continue };
+            let count = topic.partitions.len();
+            if count > 0 || topic.is_absent() {
+                let first = self.origins.entry(name.clone()).or_insert((topic.id, count as i32));
+                let is_recreated = first.0.zip(topic.id).is_some_and(|(old, new)| old != new);
+                if is_recreated || (count == 0 && topic.id.is_some()) {
+                    *first = (topic.id, 0);
+                }
             }
-            let problem = topic
-                .problem(name, now)
-                .or_else(|| self.absent_partition(now, name, topic.partitions.len()));
-            match problem {
-                Some(error) => problems.extend(self.reported.insert(name.clone()).then_some(error)),
-                None => drop(self.reported.remove(name)),
+            match topic.problem(&name, now).or_else(|| self.absent_partition(now, &name, count)) {
+                Some(error) if error.kind() == ErrorKind::UnknownTopic && self.is_pattern() => {
+                    self.topics.remove(&name);
+                    self.origins.remove(&name);
+                }
+                Some(error) => problems.extend(self.reported.insert(name).then_some(error)),
+                None => drop(self.reported.remove(&name)),
             }
         }
         problems
+    }
+
+    /// For a pattern, looks for the names of `unnamed` topics, or for all topics if that is due.
+    /// Gives the moment at which to look again.
+    pub(super) fn ask(
+        &mut self,
+        now: Instant,
+        keeps_listing: bool,
+        unnamed: &[Uuid],
+    ) -> Option<Instant> {
+        if !self.is_pattern() || self.search.is_some() {
+            return None;
+        }
+        let again = |at| keeps_listing.then(|| at + self.cluster.metadata_max_age());
+        let list_at = self.listed_at.map_or(Some(now), again);
+        let due = if unnamed.is_empty() { list_at? } else { now };
+        let due = due.max(self.not_before.unwrap_or(due));
+        if due > now {
+            return Some(due);
+        }
+        let is_listing = list_at.is_some_and(|at| at <= now);
+        let by_id = |id: &Uuid| MetadataRequestTopic::default().with_name(None).with_topic_id(*id);
+        let topics = (!is_listing).then(|| unnamed.iter().map(by_id).collect());
+        let cluster = self.cluster.clone();
+        self.search =
+            Some(Box::pin(
+                async move { Found { is_listing, answer: cluster.describe(topics).await } },
+            ));
+        None
+    }
+
+    /// It is cancel-safe.
+    pub(super) async fn next_found(&mut self) -> Found {
+        finish(&mut self.search).await
+    }
+
+    /// Gives the topics that were looked up by id and are not wanted.
+    pub(super) fn on_found(&mut self, now: Instant, found: Found) -> Vec<(Uuid, Arc<str>)> {
+        self.not_before = Some(now + self.backoff.next());
+        let (Interest::Pattern(_, regex), Ok(answer)) = (&self.interest, found.answer) else {
+            return Vec::new();
+        };
+        let mut unwanted = Vec::new();
+        for topic in answer.topics {
+            let Some(name) = topic.name.filter(|name| check_topic_name(name).is_ok()) else {
+                continue;
+            };
+            let name: Arc<str> = name.as_str().into();
+            if topic.is_internal || !regex.is_match(&name) {
+                unwanted.extend((!found.is_listing).then_some((topic.topic_id, name)));
+            } else if self.topics.insert(name.clone()) {
+                let count =
+                    if self.listed_at.is_some() { 0 } else { topic.partitions.len() as i32 };
+                self.origins.insert(name, (Some(topic.topic_id).filter(|id| !id.is_nil()), count));
+                self.backoff.reset();
+            }
+        }
+        if found.is_listing {
+            self.listed_at = Some(now);
+            self.backoff.reset();
+        }
+        unwanted
+    }
+
+    fn is_pattern(&self) -> bool {
+        matches!(self.interest, Interest::Pattern(..))
     }
 
     fn absent_partition(&self, now: Instant, topic: &str, count: usize) -> Option<Error> {
@@ -93,8 +203,4 @@ impl Subscription {
         (count > 0 && now >= self.since + MISSING_GRACE)
             .then(|| Error::new(ErrorKind::UnknownTopic, message).about(absent))
     }
-}
-
-fn count(snapshot: &Snapshot, topic: &str) -> usize {
-    snapshot.topics.get(topic).map_or(0, |topic| topic.partitions.len())
 }

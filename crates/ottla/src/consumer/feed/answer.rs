@@ -20,13 +20,8 @@ impl State {
 
 impl Feed {
     #[inline]
-    pub(in crate::consumer) fn tracks_acks(&self) -> bool {
-        self.tracks_acks
-    }
-
-    #[inline]
     pub(in crate::consumer) fn ack(&self, claim: Claim) {
-        if self.tracks_acks {
+        if claim.needs_answer {
             let mut state = self.state.lock();
             state.ledger.ack(claim);
             if state.lets_revocation_proceed() {
@@ -46,7 +41,7 @@ impl Feed {
     pub(in crate::consumer) fn retry_after(self: &Arc<Self>, claim: Claim, delay: Duration) {
         let not_before = now() + delay.min(LONGEST_DELAY);
         self.change(|state, after| {
-            let live = if self.tracks_acks {
+            let live = if claim.needs_answer {
                 state.ledger.release(claim)
             } else {
                 state.ledger.live(claim)
@@ -65,7 +60,9 @@ impl Feed {
         let report = self.change(|state, after| {
             let first = state.ledger.drop_unanswered(claim);
             after.tell_driver = state.lets_revocation_proceed();
-            first && state.phase == Phase::Live
+            let report = first && state.phase == Phase::Live;
+            state.abandoned |= report && state.outlet.is_some();
+            report && state.outlet.is_none()
         });
         if report {
             self.inbox.report_abandoned(self.clone());
@@ -90,6 +87,23 @@ impl Feed {
 
     pub(in crate::consumer) async fn revoked(&self) {
         self.until(|state| (state.phase != Phase::Live).then_some(())).await;
+    }
+
+    /// Ends once acknowledgements no longer count.
+    pub(in crate::consumer) async fn released(&self) {
+        self.until(|state| (state.phase == Phase::Closed).then_some(())).await;
+    }
+
+    /// Gives `None` if the partition is taken away first.
+    pub(in crate::consumer) async fn metadata(&self) -> Option<Arc<str>> {
+        let known = |state: &State| state.metadata.is_some() || state.phase == Phase::Closed;
+        self.until(|state| known(state).then(|| state.metadata.clone())).await
+    }
+
+    pub(in crate::consumer) fn set_metadata(self: &Arc<Self>, text: &str) {
+        self.change(|state, after| {
+            (state.metadata, after.tell_waiters) = (Some(text.into()), true)
+        });
     }
 
     pub(in crate::consumer) fn set_paused(self: &Arc<Self>, paused: bool) {

@@ -1,8 +1,9 @@
 //! The receiver's side of a feed.
 
 use std::sync::Arc;
+use std::task::Waker;
 
-use super::{Aftermath, Chunk, Feed, Item, Phase, Reading, Restart, State};
+use super::{Aftermath, Chunk, Feed, Item, PER_ITEM, Phase, Reading, Restart, State};
 use crate::consumer::{Batch, Message, OffsetReset, Position};
 use crate::error::{Error, ErrorKind};
 use crate::fetch::{Decoded, Fetched, Place, RecordRef};
@@ -24,8 +25,11 @@ pub(in crate::consumer) enum Taken {
     Failed(Error),
     /// Ask again, after the other partitions have had their turn.
     Later,
-    /// The feed will list itself when it has more.
+    /// The feed will list itself, or wake its stream, when it has more.
     Nothing,
+    /// These two are only for a feed that has a stream of its own.
+    Abandoned,
+    Ended,
 }
 
 impl Feed {
@@ -33,28 +37,32 @@ impl Feed {
     #[inline]
     pub(in crate::consumer) fn take_message(&self) -> Option<Message> {
         let state = &mut *self.state.lock();
-        if !state.is_deliverable() || state.has_just_caught_up() {
+        if !state.is_deliverable() || state.has_just_caught_up() || state.stopped || state.abandoned
+        {
             return None;
         }
         let reading = state.buffer.reading.as_mut()?;
         let (part, layout) = reading.place.advance(&reading.chunk.parts)?;
         let offset = RecordRef::new(&reading.chunk.parts[part], layout).offset();
-        let claim = state.ledger.deliver(offset..offset + 1);
-        if !self.tracks_acks {
-            state.ledger.ack(claim);
-        }
-        Some(Message::new(reading.chunk.clone(), part, layout, claim))
+        let chunk = reading.chunk.clone();
+        Some(Message::new(chunk, part, layout, state.deliver(offset..offset + 1)))
     }
 
     /// Whatever comes next. Decoded records come only `as_batch`.
-    pub(in crate::consumer) fn take(self: &Arc<Self>, as_batch: bool) -> Taken {
+    pub(in crate::consumer) fn take(self: &Arc<Self>, as_batch: bool, waker: &Waker) -> Taken {
+        let mut waker = Some(waker.clone());
         self.change(|state, after| {
-            let taken = if state.is_deliverable() {
-                self.next(state, as_batch, after)
-            } else {
-                Taken::Nothing
+            let taken = match state.outlet {
+                Some(_) if state.stopped || state.phase != Phase::Live => Taken::Ended,
+                Some(_) if std::mem::take(&mut state.abandoned) => Taken::Abandoned,
+                _ if state.is_deliverable() => self.next(state, as_batch, after),
+                _ => Taken::Nothing,
             };
             state.listed = !matches!(taken, Taken::Nothing);
+            if let Some(outlet) = state.outlet.as_mut().filter(|_| !state.listed) {
+                std::mem::swap(&mut outlet.waker, &mut waker);
+                after.tell_driver |= outlet.refill_below > 0 || !self.inbox.budget.has_room();
+            }
             taken
         })
     }
@@ -68,7 +76,7 @@ impl Feed {
             state.buffer.reading.take_if(|reading| as_batch || reading.place.left == 0)
         {
             let batch = self.rest_of(&reading, state);
-            state.ledger.pass(reading.next_offset);
+            state.ledger.pass(reading.chunk.next_offset);
             after.discarded.reading = Some(reading);
             return batch.map_or(Taken::Later, Taken::Batch);
         }
@@ -77,6 +85,7 @@ impl Feed {
         }
         match state.buffer.queue.pop_front() {
             Some(Item::Records(fetched, charge)) => {
+                state.buffer.queued -= fetched.len() + PER_ITEM;
                 let from = state.ledger.position().unwrap_or_default();
                 Taken::Packed(Packed { fetched, from, version: state.version, charge })
             }
@@ -101,18 +110,14 @@ impl Feed {
     fn rest_of(&self, reading: &Reading, state: &mut State) -> Option<Batch> {
         let (parts, mut place) = (&reading.chunk.parts, reading.place);
         let (part, first) = place.advance(parts)?;
-        let claim = state
-            .ledger
-            .deliver(RecordRef::new(&parts[part], first).offset()..reading.last_offset + 1);
-        if !self.tracks_acks {
-            state.ledger.ack(claim);
-        }
+        let claim =
+            state.deliver(RecordRef::new(&parts[part], first).offset()..reading.last_offset + 1);
         Some(Batch::new(reading.chunk.clone(), reading.place, claim))
     }
 
     /// Takes back what `take` gave out as `Packed`, with the records that came out of it.
     pub(in crate::consumer) fn on_decoded(self: &Arc<Self>, packed: Packed, decoded: Decoded) {
-        let Decoded { parts, next_offset, inflated, failure } = decoded;
+        let Decoded { parts, next_offset, inflated, weight, failure } = decoded;
         let failure = failure.map(|cause| {
             let message = format!(
                 "cannot read {} at offset {next_offset}, and it stops there until a seek",
@@ -125,8 +130,7 @@ impl Feed {
         let reading = Reading {
             place: Place::start(&parts),
             last_offset: parts.last().map_or(0, |part| part.last_offset),
-            chunk: Arc::new(Chunk { feed: self.clone(), parts }),
-            next_offset,
+            chunk: Arc::new(Chunk { feed: self.clone(), parts, next_offset, weight }),
             _charges: (packed.charge.clone(), self.inbox.budget.charge(inflated)),
         };
         let _unused = self.change(|state, after| {
@@ -140,8 +144,10 @@ impl Feed {
             } else if let Some(Packed { fetched, charge, .. }) =
                 rest.take_if(|rest| !rest.fetched.is_empty())
             {
+                state.buffer.queued += fetched.len() + PER_ITEM;
                 state.buffer.queue.push_front(Item::Records(fetched, charge));
             }
+            after.tell_driver |= state.outlet.iter().any(|o| state.buffer.queued < o.refill_below);
             (state.buffer.reading.replace(reading), rest)
         });
     }

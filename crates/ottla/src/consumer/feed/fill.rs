@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Feed, Item, Phase, Restart};
+use super::{Appetite, Feed, Item, PER_ITEM, Phase, Restart};
 use crate::consumer::Position;
+use crate::consumer::watchdog::Vitals;
 use crate::error::Error;
 use crate::fetch::Fetched;
 use crate::runtime::Charge;
@@ -13,17 +14,36 @@ use crate::types::Bookmark;
 pub(in crate::consumer) struct View {
     pub(in crate::consumer) version: u64,
     pub(in crate::consumer) restart: Option<Restart>,
-    pub(in crate::consumer) wants_records: bool,
+    pub(in crate::consumer) appetite: Appetite,
 }
 
 impl Feed {
-    pub(in crate::consumer) fn view(&self) -> View {
+    pub(in crate::consumer) fn view(&self, share: Option<usize>) -> View {
         let mut state = self.state.lock();
         View {
             version: state.version,
             restart: state.restart.take(),
-            wants_records: state.is_deliverable(),
+            appetite: state.appetite(share),
         }
+    }
+
+    pub(in crate::consumer) fn take_vitals(&self) -> Vitals {
+        let mut state = self.state.lock();
+        let is_ignored = state.holds > 0 || (state.is_deliverable() && state.has_records());
+        Vitals {
+            moved: state.ledger.take_moved(),
+            has_work: is_ignored || !state.ledger.is_drained(),
+            is_awaited: state.is_awaited(),
+            oldest: state.ledger.oldest_out(),
+        }
+    }
+
+    /// Text that the application has set meanwhile stands.
+    pub(in crate::consumer) fn on_metadata(self: &Arc<Self>, text: &str) {
+        self.change(|state, after| {
+            state.metadata.get_or_insert_with(|| text.into());
+            after.tell_waiters = true;
+        });
     }
 
     /// Replaces a position that has to be looked up with another.
@@ -54,10 +74,10 @@ impl Feed {
                 return records;
             }
             state.ledger.note_epochs(epochs);
-            state
-                .buffer
-                .queue
-                .extend(records.map(|(fetched, charge)| Item::Records(fetched, charge)));
+            if let Some((fetched, charge)) = records {
+                state.buffer.queued += fetched.len() + PER_ITEM;
+                state.buffer.queue.push_back(Item::Records(fetched, charge));
+            }
             None
         });
     }
@@ -139,6 +159,10 @@ impl Feed {
 
     pub(in crate::consumer) fn has_work_out(&self) -> bool {
         !self.state.lock().ledger.is_drained()
+    }
+
+    pub(in crate::consumer) fn text(&self) -> Option<Arc<str>> {
+        self.state.lock().metadata.clone()
     }
 
     pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {

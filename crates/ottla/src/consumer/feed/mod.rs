@@ -7,9 +7,12 @@
 mod answer;
 mod drain;
 mod fill;
+mod outlet;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -17,17 +20,21 @@ use tokio::sync::Notify;
 
 use super::Position;
 use super::inbox::Inbox;
-use super::ledger::Ledger;
+use super::ledger::{Claim, Ledger};
 use crate::error::Error;
 use crate::fetch::{Fetched, Part, Place};
 use crate::runtime::Charge;
 use crate::types::{Bookmark, TopicPartition};
 pub(super) use drain::{Packed, Taken};
+pub(super) use outlet::Appetite;
+use outlet::Outlet;
+
+/// What an item in a queue takes, beside its records.
+pub(super) const PER_ITEM: usize = 256;
 
 pub(super) struct Feed {
     pub(super) name: TopicPartition,
     inbox: Arc<Inbox>,
-    tracks_acks: bool,
     state: Mutex<State>,
     /// Fires when the position has been found, and when the phase changes.
     changed: Notify,
@@ -37,6 +44,9 @@ pub(super) struct Feed {
 pub(super) struct Chunk {
     pub(super) feed: Arc<Feed>,
     pub(super) parts: Vec<Part>,
+    /// The offset after it, and the memory that it keeps alive.
+    pub(super) next_offset: i64,
+    pub(super) weight: usize,
 }
 
 /// What the driver is to do with the partition's cursor.
@@ -62,12 +72,20 @@ struct State {
     version: u64,
     restart: Option<Restart>,
     ledger: Ledger,
+    /// Whether what is delivered needs an answer.
+    tracks_acks: bool,
+    /// The application's text for commits, once it has been read back or set.
+    metadata: Option<Arc<str>>,
     buffer: Buffer,
     paused: bool,
     /// How many `Assigned` and `Revoked` events for it are still alive.
     holds: usize,
     /// Whether the receiver will look at it without being told.
     listed: bool,
+    outlet: Option<Outlet>,
+    /// What its own stream has to say before any record.
+    stopped: bool,
+    abandoned: bool,
     /// The end of the log as last seen, and as first seen.
     end: Option<i64>,
     first_end: Option<i64>,
@@ -79,18 +97,19 @@ struct State {
 struct Buffer {
     reading: Option<Reading>,
     queue: VecDeque<Item>,
+    /// The memory of the records in the queue.
+    queued: usize,
 }
 
 struct Reading {
     chunk: Arc<Chunk>,
     place: Place,
     last_offset: i64,
-    next_offset: i64,
     _charges: (Arc<Charge>, Charge),
 }
 
 enum Item {
-    /// All partitions of one response share its charge.
+    /// All partitions of one response share its charge, unless each has a stream of its own.
     Records(Fetched, Arc<Charge>),
     /// The position is gone. After a truncation, this is where the logs part.
     Lost(Error, Option<Bookmark>),
@@ -114,6 +133,15 @@ impl State {
     #[inline]
     fn has_just_caught_up(&self) -> bool {
         !self.caught_up && self.first_end.is_some() && self.ledger.position() >= self.first_end
+    }
+
+    #[inline]
+    fn deliver(&mut self, offsets: Range<i64>) -> Claim {
+        if self.tracks_acks { self.ledger.deliver(offsets) } else { self.ledger.give_away(offsets) }
+    }
+
+    fn has_records(&self) -> bool {
+        self.buffer.reading.is_some() || !self.buffer.queue.is_empty()
     }
 
     fn start_over(&mut self, restart: Restart, after: &mut Aftermath) {
@@ -143,8 +171,9 @@ impl State {
 
 impl Feed {
     pub(super) fn new(name: TopicPartition, inbox: Arc<Inbox>) -> Arc<Self> {
-        let tracks_acks = inbox.settings.tracks_acks();
-        Arc::new(Self { name, inbox, tracks_acks, state: Mutex::default(), changed: Notify::new() })
+        let state =
+            Mutex::new(State { tracks_acks: inbox.settings.tracks_acks(), ..State::default() });
+        Arc::new(Self { name, inbox, state, changed: Notify::new() })
     }
 
     /// Changes the state, and then tells everyone whom that concerns.
@@ -152,12 +181,15 @@ impl Feed {
         let mut after = Aftermath::default();
         let mut state = self.state.lock();
         let result = change(&mut state, &mut after);
-        let has_news = state.buffer.reading.is_some()
-            || !state.buffer.queue.is_empty()
-            || state.has_just_caught_up();
-        let list =
-            has_news && state.is_deliverable() && !std::mem::replace(&mut state.listed, true);
+        let has_news =
+            state.is_deliverable() && (state.has_records() || state.has_just_caught_up());
+        let must_look = has_news || state.phase != Phase::Live || state.stopped || state.abandoned;
+        let (list, waker) = match &mut state.outlet {
+            Some(outlet) => (false, outlet.waker.take_if(|_| must_look)),
+            None => (has_news && !std::mem::replace(&mut state.listed, true), None),
+        };
         drop(state);
+        waker.into_iter().for_each(Waker::wake);
         if list {
             self.inbox.list(self.clone());
         }

@@ -1,20 +1,32 @@
 //! Each topic is cut into one run for each of its subscribers. The first get the longer runs.
+//!
+//! Topics of one size and with the same subscribers are shared out as one, so that the same
+//! partition of each stays with one member even where racks break the runs up.
 
-use super::{Assignment, PartitionCounts, Subscriber};
+use std::collections::BTreeMap;
+use std::iter::repeat_n;
+
+use super::{AssignContext, Owners, racks};
 use crate::types::TopicPartition;
 
-pub(super) fn assign(members: &[Subscriber], partitions: &PartitionCounts) -> Vec<Assignment> {
-    let mut plan = vec![Assignment::new(); members.len()];
-    for (topic, &count) in partitions {
-        let takers: Vec<_> =
-            (0..members.len()).filter(|&member| members[member].topics.contains(topic)).collect();
-        let mut indexes = 0..count as i32;
-        for (place, &member) in takers.iter().enumerate() {
-            let share = count / takers.len() + usize::from(place < count % takers.len());
-            plan[member].extend(
-                indexes.by_ref().take(share).map(|index| TopicPartition::new(topic.clone(), index)),
-            );
+pub(super) fn assign(group: &AssignContext) -> Owners {
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    for (topic, &count) in &group.counts {
+        families.entry((count, group.takers(topic))).or_default().push(topic);
+    }
+    let (map, mut owners) = (racks::Map::new(group), Owners::new());
+    for ((count, takers), topics) in families {
+        let runs = takers.iter().enumerate().flat_map(|(place, &member)| {
+            repeat_n(member, count / takers.len() + usize::from(place < count % takers.len()))
+        });
+        let mut members: Vec<_> = runs.collect();
+        let row =
+            |at: usize| topics.iter().map(move |&t| TopicPartition::new(t.clone(), at as i32));
+        let shared = |at| row(at).map(|partition| map.racks(&partition)).fold(!0, |a, b| a & b);
+        map.swap(&Vec::from_iter((0..members.len()).map(shared)), &mut members, |_, _| true);
+        for (at, member) in members.into_iter().enumerate() {
+            owners.extend(row(at).map(|partition| (partition, member)));
         }
     }
-    plan
+    owners
 }

@@ -1,101 +1,100 @@
-//! Cooperative-sticky (KIP-429): keep what members own, fill up the least loaded, and then move
-//! partitions for as long as that narrows a gap of two or more.
-//!
-//! A partition that another member may still be reading is given to nobody in this round. Its
-//! owner lets it go and rejoins, and the next round hands it out.
+//! Sticky (KIP-54): keep what members had, fill up the least loaded, and then move partitions for
+//! as long as that narrows a gap of two or more. Racks decide only among partitions that move.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Assignment, PartitionCounts, Subscriber};
+use super::racks::{self, RackSet};
+use super::{AssignContext, GroupMember, Owners, claims};
 use crate::types::TopicPartition;
 
-pub(super) fn assign(members: &[Subscriber], partitions: &PartitionCounts) -> Vec<Assignment> {
-    let claims = claims(members);
+pub(super) fn assign(group: &AssignContext) -> Owners {
+    let (members, map) = (group.members(), racks::Map::new(group));
+    let claims = claims(members, |member| &member.previous);
     let mut plan = Plan {
         members,
+        homes: &map.homes,
         held: vec![BTreeMap::new(); members.len()],
         loads: (0..members.len()).map(|member| (0, member)).collect(),
         load: vec![0; members.len()],
     };
 
     // Topics with few subscribers go first, while those subscribers still have room.
-    let mut topics: Vec<_> = partitions.iter().collect();
-    topics.sort_by_cached_key(|(topic, _)| {
-        members.iter().filter(|member| member.topics.contains(*topic)).count()
-    });
+    let mut topics: Vec<_> = group.counts.iter().collect();
+    topics.sort_by_cached_key(|(topic, _)| group.takers(topic).len());
     let mut free = Vec::new();
     for (topic, &count) in topics {
         for index in 0..count as i32 {
-            match claims.get(&TopicPartition::new(topic.clone(), index)) {
-                Some(&Some(owner)) if members[owner].topics.contains(topic) => {
-                    plan.give(owner, topic, index)
-                }
-                _ => free.push((topic, index)),
+            let partition = TopicPartition::new(topic.clone(), index);
+            let owner = claims.get(&partition).copied().flatten();
+            let owner = owner.filter(|&owner| members[owner].topics.contains(topic));
+            let item = Item { index, racks: map.racks(&partition), owner };
+            match owner {
+                Some(owner) => plan.give(owner, topic, item),
+                None => free.push((topic, item)),
             }
         }
     }
-    for (topic, index) in free {
+    for (topic, item) in free {
         if let Some(&(_, member)) =
             plan.loads.iter().find(|(_, member)| members[*member].topics.contains(topic))
         {
-            plan.give(member, topic, index);
+            plan.give(member, topic, item);
         }
     }
     while let Some((from, to, topic)) = plan.best_move() {
-        if let Some(index) = plan.take(from, &topic) {
-            plan.give(to, &topic, index);
+        if let Some(item) = plan.take(from, to, &topic) {
+            plan.give(to, &topic, item);
         }
     }
 
-    let assignments = plan.held.into_iter().enumerate().map(|(member, held)| {
-        let all = held.into_iter().flat_map(|(topic, indexes)| {
-            indexes.into_iter().map(move |index| TopicPartition::new(topic.clone(), index))
-        });
-        all.filter(|partition| claims.get(partition).is_none_or(|owner| *owner == Some(member)))
-            .collect()
-    });
-    assignments.collect()
+    let (mut staying, mut moving) = (Owners::new(), Owners::new());
+    for (member, held) in plan.held.into_iter().enumerate() {
+        for (topic, item) in held.iter().flat_map(|(t, all)| all.iter().map(move |item| (t, item)))
+        {
+            let list = if item.owner == Some(member) { &mut staying } else { &mut moving };
+            list.push((TopicPartition::new(topic.clone(), item.index), member));
+        }
+    }
+    map.localize(&mut moving);
+    [staying, moving].concat()
 }
 
-/// The owner of each claimed partition. The highest generation wins, and a tie has no winner.
-fn claims(members: &[Subscriber]) -> BTreeMap<&TopicPartition, Option<usize>> {
-    let mut claims = BTreeMap::new();
-    for (index, member) in members.iter().enumerate() {
-        for partition in &member.owned {
-            let (generation, owner) = claims.entry(partition).or_insert((i64::MIN, None));
-            match i64::from(member.generation).cmp(generation) {
-                Ordering::Greater => {
-                    (*generation, *owner) = (member.generation.into(), Some(index))
-                }
-                Ordering::Equal => *owner = None,
-                Ordering::Less => {}
-            }
-        }
-    }
-    claims.into_iter().map(|(partition, (_, owner))| (partition, owner)).collect()
+#[derive(Clone, Copy)]
+struct Item {
+    index: i32,
+    racks: RackSet,
+    /// The member that had it before.
+    owner: Option<usize>,
 }
 
 struct Plan<'a> {
-    members: &'a [Subscriber],
-    /// For each member and topic, in the order given, so that what it owned is the last to move.
-    held: Vec<BTreeMap<Arc<str>, Vec<i32>>>,
+    members: &'a [GroupMember],
+    homes: &'a [RackSet],
+    /// For each member and topic, in the order given, so that what it had is the last to move.
+    held: Vec<BTreeMap<Arc<str>, Vec<Item>>>,
     load: Vec<usize>,
     /// Members, from the least loaded up.
     loads: BTreeSet<(usize, usize)>,
 }
 
 impl Plan<'_> {
-    fn give(&mut self, member: usize, topic: &Arc<str>, index: i32) {
-        self.held[member].entry(topic.clone()).or_default().push(index);
+    fn give(&mut self, member: usize, topic: &Arc<str>, item: Item) {
+        self.held[member].entry(topic.clone()).or_default().push(item);
         self.set_load(member, self.load[member] + 1);
     }
 
-    fn take(&mut self, member: usize, topic: &Arc<str>) -> Option<i32> {
-        let index = self.held[member].get_mut(topic)?.pop()?;
-        self.set_load(member, self.load[member] - 1);
-        Some(index)
+    /// Of what `from` had before, it gives up first what lies near `to`, and not near itself.
+    fn take(&mut self, from: usize, to: usize, topic: &Arc<str>) -> Option<Item> {
+        let (held, homes) = (self.held[from].get_mut(topic)?, self.homes);
+        let mut at = held.len().checked_sub(1)?;
+        if held[at].owner == Some(from) && homes[from] != homes[to] {
+            let gain = |item: &Item| (item.racks & homes[to] != 0, item.racks & homes[from] == 0);
+            at = (0..=at).max_by_key(|&at| gain(&held[at]))?;
+        }
+        let item = held.swap_remove(at);
+        self.set_load(from, self.load[from] - 1);
+        Some(item)
     }
 
     fn set_load(&mut self, member: usize, load: usize) {

@@ -10,6 +10,9 @@
 //!
 //! One request is in flight at a time, and offsets are committed only in `Stable`, so a commit
 //! never crosses a join. Heartbeats go on while partitions are being given up.
+//!
+//! Any rebalance may choose any strategy that all members offer. So a member that also offers an
+//! eager one keeps its partitions through a join only under a leader that guards them.
 
 #[cfg(test)]
 mod tests;
@@ -17,69 +20,19 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-
-use super::{Assignment, GroupSettings, Strategy};
+use super::membership::{Applicant, Application, Generation, Plan};
+use super::{
+    Assignment, Change, Credentials, Departure, GroupSettings, Membership, Outcome, Request,
+    Strategy, Token, Wish,
+};
 use crate::backoff::Backoff;
-use crate::error::{Error, ErrorKind, Refusal, Remedy};
-
-/// What a request must quote to be accepted.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Generation {
-    pub(crate) member_id: String,
-    pub(crate) number: i32,
-    pub(crate) strategy: Strategy,
-}
-
-/// Bytes for or from each member, by member id.
-pub(crate) type PerMember = Vec<(String, Bytes)>;
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Request {
-    Join {
-        member_id: String,
-        owned: Assignment,
-        generation: i32,
-    },
-    /// Not for the coordinator: work out every member's assignment from its subscription.
-    Plan(Strategy, PerMember),
-    Sync(Generation, PerMember),
-    Heartbeat(Generation),
-    Leave {
-        member_id: String,
-    },
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum Outcome {
-    /// The leader also gets every member's subscription.
-    Joined(Generation, Option<PerMember>),
-    IdIssued(String),
-    Planned(PerMember),
-    Synced(Assignment),
-    Accepted,
-    Refused(Refusal),
-    Failed(Error),
-}
-
-/// What the consumer has to do.
-#[derive(Debug, Clone)]
-pub(crate) enum Change {
-    /// Move to this assignment, and then call `on_reconciled`.
-    Target(Assignment),
-    /// Others may own the partitions already: drop them at once, without a commit.
-    Lost(&'static str),
-    /// Give up the request in flight, and the connection that it blocks.
-    Interrupt,
-    /// Tell the application. The member keeps trying.
-    Report(Error),
-}
+use crate::error::{ErrorKind, Refusal, Remedy};
 
 #[derive(Debug, Clone, PartialEq)]
 enum State {
     Joining,
-    Planning(Generation, PerMember),
-    Syncing(Generation, PerMember),
+    Planning(Generation, Vec<Applicant>),
+    Syncing(Generation, Plan),
     Stable { generation: Generation, rejoin: bool },
     Leaving,
     Left,
@@ -94,9 +47,6 @@ enum Closing {
     JoinResumed,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Token(u64);
-
 #[derive(Debug, Clone, Copy)]
 struct InFlight {
     token: Token,
@@ -109,13 +59,24 @@ struct InFlight {
 pub(crate) struct Classic {
     session_timeout: Duration,
     heartbeat_interval: Duration,
+    is_static: bool,
+    offers_eager: bool,
     state: State,
+    wish: Wish,
     member_id: String,
+    /// Joins without a member id that got no answer. One that arrives late ousts a static member.
+    stray_joins: u32,
     /// The latest generation joined, unless the group has disowned it.
     joined: Option<Generation>,
+    /// What that generation gave it, and whether it may keep that through the next join.
+    given: Assignment,
+    may_hold: bool,
+    /// The generation being formed will not do, so another has to follow.
+    needs_another_round: bool,
     owned: Assignment,
     reconciling: bool,
     closing: Option<Closing>,
+    departure: Departure,
     /// When the coordinator may give the member up, if it has not heard from it.
     lease: Option<Instant>,
     in_flight: Option<InFlight>,
@@ -126,80 +87,68 @@ pub(crate) struct Classic {
     changes: VecDeque<Change>,
 }
 
-impl Classic {
-    pub(crate) fn new(settings: &GroupSettings, backoff: Backoff) -> Self {
-        Self {
-            session_timeout: settings.session_timeout,
-            heartbeat_interval: settings.heartbeat_interval(),
-            state: State::Joining,
-            member_id: String::new(),
-            joined: None,
-            owned: Assignment::new(),
-            reconciling: false,
-            closing: None,
-            lease: None,
-            in_flight: None,
-            tokens_issued: 0,
-            next_request_at: None,
-            backoff,
-            changes: VecDeque::new(),
-        }
+impl Membership for Classic {
+    fn credentials(&self) -> Option<Credentials> {
+        let State::Stable { generation, .. } = &self.state else { return None };
+        Some(Credentials { member_id: generation.member_id.clone(), epoch: generation.number })
     }
 
-    /// The generation under which offsets may be committed now.
-    pub(crate) fn generation(&self) -> Option<&Generation> {
-        match &self.state {
-            State::Stable { generation, .. } => Some(generation),
-            _ => None,
-        }
-    }
-
-    /// Whether the member has what the group means it to have, and expects no change.
-    pub(crate) fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         matches!(self.state, State::Stable { rejoin: false, .. }) && !self.reconciling
     }
 
-    pub(crate) fn is_leaving(&self) -> bool {
+    fn is_leaving(&self) -> bool {
         self.state == State::Leaving
     }
 
-    pub(crate) fn has_left(&self) -> bool {
+    fn has_left(&self) -> bool {
         self.state == State::Left
     }
 
-    pub(crate) fn on_reconciled(&mut self, owned: Assignment) {
+    fn on_wish(&mut self, wish: Wish) {
+        if std::mem::replace(&mut self.wish, wish).topics == self.wish.topics {
+            return;
+        }
+        self.given = self.wish.filter(&self.given);
+        if !matches!(self.state, State::Stable { .. }) {
+            return self.needs_another_round = true;
+        }
+        if self.may_hold && self.closing.is_none() {
+            self.aim_for(self.given.clone());
+        }
+        self.on_rejoin_needed();
+    }
+
+    fn on_reconciled(&mut self, owned: Assignment) {
         (self.owned, self.reconciling) = (owned, false);
         self.proceed_to_leave();
     }
 
-    /// Asks for a rebalance. Under an eager strategy everything is given up first.
-    pub(crate) fn on_rejoin_needed(&mut self) {
-        let State::Stable { generation, rejoin: rejoin @ false } = &mut self.state else { return };
+    fn on_rejoin_needed(&mut self) {
+        let State::Stable { rejoin: rejoin @ false, .. } = &mut self.state else { return };
         *rejoin = true;
-        if !generation.strategy.is_cooperative() && self.closing.is_none() {
+        if !self.may_hold && self.closing.is_none() {
             self.aim_for(Assignment::new());
         }
     }
 
-    /// A commit was refused in a way that concerns the membership.
-    pub(crate) fn on_commit_refused(&mut self, refusal: Refusal) {
+    fn on_commit_refused(&mut self, refusal: Refusal) {
         match refusal.remedy() {
             Remedy::Rejoin if self.resume_join() => {}
             Remedy::Rejoin => self.on_rejoin_needed(),
-            Remedy::ForgetGeneration | Remedy::ForgetMemberId => self.fenced(refusal),
-            _ => {}
+            _ => drop(self.fenced(refusal)),
         }
     }
 
-    pub(crate) fn on_close(&mut self) {
+    fn on_close(&mut self, departure: Departure) {
         if self.closing.is_none() {
-            self.closing = Some(Closing::Plainly);
+            (self.closing, self.departure) = (Some(Closing::Plainly), departure);
             self.aim_for(Assignment::new());
             self.stop_joining();
         }
     }
 
-    pub(crate) fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome) {
+    fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome) {
         let Some(asked) = self.in_flight.take_if(|asked| asked.token == token) else { return };
         // A request that timed out may never have reached the coordinator.
         if asked.parked
@@ -215,14 +164,15 @@ impl Classic {
             (State::Joining, Outcome::Joined(generation, members)) => {
                 self.joined(now, generation, members)
             }
-            (State::Planning(generation, _), Outcome::Planned(plan)) => {
+            (State::Planning(generation, _), Outcome::Planned { plan, is_partial }) => {
+                self.needs_another_round |= is_partial;
                 self.state = State::Syncing(generation, plan)
             }
-            (State::Syncing(generation, _), Outcome::Synced(target)) => {
-                self.synced(now, generation, target)
+            (State::Syncing(generation, _), Outcome::Synced { target, is_guarded }) => {
+                self.synced(now, generation, target, is_guarded)
             }
             (State::Stable { .. }, Outcome::Accepted) => self.heard(asked.sent),
-            (State::Stable { .. }, Outcome::Refused(refusal))
+            (State::Stable { .. }, Outcome::Refused(refusal, _))
                 if refusal.remedy() == Remedy::Rejoin =>
             {
                 self.heard(asked.sent);
@@ -234,7 +184,7 @@ impl Classic {
         self.stop_joining();
     }
 
-    pub(crate) fn next_action(&mut self, now: Instant) -> Option<Change> {
+    fn next_action(&mut self, now: Instant) -> Option<Change> {
         if self.lease_deadline().is_some_and(|lease| lease <= now) {
             // The id is kept. If the coordinator still knows it, nobody has to wait for it to expire.
             self.lose("the coordinator could not be reached for a whole session");
@@ -244,8 +194,7 @@ impl Classic {
         self.changes.pop_front()
     }
 
-    /// The request to send now, if the line to the coordinator is free.
-    pub(crate) fn next_request(&mut self, now: Instant) -> Option<(Token, Request)> {
+    fn next_request(&mut self, now: Instant) -> Option<(Token, Request)> {
         if self.may_rejoin() && self.in_flight.is_none() {
             (self.state, self.next_request_at) = (State::Joining, None);
         }
@@ -256,30 +205,60 @@ impl Classic {
         let request = match &self.state {
             State::Joining => {
                 let generation = self.joined.as_ref().map_or(-1, |generation| generation.number);
-                Request::Join { member_id, owned: self.owned.clone(), generation }
+                let (owned, previous) = (self.owned.clone(), self.given.clone());
+                self.needs_another_round = false;
+                let topics = self.wish.topics.clone();
+                Request::Join(member_id, Application { topics, owned, previous, generation })
             }
             State::Planning(generation, members) => {
-                Request::Plan(generation.strategy, members.clone())
+                Request::Plan(generation.strategy.clone(), members.clone())
             }
             State::Syncing(generation, plan) => Request::Sync(generation.clone(), plan.clone()),
             State::Stable { generation, .. } => Request::Heartbeat(generation.clone()),
-            State::Leaving => Request::Leave { member_id },
+            State::Leaving => Request::Leave(member_id),
             State::Left => return None,
         };
         self.tokens_issued += 1;
-        let (token, parked) = (
-            Token(self.tokens_issued),
-            matches!(request, Request::Join { .. } | Request::Sync(..)),
-        );
+        let (token, parked) =
+            (Token(self.tokens_issued), matches!(request, Request::Join(..) | Request::Sync(..)));
         self.in_flight = Some(InFlight { token, sent: now, parked });
         Some((token, request))
     }
 
-    pub(crate) fn next_deadline(&self, line_is_free: bool) -> Option<Instant> {
+    fn next_deadline(&self, line_is_free: bool) -> Option<Instant> {
         self.lease_deadline()
             .into_iter()
             .chain(self.next_request_at.filter(|_| line_is_free && self.may_request()))
             .min()
+    }
+}
+
+impl Classic {
+    pub(crate) fn new(settings: &GroupSettings, wish: Wish, backoff: Backoff) -> Self {
+        Self {
+            session_timeout: settings.session_timeout(),
+            heartbeat_interval: settings.heartbeat_interval(),
+            is_static: settings.instance_id.is_some(),
+            offers_eager: !settings.strategies().iter().all(Strategy::is_cooperative),
+            state: State::Joining,
+            wish,
+            stray_joins: 0,
+            given: Assignment::new(),
+            may_hold: false,
+            needs_another_round: false,
+            departure: Departure::KeepPlace,
+            member_id: String::new(),
+            joined: None,
+            owned: Assignment::new(),
+            reconciling: false,
+            closing: None,
+            lease: None,
+            in_flight: None,
+            tokens_issued: 0,
+            next_request_at: None,
+            backoff,
+            changes: VecDeque::new(),
+        }
     }
 
     fn lease_deadline(&self) -> Option<Instant> {
@@ -299,10 +278,7 @@ impl Classic {
             && self.closing.is_none()
     }
 
-    fn joined(&mut self, now: Instant, generation: Generation, members: Option<PerMember>) {
-        if !generation.strategy.is_cooperative() && !self.owned.is_empty() {
-            self.lose("the group has changed to an eager assignment strategy");
-        }
+    fn joined(&mut self, now: Instant, generation: Generation, members: Option<Vec<Applicant>>) {
         self.lease = Some(now + self.session_timeout);
         self.member_id.clone_from(&generation.member_id);
         self.joined = Some(generation.clone());
@@ -312,12 +288,24 @@ impl Classic {
         };
     }
 
-    fn synced(&mut self, now: Instant, generation: Generation, target: Assignment) {
+    fn synced(&mut self, now: Instant, generation: Generation, target: Assignment, guarded: bool) {
+        let is_cooperative = generation.strategy.is_cooperative();
+        if !is_cooperative && !guarded && !self.owned.is_subset(&target) {
+            self.lose("the group has changed to an eager assignment strategy");
+        }
+        // A static member that returns gets its old share, even if it now wants other topics.
+        let is_first = self.given.is_empty() && self.is_static;
+        self.given = self.wish.filter(&target);
+        self.may_hold = is_cooperative && (guarded || !self.offers_eager);
         // What this member gives up is handed out by one more rebalance (KIP-429).
-        self.state = State::Stable { generation, rejoin: !self.owned.is_subset(&target) };
+        let rejoin = !self.owned.is_subset(&self.given)
+            || self.needs_another_round
+            || (is_first && self.given != target);
+        self.state = State::Stable { generation, rejoin };
         self.heard(now);
         if self.closing.is_none() {
-            self.aim_for(target);
+            let keeps = self.may_hold || !rejoin;
+            self.aim_for(if keeps { self.given.clone() } else { Assignment::new() });
         }
     }
 
@@ -329,23 +317,15 @@ impl Classic {
 
     fn failed(&mut self, now: Instant, outcome: Outcome) {
         let pause = self.backoff.next();
-        let stable = self.generation().is_some();
+        let stable = matches!(self.state, State::Stable { .. });
         self.next_request_at =
             Some(now + if stable { pause.min(self.heartbeat_interval) } else { pause });
-        let error = match outcome {
-            Outcome::Refused(refusal)
-                if matches!(
-                    refusal.remedy(),
-                    Remedy::ForgetGeneration | Remedy::ForgetMemberId
-                ) =>
-            {
-                return self.fenced(refusal);
-            }
-            Outcome::Refused(refusal) => Some(Error::from(refusal)),
-            Outcome::Failed(error) => Some(error),
-            _ => None,
-        };
-        let lasting = error.filter(|error| !error.is_passing());
+        if outcome.refusal().is_some_and(|refusal| self.fenced(refusal)) {
+            return;
+        }
+        let is_stray = self.member_id.is_empty() && matches!(outcome, Outcome::Failed(_));
+        self.stray_joins = self.stray_joins.saturating_add(is_stray.into());
+        let lasting = outcome.lasting_error();
         match self.state {
             State::Leaving if lasting.is_some() => return self.state = State::Left,
             State::Planning(..) | State::Syncing(..) => self.state = State::Joining,
@@ -354,14 +334,27 @@ impl Classic {
         self.changes.extend(lasting.map(Change::Report));
     }
 
-    fn fenced(&mut self, refusal: Refusal) {
-        if refusal.remedy() == Remedy::ForgetMemberId {
-            self.member_id.clear();
-        } else if self.resume_join() {
-            return;
+    /// Gives false if the refusal leaves the membership as it is.
+    fn fenced(&mut self, refusal: Refusal) -> bool {
+        match refusal.remedy() {
+            Remedy::ForgetGeneration if self.resume_join() => return true,
+            Remedy::ForgetGeneration => {}
+            Remedy::ForgetMemberId => self.member_id.clear(),
+            Remedy::Yield if self.stray_joins > 0 => {
+                self.stray_joins -= 1;
+                self.member_id.clear();
+            }
+            Remedy::Yield => {
+                self.lose("another consumer has taken this one's place");
+                self.state = State::Left;
+                self.changes.push_back(Change::Replaced(refusal.into()));
+                return true;
+            }
+            _ => return false,
         }
         self.lose("the group has moved on without this member");
         self.restart();
+        true
     }
 
     fn lose(&mut self, why: &'static str) {
@@ -369,6 +362,7 @@ impl Classic {
         self.changes.retain(|change| !matches!(change, Change::Target(_)));
         self.changes.push_back(Change::Lost(why));
         (self.owned, self.reconciling, self.lease) = (Assignment::new(), false, None);
+        self.given.clear();
     }
 
     fn restart(&mut self) {
@@ -406,7 +400,8 @@ impl Classic {
     }
 
     fn resume_join(&mut self) -> bool {
-        let resumes = self.closing == Some(Closing::JoinDropped) && self.generation().is_some();
+        let resumes = self.closing == Some(Closing::JoinDropped)
+            && matches!(self.state, State::Stable { .. });
         if resumes {
             (self.state, self.closing) = (State::Joining, Some(Closing::JoinResumed));
             self.next_request_at = None;
@@ -425,6 +420,8 @@ impl Classic {
             (self.in_flight, self.next_request_at) = (None, None);
         }
         self.lease = None;
-        self.state = if self.member_id.is_empty() { State::Left } else { State::Leaving };
+        let keeps_place = self.is_static && self.departure == Departure::KeepPlace;
+        let is_done = keeps_place || self.member_id.is_empty();
+        self.state = if is_done { State::Left } else { State::Leaving };
     }
 }

@@ -3,7 +3,7 @@ use ottla_wire::messages::ApiKey;
 
 use super::*;
 use crate::backoff::RetryPolicy;
-use crate::error::ErrorKind;
+use crate::error::Error;
 
 const SESSION: Duration = Duration::from_secs(45);
 const BEAT: Duration = Duration::from_millis(500);
@@ -12,6 +12,8 @@ struct Member {
     machine: Classic,
     now: Instant,
     token: Option<Token>,
+    /// What the latest join said that it had before.
+    previous: Assignment,
 }
 
 fn partitions(indexes: &[i32]) -> Assignment {
@@ -23,21 +25,36 @@ fn generation(number: i32, strategy: Strategy) -> Generation {
 }
 
 fn refused(error: ResponseError) -> Outcome {
-    Outcome::Refused(Refusal::check(ApiKey::Heartbeat, error.code()).unwrap_err())
+    Outcome::Refused(Refusal::check(ApiKey::Heartbeat, error.code()).unwrap_err(), None)
+}
+
+fn synced(indexes: &[i32]) -> Outcome {
+    Outcome::Synced { target: partitions(indexes), is_guarded: true }
+}
+
+fn unguarded(indexes: &[i32]) -> Outcome {
+    Outcome::Synced { target: partitions(indexes), is_guarded: false }
+}
+
+fn wish(topic: &str) -> Wish {
+    Wish { topics: [topic.into()].into(), pattern: None }
 }
 
 impl Member {
     fn new() -> Self {
-        let machine =
-            Classic::new(&GroupSettings::default(), Backoff::new(&RetryPolicy::default(), 0));
-        Self { machine, now: Instant::now(), token: None }
+        let machine = Classic::new(
+            &GroupSettings::default(),
+            wish("t"),
+            Backoff::new(&RetryPolicy::default(), 0),
+        );
+        Self { machine, now: Instant::now(), token: None, previous: Assignment::new() }
     }
 
     /// In generation 1, with partitions 0 and 1.
     fn stable(strategy: Strategy) -> Self {
         let mut member = Self::new();
         member.exchange(Outcome::Joined(generation(1, strategy), None));
-        member.exchange(Outcome::Synced(partitions(&[0, 1])));
+        member.exchange(synced(&[0, 1]));
         assert_eq!(member.changes(), ["Target({t-0, t-1})"]);
         member.machine.on_reconciled(partitions(&[0, 1]));
         member
@@ -52,7 +69,10 @@ impl Member {
     }
 
     fn request(&mut self) -> Option<Request> {
-        let (token, request) = self.machine.next_request(self.now)?;
+        let (token, mut request) = self.machine.next_request(self.now)?;
+        if let Request::Join(_, application) = &mut request {
+            self.previous = std::mem::take(&mut application.previous);
+        }
         self.token = Some(token);
         Some(request)
     }
@@ -71,6 +91,7 @@ impl Member {
         let name = |change| match change {
             Change::Lost(_) => "Lost".to_owned(),
             Change::Report(_) => "Report".to_owned(),
+            Change::Replaced(_) => "Replaced".to_owned(),
             other => format!("{other:?}"),
         };
         std::iter::from_fn(|| self.machine.next_action(self.now)).map(name).collect()
@@ -78,20 +99,22 @@ impl Member {
 }
 
 fn join(member_id: &str, owned: &[i32], generation: i32) -> Option<Request> {
-    Some(Request::Join { member_id: member_id.to_owned(), owned: partitions(owned), generation })
+    let (topics, owned) = (wish("t").topics, partitions(owned));
+    let application = Application { topics, owned, previous: Assignment::new(), generation };
+    Some(Request::Join(member_id.to_owned(), application))
 }
 
 #[test]
 fn a_leader_takes_its_id_joins_plans_and_syncs() {
     let (mut member, first) = (Member::new(), generation(1, Strategy::Range));
-    let plan = vec![("m".to_owned(), Bytes::new())];
+    let plan = vec![("m".to_owned(), bytes::Bytes::new())];
     member.exchange(Outcome::IdIssued("m".to_owned()));
     assert_eq!(
         Some(member.exchange(Outcome::Joined(first.clone(), Some(Vec::new())))),
         join("m", &[], -1)
     );
     assert_eq!(
-        member.exchange(Outcome::Planned(plan.clone())),
+        member.exchange(Outcome::Planned { plan: plan.clone(), is_partial: false }),
         Request::Plan(Strategy::Range, Vec::new())
     );
     assert_eq!(member.request(), Some(Request::Sync(first, plan)));
@@ -108,15 +131,16 @@ fn an_eager_member_gives_everything_up_and_heartbeats_until_it_has() {
     }
     member.machine.on_reconciled(partitions(&[]));
     assert_eq!(member.request(), join("m", &[], 1));
+    assert_eq!(member.previous, partitions(&[0, 1]));
 }
 
 #[test]
 fn a_cooperative_member_keeps_its_partitions_and_rejoins_after_giving_some_up() {
     let mut member = Member::summoned(Strategy::CooperativeSticky);
     assert_eq!(member.request(), join("m", &[0, 1], 1));
-    assert_eq!(member.machine.generation(), None, "no commit may cross the join");
+    assert_eq!(member.machine.credentials(), None, "no commit may cross the join");
     member.answer(Outcome::Joined(generation(2, Strategy::CooperativeSticky), None));
-    member.exchange(Outcome::Synced(partitions(&[0])));
+    member.exchange(synced(&[0]));
     assert_eq!(member.changes(), ["Target({t-0})"]);
     assert_eq!(member.request(), None);
     member.machine.on_reconciled(partitions(&[0]));
@@ -173,11 +197,11 @@ fn a_lasting_refusal_is_reported_and_retried_after_a_pause() {
 fn closing_during_a_parked_join_commits_under_the_old_generation_and_leaves() {
     let mut member = Member::summoned(Strategy::CooperativeSticky);
     member.request();
-    member.machine.on_close();
+    member.machine.on_close(Departure::KeepPlace);
     assert_eq!(member.changes(), ["Target({})", "Interrupt"]);
-    assert_eq!(member.machine.generation().map(|generation| generation.number), Some(1));
+    assert_eq!(member.machine.credentials().map(|quoted| quoted.epoch), Some(1));
     member.machine.on_reconciled(partitions(&[]));
-    assert_eq!(member.exchange(Outcome::Accepted), Request::Leave { member_id: "m".to_owned() });
+    assert_eq!(member.exchange(Outcome::Accepted), Request::Leave("m".to_owned()));
     assert!(member.machine.has_left());
 }
 
@@ -185,14 +209,67 @@ fn closing_during_a_parked_join_commits_under_the_old_generation_and_leaves() {
 fn a_closing_member_finishes_a_join_that_has_ended_without_its_hearing() {
     let mut member = Member::summoned(Strategy::CooperativeSticky);
     member.request();
-    member.machine.on_close();
+    member.machine.on_close(Departure::KeepPlace);
     member.changes();
     member.machine.on_commit_refused(
         Refusal::check(ApiKey::OffsetCommit, IllegalGeneration.code()).unwrap_err(),
     );
     assert_eq!(member.request(), join("m", &[0, 1], 1));
     member.answer(Outcome::Joined(generation(2, Strategy::CooperativeSticky), None));
-    member.exchange(Outcome::Synced(partitions(&[0, 1, 2])));
+    member.exchange(synced(&[0, 1, 2]));
     assert!(member.changes().is_empty(), "nothing is lost, and nothing gained");
-    assert_eq!(member.machine.generation().map(|generation| generation.number), Some(2));
+    assert_eq!(member.machine.credentials().map(|quoted| quoted.epoch), Some(2));
+}
+
+#[test]
+fn a_member_that_offers_an_eager_strategy_holds_nothing_under_a_leader_that_does_not_guard() {
+    let mut member = Member::new();
+    member.exchange(Outcome::Joined(generation(1, Strategy::CooperativeSticky), None));
+    member.exchange(unguarded(&[0]));
+    member.changes();
+    member.machine.on_reconciled(partitions(&[0]));
+    member.now += BEAT;
+    member.exchange(refused(RebalanceInProgress));
+    assert_eq!(member.changes(), ["Target({})"]);
+}
+
+#[test]
+fn a_change_to_an_eager_strategy_is_a_loss_only_if_the_leader_does_not_guard() {
+    for (outcome, expected) in
+        [(synced(&[0]), &["Target({})"][..]), (unguarded(&[0]), &["Lost", "Target({t-0})"])]
+    {
+        let mut member = Member::summoned(Strategy::CooperativeSticky);
+        member.exchange(Outcome::Joined(generation(2, Strategy::Range), None));
+        member.exchange(outcome);
+        assert_eq!(member.changes(), expected);
+    }
+}
+
+#[test]
+fn a_wish_that_changes_during_a_join_gets_a_round_of_its_own() {
+    let mut member = Member::summoned(Strategy::CooperativeSticky);
+    member.request();
+    member.machine.on_wish(wish("u"));
+    member.answer(Outcome::Joined(generation(2, Strategy::CooperativeSticky), None));
+    member.exchange(synced(&[0, 1]));
+    assert_eq!(member.changes(), ["Target({})"]);
+    member.machine.on_reconciled(partitions(&[]));
+    assert!(
+        matches!(member.request(), Some(Request::Join(_, new)) if new.topics == wish("u").topics)
+    );
+}
+
+#[test]
+fn a_static_member_gives_way_to_a_twin_but_not_to_a_stray_join_of_its_own() {
+    for (has_strayed, expected) in [(false, &["Lost", "Replaced"][..]), (true, &["Lost"])] {
+        let mut member = Member::new();
+        if has_strayed {
+            member.exchange(Outcome::Failed(Error::new(ErrorKind::TimedOut, "silence")));
+            member.now += BEAT;
+        }
+        member.exchange(Outcome::Joined(generation(1, Strategy::Range), None));
+        member.exchange(refused(FencedInstanceId));
+        assert_eq!(member.changes(), expected);
+        assert_eq!(member.machine.has_left(), !has_strayed);
+    }
 }

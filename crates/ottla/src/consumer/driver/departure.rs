@@ -1,0 +1,105 @@
+//! Leaving: for good on a close, or for a while when the application has stalled.
+
+use std::time::{Duration, Instant};
+
+use super::Driver;
+use crate::consumer::Event;
+use crate::consumer::watchdog::Alarm;
+use crate::error::{Error, Result};
+use crate::group::{Assignment, Departure, Reconciler};
+
+/// Leaving only spares the others a session timeout, so it is not worth a long wait.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Closing {
+    pub(super) deadline: Instant,
+    pub(super) released: bool,
+    pub(super) result: Result<()>,
+}
+
+impl Driver {
+    pub(super) fn begin_closing(&mut self, now: Instant, asked_at: Instant) {
+        let timeout = self.inbox.settings.close_timeout;
+        self.closing =
+            Some(Closing { deadline: asked_at + timeout, released: false, result: Ok(()) });
+        self.reconciler.on_hurry(now, timeout / 2);
+        match self.membership() {
+            Some(membership) => membership.on_close(Departure::KeepPlace),
+            None => self.reconciler.on_target(Assignment::new()),
+        }
+    }
+
+    /// Ends at once, since another consumer is this member now.
+    pub(super) fn give_way(&mut self, now: Instant, error: Error) {
+        tracing::warn!(%error, "the consumer has been replaced");
+        self.inbox.set_fate(error.clone());
+        self.closing = Some(Closing { deadline: now, released: true, result: Err(error) });
+    }
+
+    /// The result of closing, once that is over.
+    pub(super) fn end(&mut self, now: Instant) -> Option<Result<()>> {
+        let (left, leaving) =
+            self.membership().map_or((None, false), |m| (Some(m.has_left()), m.is_leaving()));
+        let closing = self.closing.as_mut()?;
+        if leaving && closing.deadline > now + LEAVE_PATIENCE {
+            closing.deadline = now + LEAVE_PATIENCE;
+            self.inbox.wake_driver.notify_one();
+        }
+        if !left.unwrap_or(closing.released) && now < closing.deadline {
+            return None;
+        }
+        let rest = self.reconciler.on_lost();
+        self.release(&rest, None);
+        tracing::info!(group = self.group(), left, "the consumer has closed");
+        let result = self.closing.take()?.result;
+        self.keeper.iter_mut().for_each(|keeper| keeper.commits.on_closed(&result));
+        Some(result)
+    }
+
+    /// Gives the moment at which to look again.
+    pub(super) fn watch_progress(&mut self, now: Instant) -> Option<Instant> {
+        let watchdog =
+            self.watchdog.as_mut().filter(|_| !self.stalled && self.closing.is_none())?;
+        if watchdog.next_deadline() > now {
+            return Some(watchdog.next_deadline());
+        }
+        let owned = self.partitions.owned.iter();
+        let vitals = owned.map(|(name, owned)| (name.clone(), owned.feed.take_vitals())).collect();
+        // A wait for the next stream says nothing about those that there are.
+        let is_receiving = !self.inbox.is_split() && self.inbox.is_receiving();
+        let (alarms, look_at) =
+            (watchdog.on_look(now, is_receiving, vitals), watchdog.next_deadline());
+        for alarm in alarms {
+            match alarm {
+                Alarm::Stalled => self.on_stalled(now),
+                Alarm::Overdue(partition, offset) => {
+                    tracing::warn!(%partition, offset, "a record is still unanswered, and holds commits back");
+                    self.inbox.post(Event::Overdue { partition, offset });
+                }
+            }
+        }
+        Some(look_at)
+    }
+
+    fn on_stalled(&mut self, now: Instant) {
+        let Some(membership) = self.membership() else { return };
+        membership.on_close(Departure::GiveUpPlace);
+        self.reconciler.on_hurry(now, Duration::ZERO);
+        self.stalled = true;
+        tracing::warn!(
+            group = self.group(),
+            limit = ?self.inbox.settings.stall_timeout,
+            "records are waiting and the application does nothing, so the consumer leaves its group until the next receive"
+        );
+        self.inbox.post(Event::Stalled);
+    }
+
+    pub(super) fn rejoin_if_recovered(&mut self) {
+        let Some(member) = self.member.as_mut().filter(|_| self.stalled) else { return };
+        if self.closing.is_none() && member.is_out() && self.inbox.is_receiving() {
+            let settings = &self.inbox.settings.group;
+            member.join(settings.protocol());
+            (self.reconciler, self.stalled) = (Reconciler::new(settings.revoke_timeout()), false);
+        }
+    }
+}

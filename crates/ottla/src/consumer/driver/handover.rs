@@ -1,0 +1,114 @@
+//! Taking partitions on and giving them up, as the membership and the reconciler say.
+
+use std::time::Instant;
+
+use super::Driver;
+use super::member::Member;
+use super::owned::Owned;
+use crate::consumer::feed::Feed;
+use crate::error::{Error, ErrorKind};
+use crate::group::{Assignment, Change, GroupProtocol, Step};
+
+const STALLED: &str = "the application has stalled";
+
+impl Driver {
+    pub(super) fn reconcile(&mut self, now: Instant) {
+        loop {
+            if let Some(change) = self.membership().and_then(|m| m.next_action(now)) {
+                self.on_change(now, change);
+                continue;
+            }
+            let drained = |leaving: &Assignment| {
+                self.partitions.feeds(leaving).iter().all(|feed| feed.is_drained())
+            };
+            if self.reconciler.draining().is_some_and(drained) {
+                self.reconciler.on_drained(now);
+            }
+            match self.reconciler.next_action(now) {
+                Some(step) => self.on_step(now, step),
+                None => return,
+            }
+        }
+    }
+
+    fn on_change(&mut self, now: Instant, change: Change) {
+        let group = self.group().unwrap_or_default();
+        let explain =
+            |error: Error| error.context(format_args!("cannot take part in group {group:?}"));
+        match change {
+            Change::Target(target) => self.reconciler.on_target(target),
+            Change::Lost(why) => {
+                let partitions = self.reconciler.on_lost();
+                if !partitions.is_empty() {
+                    tracing::warn!(group = self.group(), ?partitions, why, "partitions lost");
+                    self.release(&partitions, Some(why));
+                }
+            }
+            Change::Interrupt => self.member.iter().for_each(Member::interrupt),
+            Change::Report(error) => self.inbox.report(explain(error)),
+            Change::Replaced(error) => self.give_way(now, explain(error)),
+            Change::FallBack(why) => {
+                tracing::info!(group, why, "using the classic protocol");
+                self.member.iter_mut().for_each(|member| member.join(GroupProtocol::Classic));
+            }
+        }
+    }
+
+    fn on_step(&mut self, now: Instant, step: Step) {
+        let group = self.group();
+        match step {
+            Step::Start(partitions) => {
+                tracing::info!(group, ?partitions, "partitions assigned");
+                self.partitions.add(partitions, &self.snapshot);
+                self.partitions.note_origins(|topic| self.subscription.origin(topic));
+            }
+            Step::Stop(partitions) => {
+                tracing::info!(group, ?partitions, "revoking partitions");
+                let feeds = self.partitions.feeds(&partitions);
+                feeds.iter().for_each(Feed::begin_revoking);
+                if !self.stalled {
+                    self.inbox.on_revoking(feeds);
+                }
+            }
+            Step::Commit => match &mut self.keeper {
+                Some(keeper) => keeper.commits.on_revocation(now),
+                None => self.reconciler.on_committed(now),
+            },
+            Step::Release(partitions) => {
+                tracing::info!(group, ?partitions, "partitions released");
+                self.release(&partitions, self.stalled.then_some(STALLED));
+            }
+            Step::Reached(owned) => {
+                self.closing.iter_mut().for_each(|closing| closing.released = owned.is_empty());
+                if let Some(membership) = self.membership() {
+                    membership.on_reconciled(owned);
+                }
+            }
+        }
+    }
+
+    /// Gives partitions up, and records it if that wastes work.
+    pub(super) fn release(&mut self, names: &Assignment, lost: Option<&str>) {
+        let cause = lost.map(|why| Error::new(ErrorKind::NotAssigned, why)).or(self.trouble());
+        let leaving = || names.iter().filter_map(|name| self.partitions.owned.get(name));
+        let wasted = |owned: &Owned| {
+            let name = &owned.feed.name;
+            let message =
+                format!("{name} went before its work was committed, so that work will be repeated");
+            Error::new(ErrorKind::NotAssigned, message).about(name).because(cause.clone())
+        };
+        if let Some(keeper) = &mut self.keeper {
+            let acknowledged = leaving().find(|owned| owned.has_uncommitted_work()).map(wasted);
+            let unanswered = || leaving().find(|owned| owned.feed.has_work_out()).map(wasted);
+            if let Some(error) = acknowledged.clone().or_else(unanswered) {
+                tracing::warn!(%error, "work is lost");
+                keeper.commits.on_forfeited(error);
+            }
+            if let (Some(closing), Some(error)) = (&mut self.closing, acknowledged) {
+                closing.result = Err(error);
+            }
+        }
+        self.partitions.remove(names, lost.is_some());
+        self.watch_topics();
+    }
+}

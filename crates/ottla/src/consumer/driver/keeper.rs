@@ -1,0 +1,221 @@
+//! Keeping offsets: what to read back and what to commit, and what follows from the answers.
+//!
+//! Its errands go one at a time, either to the application's store or, by way of the
+//! [`Member`](super::member::Member), to the coordinator.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::commits::Commits;
+use super::partitions::{Partitions, left_out};
+use crate::backoff::Backoff;
+use crate::cluster::{Cluster, Snapshot};
+use crate::consumer::cursor::{Question, Token};
+use crate::consumer::feed::Feed;
+use crate::consumer::inbox::Inbox;
+use crate::consumer::note::Note;
+use crate::error::{Error, Refusal, Result};
+use crate::group::Assignment;
+use crate::group::offsets::{Commit, Offsets, Results};
+use crate::runtime::finish;
+use crate::types::TopicPartition;
+
+pub(super) struct Keeper {
+    pub(super) commits: Commits,
+    cluster: Cluster,
+    inbox: Arc<Inbox>,
+    /// The partitions that are being read back, with the token of those whose cursors wait.
+    loading: Option<(Token, Vec<Arc<Feed>>)>,
+    /// After a failure, the pause of those whose cursors do not wait.
+    recall_at: Option<Instant>,
+    backoff: Backoff,
+    /// The errand that the store is running.
+    call: Option<BoxFuture<'static, Done>>,
+}
+
+pub(super) enum Errand {
+    Load(Assignment),
+    Save(Offsets),
+}
+
+pub(super) enum Done {
+    Loaded(Result<Results<Option<Commit>>>),
+    Saved(Result<Results<()>>),
+}
+
+impl Keeper {
+    pub(super) fn new(now: Instant, cluster: Cluster, inbox: Arc<Inbox>) -> Self {
+        let runtime = cluster.runtime();
+        Self {
+            commits: Commits::new(now, inbox.settings.commit_interval, runtime.backoff()),
+            loading: None,
+            recall_at: None,
+            backoff: runtime.backoff(),
+            call: None,
+            cluster,
+            inbox,
+        }
+    }
+
+    pub(super) fn uses_coordinator(&self) -> bool {
+        self.inbox.settings.store.is_none()
+    }
+
+    /// What is due. Reading goes first, so that no commit erases metadata that was never read.
+    pub(super) fn next_errand(
+        &mut self,
+        now: Instant,
+        partitions: &Partitions,
+        snapshot: &Snapshot,
+    ) -> Option<Errand> {
+        let due = self.commits.due(now, partitions, snapshot);
+        let unread = partitions.owned.iter().filter(|(_, owned)| match owned.cursor.question() {
+            Some(Question::Committed) => owned.cursor.next_action(now).is_some(),
+            _ => !owned.recalled && self.recall_at <= Some(now),
+        });
+        let unread: Assignment = unread.map(|(name, _)| name.clone()).collect();
+        if unread.is_empty() { due.map(Errand::Save) } else { Some(Errand::Load(unread)) }
+    }
+
+    /// Marks an errand as under way, and completes it.
+    pub(super) fn begin(
+        &mut self,
+        now: Instant,
+        mut errand: Errand,
+        partitions: &mut Partitions,
+        snapshot: &Snapshot,
+    ) -> Errand {
+        match &mut errand {
+            Errand::Save(offsets) => self.commits.on_sent(now, offsets, partitions),
+            Errand::Load(names) => {
+                let waits = |name: &&TopicPartition| {
+                    partitions.owned[*name].cursor.question() == Some(Question::Committed)
+                };
+                let waiting: Vec<_> = names.iter().filter(waits).collect();
+                self.loading = Some((partitions.ask(waiting, now), partitions.feeds(names)));
+                if self.inbox.settings.start.follows_the_end() {
+                    *names = with_siblings(names, snapshot);
+                }
+            }
+        }
+        errand
+    }
+
+    /// Starts the store's next errand, if there is a store and it is free.
+    pub(super) fn ask_store(
+        &mut self,
+        now: Instant,
+        partitions: &mut Partitions,
+        snapshot: &Snapshot,
+    ) {
+        let store = self.inbox.settings.store.clone().filter(|_| self.call.is_none());
+        let Some(store) = store else { return };
+        let Some(errand) = self.next_errand(now, partitions, snapshot) else { return };
+        let errand = self.begin(now, errand, partitions, snapshot);
+        let (runtime, limit) =
+            (self.cluster.runtime(), self.cluster.net().settings.request_timeout);
+        self.call = Some(match errand {
+            Errand::Load(names) => store.load(runtime, limit, names).map(Done::Loaded).boxed(),
+            Errand::Save(offsets) => store.save(runtime, limit, offsets).map(Done::Saved).boxed(),
+        });
+    }
+
+    /// It is cancel-safe.
+    pub(super) async fn next_from_store(&mut self) -> Done {
+        finish(&mut self.call).await
+    }
+
+    pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        self.commits.next_deadline().into_iter().chain(self.recall_at).filter(|at| *at > now).min()
+    }
+
+    /// `is_fence` says which refusals cost the member its partitions.
+    pub(super) fn on_done(
+        &mut self,
+        now: Instant,
+        done: &Done,
+        partitions: &mut Partitions,
+        snapshot: &Snapshot,
+        is_fence: impl Fn(Refusal) -> bool,
+    ) {
+        match done {
+            Done::Saved(answer) => {
+                let unheard = self.commits.on_answer(now, answer, partitions, is_fence);
+                unheard.into_iter().for_each(|error| self.inbox.report(error));
+            }
+            Done::Loaded(answer) => {
+                self.on_loaded(now, answer, partitions);
+                partitions.follow_metadata(snapshot);
+            }
+        }
+    }
+
+    fn on_loaded(
+        &mut self,
+        now: Instant,
+        answer: &Result<Results<Option<Commit>>>,
+        partitions: &mut Partitions,
+    ) {
+        let Some((token, feeds)) = self.loading.take() else { return };
+        let found = |name: &TopicPartition| -> Result<Option<&Commit>> {
+            let result = answer.as_ref().map_err(Error::clone)?.get(name).ok_or_else(left_out)?;
+            Ok(result.as_ref().map_err(|refusal| *refusal)?.as_ref())
+        };
+        let mut origins = BTreeMap::new();
+        for (name, result) in answer.iter().flatten() {
+            if let Some(origin) =
+                result.iter().flatten().find_map(|c| Note::read(&c.metadata).origin)
+            {
+                let least = origins.entry(name.topic()).or_insert(origin);
+                *least = origin.min(*least);
+            }
+        }
+        partitions.note_origins(|topic| origins.get(topic).copied());
+
+        let mut failed = false;
+        for feed in feeds {
+            let owned =
+                partitions.owned.get_mut(&feed.name).filter(|o| Arc::ptr_eq(&o.feed, &feed));
+            match (owned, found(&feed.name)) {
+                (Some(owned), Ok(commit)) => owned.on_recalled(commit),
+                (owned, _) => failed |= owned.is_some(),
+            }
+        }
+        self.recall_at = failed.then(|| now + self.backoff.next());
+        if !failed {
+            self.backoff.reset();
+        }
+        partitions.answer(now, token, |owned| {
+            found(&owned.feed.name).map(|commit| owned.on_committed(commit.cloned()))
+        });
+    }
+}
+
+impl Done {
+    /// The first refusal among its partitions.
+    pub(super) fn verdict(&self) -> Result<Option<Refusal>> {
+        fn first<T>(answer: &Result<Results<T>>) -> Result<Option<Refusal>> {
+            let results = answer.as_ref().map_err(Error::clone)?;
+            Ok(results.values().find_map(|result| result.as_ref().err().copied()))
+        }
+        match self {
+            Self::Loaded(answer) => first(answer),
+            Self::Saved(answer) => first(answer),
+        }
+    }
+}
+
+/// Only the commits of a partition's siblings can tell whether it was added later.
+fn with_siblings(names: &Assignment, snapshot: &Snapshot) -> Assignment {
+    let topics: BTreeMap<_, _> = names.iter().map(|name| (&name.topic, name.partition)).collect();
+    let siblings = topics.into_iter().flat_map(|(topic, last)| {
+        // The metadata may not have the topic yet, and an index from a peer may be absurd.
+        let count = (snapshot.partition_count(topic) as i32).max(last.min(1000));
+        (0..count).map(|index| TopicPartition::new(topic.clone(), index))
+    });
+    siblings.chain(names.iter().cloned()).collect()
+}

@@ -1,0 +1,192 @@
+//! One partition as the driver sees it: its feed, its cursor, and what is committed for it.
+
+use std::sync::Arc;
+
+use ottla_wire::Uuid;
+
+use crate::backoff::Backoff;
+use crate::cluster::{Leader, Snapshot};
+use crate::consumer::cursor::Cursor;
+use crate::consumer::feed::{Appetite, Feed, Restart};
+use crate::consumer::note::Note;
+use crate::consumer::{ConsumerSettings, Position};
+use crate::error::{Error, ErrorKind};
+use crate::group::offsets::Commit;
+use crate::types::Bookmark;
+
+/// However many streams share the buffer, each may ask for this much at a time.
+const LEAST_FETCH: usize = 64 << 10;
+
+pub(super) struct Owned {
+    pub(super) feed: Arc<Feed>,
+    pub(super) cursor: Cursor,
+    pub(super) topic_id: Option<Uuid>,
+    /// The feed's version that the cursor follows.
+    pub(super) version: u64,
+    pub(super) appetite: Appetite,
+    /// The most that a fetch asks of it, and the least that its batches have needed.
+    pub(super) max_bytes: usize,
+    least_bytes: usize,
+    /// Whether a fetch has told where the log ends.
+    pub(super) end_known: bool,
+    /// What the coordinator or the store is known to hold.
+    pub(super) committed: Option<Commit>,
+    /// Whether that has been read once, which is done even if a seek has made the offset moot.
+    pub(super) recalled: bool,
+    /// These two go into its commits' [`Note`].
+    origin: Option<i32>,
+    notes_topic_id: bool,
+    /// Where to start if nothing is committed, and once known where it did start.
+    start: Position,
+    began_at: Option<i64>,
+    /// Its topic was deleted and created again, and it has no position in the new one yet.
+    recreated: bool,
+    /// Whether the application has been told of the failures that are going on.
+    pub(super) reported: bool,
+}
+
+impl Owned {
+    pub(super) fn new(feed: Arc<Feed>, settings: &ConsumerSettings, backoff: Backoff) -> Self {
+        if !settings.keeps_offsets() {
+            feed.on_metadata("");
+        }
+        Self {
+            feed,
+            cursor: Cursor::new(backoff),
+            topic_id: None,
+            version: 0,
+            appetite: Appetite::None,
+            max_bytes: settings.partition_max_bytes,
+            least_bytes: LEAST_FETCH,
+            end_known: false,
+            committed: None,
+            recalled: false,
+            origin: None,
+            notes_topic_id: settings.store.is_some(),
+            start: settings.start,
+            began_at: None,
+            recreated: false,
+            reported: false,
+        }
+    }
+
+    pub(super) fn note_origin(&mut self, origin: Option<i32>) {
+        if self.start.follows_the_end() {
+            self.origin = self.origin.into_iter().chain(origin).min();
+        }
+    }
+
+    pub(super) fn on_recalled(&mut self, found: Option<&Commit>) {
+        let note = found.map(|commit| Note::read(&commit.metadata)).unwrap_or_default();
+        self.feed.on_metadata(note.text);
+        (self.origin, self.recalled) = (self.origin.or(note.origin), true);
+    }
+
+    /// Takes the answer to `Question::Committed`.
+    pub(super) fn on_committed(&mut self, found: Option<Commit>) {
+        self.committed = found;
+        let Some(Commit { at, metadata }) = &self.committed else {
+            // Every record of a partition that appeared later is one "from now on".
+            let is_new = self.origin.is_some_and(|origin| self.feed.name.partition >= origin);
+            let start = if is_new && self.start.follows_the_end() {
+                Position::Earliest
+            } else {
+                self.start
+            };
+            self.cursor.on_stop();
+            return self.feed.redirect(self.version, self.began_at.map_or(start, Position::Offset));
+        };
+        // The metadata then shows whether that topic is still the one of this name.
+        self.topic_id = Note::read(metadata).topic_id.or(self.topic_id);
+        self.cursor.on_resume(*at, None);
+        self.on_position(*at);
+    }
+
+    /// A fetch has brought so many bytes, and no whole batch.
+    pub(super) fn on_fragment(&mut self, bytes: usize) {
+        if bytes >= self.max_bytes {
+            self.least_bytes = self.least_bytes.max(2 * self.max_bytes);
+        }
+    }
+
+    /// Gives true if this is where reading starts, with nothing committed yet.
+    pub(super) fn on_position(&mut self, at: Bookmark) -> bool {
+        tracing::debug!(partition = %self.feed.name, offset = at.offset, "found the position");
+        self.feed.on_position(self.version, at);
+        let is_first = self.began_at.is_none();
+        self.recreated = false;
+        self.began_at.get_or_insert(at.offset);
+        is_first && self.committed.is_none()
+    }
+
+    /// Commits go by name, so one for the old topic may have reached a recreated one. Until the
+    /// application has chosen a position there, offset 0 takes its place.
+    fn offset_to_commit(&self) -> Option<Bookmark> {
+        self.feed.committable().or(self.recreated.then(|| Bookmark::at(0)))
+    }
+
+    pub(super) fn committable(&self) -> Option<Commit> {
+        let (at, text) = (self.offset_to_commit()?, self.feed.text());
+        let topic_id = self.topic_id.filter(|_| self.notes_topic_id);
+        let note =
+            Note { origin: self.origin, topic_id, text: text.as_deref().unwrap_or_default() };
+        Some(Commit { at, metadata: note.write() })
+    }
+
+    /// What to commit, if the coordinator or the store may not have it.
+    pub(super) fn uncommitted(&self) -> Option<Commit> {
+        self.committable().filter(|new| {
+            let same =
+                |old: &Commit| old.at.offset == new.at.offset && old.metadata == new.metadata;
+            !self.committed.as_ref().is_some_and(same)
+        })
+    }
+
+    /// Whether giving it up now would make its next owner repeat acknowledged work.
+    pub(super) fn has_uncommitted_work(&self) -> bool {
+        let safe = self.committed.as_ref().map(|commit| commit.at.offset).or(self.began_at);
+        self.offset_to_commit().is_some_and(|at| Some(at.offset) != safe)
+    }
+
+    /// `share` is its part of the buffer, if it has a stream of its own.
+    pub(super) fn follow_feed(&mut self, settings: &ConsumerSettings, share: Option<usize>) {
+        let view = self.feed.view(share);
+        (self.version, self.appetite) = (view.version, view.appetite);
+        let most = share.map_or(usize::MAX, |share| share.max(self.least_bytes));
+        self.max_bytes = settings.partition_max_bytes.min(most);
+        match view.restart {
+            Some(Restart::Seek(Position::Committed)) if !settings.keeps_offsets() => {
+                self.on_committed(None)
+            }
+            Some(Restart::Seek(position)) => self.cursor.on_seek(position),
+            Some(Restart::Resume { at, not_before }) => {
+                self.began_at.get_or_insert(at.offset);
+                self.recreated = false;
+                self.cursor.on_resume(at, not_before);
+            }
+            Some(Restart::Stop) => self.cursor.on_stop(),
+            None => {}
+        }
+    }
+
+    pub(super) fn follow_metadata(&mut self, snapshot: &Snapshot) {
+        let name = &self.feed.name;
+        let Some(topic) = snapshot.topics.get(name.topic()) else { return };
+        let is_found = !topic.partitions.is_empty();
+        let old_id = is_found.then(|| std::mem::replace(&mut self.topic_id, topic.id)).flatten();
+        if old_id.zip(topic.id).is_some_and(|(old, new)| old != new) {
+            let message =
+                format!("the position in {name} is lost: its topic was deleted and created again");
+            self.feed.on_recreated(Error::new(ErrorKind::PositionLost, message).about(name));
+            self.recreated = self.began_at.take().is_some();
+            (self.committed, self.end_known) = (None, false);
+            self.origin = self.origin.map(|_| 0);
+            self.cursor.on_leader(Leader::default());
+        }
+        let leader = topic.leader(name.partition);
+        self.cursor.on_leader(Leader {
+            node: leader.node.filter(|node| snapshot.brokers.contains_key(node)),
+            ..leader
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! The side of a feed that has a stream of its own, and so a buffer of its own.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::{Feed, Phase, State};
+
+#[derive(Default)]
+pub(super) struct Outlet {
+    /// Set while the stream waits.
+    pub(super) waker: Option<Waker>,
+    /// The driver leaves the partition out of fetches until the buffer holds less than this.
+    pub(super) refill_below: usize,
+}
+
+/// Whether to fetch for a partition.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::consumer) enum Appetite {
+    /// It is paused, held or going.
+    None,
+    /// It has its share of the buffer already.
+    Sated,
+    /// Whenever the buffer has room.
+    Normal,
+    /// Its stream is waiting, and must not do so for the sake of others that fill the buffer.
+    Starving,
+}
+
+impl State {
+    /// `share` is how much it may hold, if the consumer is split into streams.
+    pub(super) fn appetite(&mut self, share: Option<usize>) -> Appetite {
+        let sated = share.filter(|&share| self.buffer.queued >= share);
+        self.outlet.iter_mut().for_each(|outlet| outlet.refill_below = sated.unwrap_or(0));
+        match sated {
+            _ if !self.is_deliverable() => Appetite::None,
+            Some(_) => Appetite::Sated,
+            None if self.is_awaited() => Appetite::Starving,
+            None => Appetite::Normal,
+        }
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.outlet.as_ref().is_some_and(|outlet| outlet.waker.is_some())
+    }
+}
+
+impl Feed {
+    /// Gives false if it has a stream already, or is going.
+    pub(in crate::consumer) fn open_outlet(self: &Arc<Self>, tracks_acks: bool) -> bool {
+        self.change(|state, after| {
+            let is_free = state.outlet.is_none() && state.phase == Phase::Live;
+            state.outlet.get_or_insert_default();
+            state.tracks_acks |= tracks_acks;
+            after.tell_driver = true;
+            is_free
+        })
+    }
+
+    /// Gives true if the stream had not ended.
+    pub(in crate::consumer) fn close_outlet(self: &Arc<Self>) -> bool {
+        let (_outlet, is_live) =
+            self.change(|state, _| (state.outlet.take(), state.phase == Phase::Live));
+        is_live
+    }
+
+    /// Ends its stream, but not its assignment.
+    pub(in crate::consumer) fn stop(self: &Arc<Self>) {
+        self.change(|state, _| state.stopped = true);
+    }
+}

@@ -1,0 +1,67 @@
+//! What a consumer is asked to read.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use regex_lite::Regex;
+
+use crate::error::{Error, Result};
+use crate::group::Assignment;
+use crate::net::check_name;
+use crate::types::{TopicPartition, check_topic_name};
+
+#[derive(Debug, Clone)]
+pub(super) enum Interest {
+    Topics(BTreeSet<Arc<str>>),
+    /// The pattern as it was given, and made to match whole names.
+    Pattern(Arc<str>, Regex),
+    Partitions(Assignment),
+}
+
+impl Interest {
+    pub(super) fn topics(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Self::Topics(topics.into_iter().map(|topic| topic.as_ref().into()).collect()).checked()
+    }
+
+    pub(super) fn pattern(pattern: &str) -> Result<Self> {
+        check_name("a pattern", pattern)?;
+        // Alone first, since a stray parenthesis could pair up with those around it.
+        let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+        let invalid =
+            |error| Error::invalid(format!("{pattern:?} is not a valid pattern: {error}"));
+        Ok(Self::Pattern(pattern.into(), regex.map_err(invalid)?))
+    }
+
+    pub(super) fn partitions(
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<Self> {
+        let partitions: Assignment = partitions.into_iter().map(Into::into).collect();
+        if let Some(wrong) = partitions.iter().find(|partition| partition.partition < 0) {
+            return Err(Error::invalid(format!("partition {} is negative", wrong.partition)));
+        }
+        Self::Partitions(partitions).checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        self.names()
+            .iter()
+            .try_for_each(|topic| check_topic_name(topic))
+            .map_err(Error::invalid)?;
+        Ok(self)
+    }
+
+    /// The topics that it names outright.
+    pub(super) fn names(&self) -> BTreeSet<Arc<str>> {
+        match self {
+            Self::Topics(topics) => topics.clone(),
+            Self::Pattern(..) => BTreeSet::new(),
+            Self::Partitions(partitions) => {
+                partitions.iter().map(|partition| partition.topic.clone()).collect()
+            }
+        }
+    }
+
+    pub(super) fn is_subscription(&self) -> bool {
+        !matches!(self, Self::Partitions(_))
+    }
+}

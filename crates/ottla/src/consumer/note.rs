@@ -1,0 +1,65 @@
+//! The text that is kept with a committed offset: `ottla:ORIGIN:TOPIC_ID;` and then the
+//! application's own. Either field may be empty, and with both empty the prefix is left out.
+
+use ottla_wire::Uuid;
+
+const PREFIX: &str = "ottla:";
+/// A broker's default for `offset.metadata.max.bytes` is 4,096, which it counts in UTF-16 units.
+pub(super) const LONGEST_TEXT: usize = 4096 - "ottla:2147483647:;".len();
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Note<'a> {
+    /// How many partitions the topic had when the group began to read it from its end. Any with
+    /// this index or a higher one came later, so all of their records are new.
+    pub(super) origin: Option<i32>,
+    /// Only for offset stores. Kafka deletes a topic's offsets with it, but a store cannot know.
+    pub(super) topic_id: Option<Uuid>,
+    pub(super) text: &'a str,
+}
+
+impl<'a> Note<'a> {
+    pub(super) fn read(metadata: &'a str) -> Self {
+        let ours = || {
+            let (fields, text) = metadata.strip_prefix(PREFIX)?.split_once(';')?;
+            let (origin, topic_id) = fields.split_once(':')?;
+            let origin = if origin.is_empty() { None } else { Some(origin.parse().ok()?) };
+            let topic_id = if topic_id.is_empty() { None } else { Some(topic_id.parse().ok()?) };
+            Some(Self { origin, topic_id, text })
+        };
+        ours().unwrap_or(Self { text: metadata, ..Self::default() })
+    }
+
+    pub(super) fn write(self) -> String {
+        if Note::read(self.text) == self {
+            return self.text.to_owned();
+        }
+        let origin = self.origin.map(|origin| origin.to_string()).unwrap_or_default();
+        let topic_id = self.topic_id.map(|id| id.simple().to_string()).unwrap_or_default();
+        format!("{PREFIX}{origin}:{topic_id};{}", self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_applications_text_reads_back_unchanged() {
+        for text in ["", "state=7", "ottla:", "ottla:3:;", "ottla::;x", "ottla:x:y;é"] {
+            for origin in [None, Some(0), Some(3)] {
+                for topic_id in [None, Some(Uuid::from_u128(9))] {
+                    let note = Note { origin, topic_id, text };
+                    assert_eq!(Note::read(&note.write()), note);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_format_is_fixed() {
+        assert_eq!(Note { text: "mine", ..Note::default() }.write(), "mine");
+        assert_eq!(Note { origin: Some(6), topic_id: None, text: "mine" }.write(), "ottla:6:;mine");
+        let stored = Note { topic_id: Some(Uuid::from_u128(255)), ..Note::default() };
+        assert_eq!(stored.write(), "ottla::000000000000000000000000000000ff;");
+    }
+}

@@ -1,0 +1,169 @@
+//! Keeping offsets outside Kafka.
+
+mod file;
+mod format;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use file::FileOffsetStore;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::group::Assignment;
+use crate::group::offsets::{Commit, Offsets, Results};
+use crate::runtime::Runtime;
+use crate::types::{Bookmark, TopicPartition, known};
+
+/// What the methods of an [`OffsetStore`] return: `Box::pin(async move { .. })`.
+pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
+
+/// An offset for each of some partitions.
+pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
+
+/// A place for a consumer's positions other than Kafka. See
+/// [`ConsumerBuilder::offset_store`](crate::ConsumerBuilder::offset_store).
+///
+/// A consumer makes one call at a time, in a task of its own, and gives it the client's request
+/// timeout. A receive returns any failure as [`ErrorKind::OffsetStore`], and the consumer keeps
+/// trying. A failure never moves a position.
+///
+/// A sink that writes each record's offset plus one in the same database transaction as the record
+/// implements `load` alone, and acknowledges after that transaction:
+///
+/// ```
+/// use ottla::{OffsetStore, StoreFuture, StoredOffset, StoredOffsets, TopicPartition};
+/// # struct Database;
+/// # impl Database {
+/// #     async fn next_offset(&self, _: &TopicPartition) -> std::io::Result<Option<i64>> { Ok(None) }
+/// # }
+///
+/// impl OffsetStore for Database {
+///     fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+///         Box::pin(async move {
+///             let mut found = StoredOffsets::new();
+///             for partition in partitions {
+///                 if let Some(offset) = self.next_offset(partition).await? {
+///                     found.insert(partition.clone(), StoredOffset::new(offset));
+///                 }
+///             }
+///             Ok(found)
+///         })
+///     }
+/// }
+/// ```
+pub trait OffsetStore: Send + Sync + 'static {
+    /// The offsets that are stored for these partitions. It is called when they are assigned, and
+    /// on a rewind. One that is left out starts where the consumer's `start_at` says.
+    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets>;
+
+    /// Stores these offsets durably, and leaves those of other partitions alone. It is called for
+    /// each commit. By default it does nothing.
+    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
+        let _ = offsets;
+        Box::pin(async { Ok(()) })
+    }
+}
+
+impl<S: OffsetStore + ?Sized> OffsetStore for Arc<S> {
+    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+        (**self).load(partitions)
+    }
+
+    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
+        (**self).save(offsets)
+    }
+}
+
+/// One partition's position. Only the offset is needed, but a store should keep every field.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredOffset {
+    /// The next offset to read.
+    pub offset: i64,
+    /// The leader epoch of the record before it, by which a truncated log is noticed.
+    pub leader_epoch: Option<i32>,
+    /// Opaque text, by which a recreated topic and added partitions are noticed. It also holds
+    /// what was given to [`commit_with_metadata`](crate::Control::commit_with_metadata).
+    pub metadata: String,
+}
+
+impl StoredOffset {
+    /// The next offset to read, and nothing else.
+    pub fn new(offset: i64) -> Self {
+        Self { offset, leader_epoch: None, metadata: String::new() }
+    }
+}
+
+/// The application's store, answering as a coordinator would.
+#[derive(Clone)]
+pub(super) struct Store(Arc<dyn OffsetStore>);
+
+impl Store {
+    pub(super) fn new(store: impl OffsetStore) -> Self {
+        Self(Arc::new(store))
+    }
+
+    pub(super) fn load(
+        &self,
+        runtime: &Runtime,
+        limit: Duration,
+        names: Assignment,
+    ) -> BoxFuture<'static, Result<Results<Option<Commit>>>> {
+        let store = self.0.clone();
+        call(runtime, limit, async move {
+            let mut found = store.load(&Vec::from_iter(names.clone())).await?;
+            let results = names.into_iter().map(|name| match found.remove(&name) {
+                Some(StoredOffset { offset: offset @ ..0, .. }) => {
+                    Err(format!("it gave the negative offset {offset} for {name}").into())
+                }
+                stored => Ok((name, Ok(stored.map(to_commit)))),
+            });
+            results.collect()
+        })
+    }
+
+    pub(super) fn save(
+        &self,
+        runtime: &Runtime,
+        limit: Duration,
+        offsets: Offsets,
+    ) -> BoxFuture<'static, Result<Results<()>>> {
+        let store = self.0.clone();
+        call(runtime, limit, async move {
+            let stored = offsets.into_iter().map(|(name, Commit { at, metadata })| {
+                (name, StoredOffset { offset: at.offset, leader_epoch: at.epoch, metadata })
+            });
+            let stored: StoredOffsets = stored.collect();
+            store.save(&stored).await?;
+            Ok(stored.into_keys().map(|name| (name, Ok(()))).collect())
+        })
+    }
+}
+
+fn to_commit(StoredOffset { offset, leader_epoch, metadata }: StoredOffset) -> Commit {
+    Commit { at: Bookmark { offset, epoch: leader_epoch.and_then(known) }, metadata }
+}
+
+fn call<T: Send + 'static>(
+    runtime: &Runtime,
+    limit: Duration,
+    task: impl Future<Output = Result<T, BoxError>> + Send + 'static,
+) -> BoxFuture<'static, Result<T>> {
+    let failed = Error::new(ErrorKind::OffsetStore, "the offset store failed");
+    let outcome = runtime.user_task("it", limit, task).map(|outcome| match outcome {
+        Ok(result) => result.map_err(|error| failed.caused_by(error)),
+        Err(error) => Err(failed.because(error)),
+    });
+    outcome.boxed()
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OffsetStore")
+    }
+}

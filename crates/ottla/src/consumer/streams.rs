@@ -1,0 +1,216 @@
+//! A consumer that is read through one stream for each partition.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::inbox::Inbox;
+use super::reader::{Read, Reader};
+use super::{Batch, Consumer, Control, Event, Message};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Runtime;
+use crate::types::TopicPartition;
+
+/// Gives a [`PartitionStream`] for each partition as it is assigned. It comes from
+/// [`Consumer::into_partitions`], and dropping it closes the consumer in the background.
+///
+/// ```no_run
+/// # async fn example(consumer: ottla::Consumer) -> ottla::Result<()> {
+/// let mut partitions = consumer.into_partitions();
+/// while let Some(mut partition) = partitions.recv().await? {
+///     tokio::spawn(async move {
+///         while let Some(message) = partition.recv().await? {
+///             println!("{:?}", message.value());
+///             message.ack();
+///         }
+///         ottla::Result::Ok(()) // The partition has been revoked.
+///     });
+/// }
+/// partitions.close().await
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct PartitionStreams {
+    consumer: Consumer,
+    /// Whether revocations wait for answers even where nothing is committed.
+    tracks_acks: bool,
+}
+
+impl PartitionStreams {
+    pub(crate) fn new(mut consumer: Consumer, tracks_acks: bool) -> Self {
+        consumer.receiver.split();
+        Self { consumer, tracks_acks }
+    }
+
+    /// The stream of the next partition that has none. `Ok(None)` follows only [`Control::stop`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`Consumer::recv`], except for what a partition's own stream returns. If a stream is
+    /// dropped before its end, this fails with [`ErrorKind::Abandoned`], and then gives a new one.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn recv(&mut self) -> Result<Option<PartitionStream>> {
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// As [`Consumer::control`].
+    pub fn control(&self) -> Control {
+        self.consumer.control()
+    }
+
+    /// Ends every stream, and closes as [`Consumer::close`] does.
+    ///
+    /// # Errors
+    ///
+    /// If acknowledged records could not be committed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Closing carries on without this future.
+    pub async fn close(self) -> Result<()> {
+        self.consumer.close().await
+    }
+
+    pub(crate) fn begin_closing(&self) {
+        self.consumer.inbox.request_close();
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.consumer.receiver.runtime
+    }
+
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<PartitionStream>>> {
+        while let Some(feed) = ready!(self.consumer.receiver.poll_feed(cx))? {
+            if feed.open_outlet(self.tracks_acks) {
+                let (inbox, runtime) = (self.consumer.inbox.clone(), self.runtime().clone());
+                let reader = Reader::new(feed);
+                return Poll::Ready(Ok(Some(PartitionStream { reader, inbox, runtime })));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+}
+
+impl futures_core::Stream for PartitionStreams {
+    type Item = Result<PartitionStream>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_recv(cx).map(Result::transpose)
+    }
+}
+
+/// The records of one partition, for as long as it is assigned. It has a share of the buffer to
+/// itself, so however slowly it is read, the other partitions carry on.
+///
+/// It ends when the partition is revoked or lost, or the consumer stops. A revocation then waits
+/// for the messages that are still unanswered, as it does under [`Consumer::recv`].
+pub struct PartitionStream {
+    reader: Reader,
+    inbox: Arc<Inbox>,
+    runtime: Arc<Runtime>,
+}
+
+impl PartitionStream {
+    /// Its topic and partition.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.reader.feed.name
+    }
+
+    /// The next record, or `None` once the stream has ended.
+    ///
+    /// # Errors
+    ///
+    /// If this partition's records are corrupt, its position is lost, or one of its messages was
+    /// dropped unanswered. The stream stays usable.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn recv(&mut self) -> Result<Option<Message>> {
+        poll_fn(|cx| self.poll_message(cx)).await
+    }
+
+    /// The next records: as many as have arrived, up to about a megabyte.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn recv_batch(&mut self) -> Result<Option<Batch>> {
+        poll_fn(|cx| {
+            let budget = ready!(tokio::task::coop::poll_proceed(cx));
+            loop {
+                match ready!(self.poll_step(cx, true))? {
+                    Read::Event(Event::Batch(batch)) => {
+                        budget.made_progress();
+                        return Poll::Ready(Ok(Some(batch)));
+                    }
+                    Read::Ended => return Poll::Ready(Ok(None)),
+                    _ => {}
+                }
+            }
+        })
+        .await
+    }
+
+    #[inline]
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        loop {
+            if let Some(message) = self.reader.feed.take_message() {
+                budget.made_progress();
+                return Poll::Ready(Ok(Some(message)));
+            }
+            if let Read::Ended = ready!(self.poll_step(cx, false))? {
+                return Poll::Ready(Ok(None));
+            }
+        }
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>, as_batch: bool) -> Poll<Result<Read>> {
+        match ready!(self.reader.poll_step(cx, &self.inbox, &self.runtime, as_batch)) {
+            Ok(Read::Nothing) => Poll::Pending,
+            read => Poll::Ready(read),
+        }
+    }
+}
+
+/// The messages of [`recv`](PartitionStream::recv).
+impl futures_core::Stream for PartitionStream {
+    type Item = Result<Message>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_message(cx).map(Result::transpose)
+    }
+}
+
+impl Drop for PartitionStream {
+    fn drop(&mut self) {
+        let feed = self.reader.feed.clone();
+        // The old reader has to be gone before a new one can start.
+        self.reader = Reader::new(feed.clone());
+        if feed.close_outlet() && !self.inbox.is_ending() {
+            let message = format!(
+                "the stream of {} was dropped before its end, so it will be given out again; \
+                 call `pause` to stop reading a partition",
+                feed.name
+            );
+            self.inbox.report(Error::new(ErrorKind::Abandoned, message).about(&feed.name));
+            self.inbox.list(feed);
+        }
+    }
+}
+
+impl fmt::Debug for PartitionStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PartitionStream").field(self.topic_partition()).finish()
+    }
+}

@@ -1,0 +1,110 @@
+//! Noticing that the application has stopped making progress.
+//!
+//! It takes a look now and then, so nothing on the per-record paths reads a clock. An alarm is
+//! never early, and at most a quarter of the limit late.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::types::TopicPartition;
+
+const LOOKS_PER_LIMIT: u32 = 8;
+
+/// One partition at one look.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Vitals {
+    /// Something was received or answered since the last look.
+    pub(super) moved: bool,
+    /// Records wait to be received or answered.
+    pub(super) has_work: bool,
+    /// Its own stream is waiting for records.
+    pub(super) is_awaited: bool,
+    /// The first offset that is delivered and not acknowledged.
+    pub(super) oldest: Option<i64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Alarm {
+    Stalled,
+    Overdue(TopicPartition, i64),
+}
+
+#[derive(Debug)]
+pub(super) struct Watchdog {
+    limit: Duration,
+    look_at: Instant,
+    stuck_since: Option<Instant>,
+    /// Each partition's oldest offset, and since when it has been that. `None` once reported.
+    oldest: BTreeMap<TopicPartition, (i64, Option<Instant>)>,
+}
+
+impl Watchdog {
+    pub(super) fn new(now: Instant, limit: Duration) -> Self {
+        Self { limit, look_at: now, stuck_since: None, oldest: BTreeMap::new() }
+    }
+
+    pub(super) fn next_deadline(&self) -> Instant {
+        self.look_at
+    }
+
+    pub(super) fn on_look(
+        &mut self,
+        now: Instant,
+        is_receiving: bool,
+        partitions: Vec<(TopicPartition, Vitals)>,
+    ) -> Vec<Alarm> {
+        self.look_at = now + self.limit / LOOKS_PER_LIMIT;
+        let any = |test: fn(&Vitals) -> bool| partitions.iter().any(|(_, vitals)| test(vitals));
+        let is_stuck = !is_receiving && !any(|v| v.moved || v.is_awaited) && any(|v| v.has_work);
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
+        let is_over = |since: &mut Instant| now >= *since + self.limit;
+        if self.stuck_since.take_if(is_over).is_some() {
+            return vec![Alarm::Stalled];
+        }
+
+        let (before, mut alarms) = (std::mem::take(&mut self.oldest), Vec::new());
+        for (name, offset) in partitions.into_iter().filter_map(|(n, v)| Some((n, v.oldest?))) {
+            let known = before.get(&name).filter(|(old, _)| *old == offset);
+            let mut since = known.map_or(Some(now), |(_, since)| *since);
+            if !is_stuck && since.take_if(is_over).is_some() {
+                alarms.push(Alarm::Overdue(name.clone(), offset));
+            }
+            self.oldest.insert(name, (offset, since));
+        }
+        alarms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The alarms of 12 s under a limit of 8 s, each with its second.
+    fn alarms(is_receiving: bool, vitals: Vitals) -> String {
+        let start = Instant::now();
+        let mut watchdog = Watchdog::new(start, Duration::from_secs(8));
+        let looks = (0..12).flat_map(|second| {
+            let partitions = vec![(("t", 0).into(), vitals)];
+            let alarms = watchdog.on_look(watchdog.next_deadline(), is_receiving, partitions);
+            alarms.into_iter().map(move |alarm| (second, alarm))
+        });
+        format!("{:?}", Vec::from_iter(looks))
+    }
+
+    #[test]
+    fn only_work_that_nobody_attends_to_is_a_stall() {
+        let waiting = Vitals { has_work: true, ..Vitals::default() };
+        assert_eq!(alarms(false, waiting), "[(8, Stalled)]");
+        assert_eq!(alarms(false, Vitals::default()), "[]");
+        assert_eq!(alarms(true, waiting), "[]");
+        assert_eq!(alarms(false, Vitals { moved: true, ..waiting }), "[]");
+        assert_eq!(alarms(false, Vitals { is_awaited: true, ..waiting }), "[]");
+    }
+
+    #[test]
+    fn a_record_that_others_overtake_is_reported_once() {
+        let held = Vitals { has_work: true, oldest: Some(5), ..Vitals::default() };
+        assert_eq!(alarms(false, Vitals { moved: true, ..held }), "[(8, Overdue(t-0, 5))]");
+        assert_eq!(alarms(false, held), "[(8, Stalled)]");
+    }
+}

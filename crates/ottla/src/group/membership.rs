@@ -1,0 +1,205 @@
+//! What the machines of both protocols have in common: their inputs, outputs and requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ottla_wire::Uuid;
+
+use super::{Assignment, Strategy};
+use crate::error::{Error, Refusal};
+
+/// One member's standing in its group. It has one request in flight at a time.
+pub(crate) trait Membership: Send {
+    /// What a commit must quote, if one may be made now.
+    fn credentials(&self) -> Option<Credentials>;
+
+    /// Whether the member has what the group means it to have, and expects no change.
+    fn is_settled(&self) -> bool;
+
+    /// Whether it has closed, and all that remains is to tell the coordinator.
+    fn is_leaving(&self) -> bool;
+
+    fn has_left(&self) -> bool;
+
+    /// Whether the coordinator resolves a pattern, so that the client need not list topics.
+    fn resolves_patterns(&self) -> bool {
+        false
+    }
+
+    /// The topics that it has been assigned by id, and knows no name for.
+    fn unnamed(&self) -> Vec<Uuid> {
+        Vec::new()
+    }
+
+    fn on_named(&mut self, _id: Uuid, _name: Arc<str>) {}
+
+    fn on_wish(&mut self, wish: Wish);
+
+    fn on_reconciled(&mut self, owned: Assignment);
+
+    /// The plan that this member made as the group's leader is out of date.
+    fn on_rejoin_needed(&mut self) {}
+
+    /// A commit was refused, which may concern the membership.
+    fn on_commit_refused(&mut self, refusal: Refusal);
+
+    fn on_close(&mut self, departure: Departure);
+
+    fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome);
+
+    fn next_action(&mut self, now: Instant) -> Option<Change>;
+
+    /// The request to send now, if the line to the coordinator is free.
+    fn next_request(&mut self, now: Instant) -> Option<(Token, Request)>;
+
+    fn next_deadline(&self, line_is_free: bool) -> Option<Instant>;
+}
+
+/// What a member wants to read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Wish {
+    /// With a pattern, those that are known to match it.
+    pub(crate) topics: BTreeSet<Arc<str>>,
+    pub(crate) pattern: Option<Arc<str>>,
+}
+
+impl Wish {
+    pub(super) fn filter(&self, partitions: &Assignment) -> Assignment {
+        partitions.iter().filter(|name| self.topics.contains(name.topic())).cloned().collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Credentials {
+    pub(crate) member_id: String,
+    /// The generation, or under KIP-848 the member epoch.
+    pub(crate) epoch: i32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Departure {
+    /// A static member's partitions wait for it, for one session (KIP-345).
+    KeepPlace,
+    GiveUpPlace,
+}
+
+/// What the consumer has to do.
+#[derive(Debug, Clone)]
+pub(crate) enum Change {
+    /// Move to this assignment, and then call `on_reconciled`.
+    Target(Assignment),
+    /// Others may own the partitions already: drop them at once, without a commit.
+    Lost(&'static str),
+    /// Give up the request in flight, and the connection that it blocks.
+    Interrupt,
+    /// Tell the application. The member keeps trying.
+    Report(Error),
+    /// Another consumer has this one's instance id. To join again would only oust that one.
+    Replaced(Error),
+    /// Start again, under the classic protocol.
+    FallBack(&'static str),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Token(pub(super) u64);
+
+/// One round of a classic group.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Generation {
+    pub(crate) member_id: String,
+    pub(crate) number: i32,
+    pub(crate) strategy: Strategy,
+}
+
+/// What a member of a classic group tells its leader.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Application {
+    pub(crate) topics: BTreeSet<Arc<str>>,
+    /// What it is still reading.
+    pub(crate) owned: Assignment,
+    /// What it was last given, and in which generation.
+    pub(crate) previous: Assignment,
+    pub(crate) generation: i32,
+}
+
+/// A member as its leader hears of it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Applicant {
+    pub(crate) id: String,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) subscription: Bytes,
+}
+
+/// Each member's assignment, by member id.
+pub(crate) type Plan = Vec<(String, Bytes)>;
+
+/// Partitions by topic id.
+pub(crate) type ById = BTreeMap<Uuid, BTreeSet<i32>>;
+
+/// A KIP-848 heartbeat. It leaves out what the coordinator has already been told.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Beat {
+    pub(crate) credentials: Credentials,
+    pub(crate) wish: Option<Wish>,
+    pub(crate) owned: Option<ById>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Request {
+    Join(String, Application),
+    /// Not for the coordinator: work out every member's assignment from its subscription.
+    Plan(Strategy, Vec<Applicant>),
+    Sync(Generation, Plan),
+    Heartbeat(Generation),
+    Leave(String),
+    /// Find out whether anything speaks against KIP-848.
+    Survey,
+    Beat(Beat),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Outcome {
+    /// The leader also hears of every member.
+    Joined(Generation, Option<Vec<Applicant>>),
+    IdIssued(String),
+    Planned {
+        plan: Plan,
+        /// It holds partitions back, and nobody else is sure to ask for the next round.
+        is_partial: bool,
+    },
+    Synced {
+        target: Assignment,
+        /// The leader never hands on a partition that is still being read, whatever the strategy.
+        is_guarded: bool,
+    },
+    /// The reason to use the classic protocol, if there is one.
+    Surveyed(Option<&'static str>),
+    Beaten {
+        epoch: i32,
+        interval: Duration,
+        /// `None` if it has not changed.
+        target: Option<ById>,
+    },
+    Accepted,
+    /// With the broker's own explanation, if it gave one.
+    Refused(Refusal, Option<String>),
+    Failed(Error),
+}
+
+impl Outcome {
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        if let Self::Refused(refusal, _) = self { Some(*refusal) } else { None }
+    }
+
+    /// The failure, if waiting will not cure it.
+    pub(super) fn lasting_error(self) -> Option<Error> {
+        let error = match self {
+            Self::Refused(refusal, explanation) => refusal.explained(explanation.as_deref()),
+            Self::Failed(error) => error,
+            _ => return None,
+        };
+        (!error.is_passing()).then_some(error)
+    }
+}

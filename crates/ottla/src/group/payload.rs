@@ -1,0 +1,130 @@
+//! The bytes that the members of a classic group exchange: subscriptions and assignments.
+//!
+//! An assignment never carries user data, with which a broker would refuse to move the group to
+//! KIP-848. It does tell empty user data from null: empty says that the leader guards partitions.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ottla_wire::member::{self, Previous};
+use ottla_wire::messages::*;
+use ottla_wire::text;
+
+use super::membership::Application;
+use super::{Assignment, GroupMember, Strategy};
+use crate::error::{Error, Result};
+use crate::types::{TopicPartition, by_topic, check_topic_name};
+
+/// Before subscriptions had a field for it, Java's cooperative-sticky put the generation in the
+/// user data, and such leaders still look there. They ignore what follows.
+const AFTER_GENERATION: &[u8] = b"ottla";
+
+pub(super) fn encode_subscription(
+    application: &Application,
+    strategy: &Strategy,
+    rack: Option<&str>,
+) -> Result<Bytes> {
+    let Application { topics, owned, previous, generation } = application;
+    let user_data = match strategy {
+        Strategy::CooperativeSticky => {
+            Some([&generation.to_be_bytes(), AFTER_GENERATION].concat().into())
+        }
+        Strategy::Sticky => {
+            let topics = indexes(previous).map(|(topic, all)| (topic.to_string(), all)).collect();
+            Some(Previous { topics, generation: *generation }.encode())
+        }
+        Strategy::Custom(custom) => custom.user_data.clone(),
+        Strategy::Range | Strategy::RoundRobin => None,
+    };
+    let owned = indexes(owned).map(|(topic, indexes)| {
+        consumer_protocol_subscription::TopicPartition::default()
+            .with_topic(topic)
+            .with_partitions(indexes)
+    });
+    let subscription = ConsumerProtocolSubscription::default()
+        .with_topics(topics.iter().map(|topic| text(topic)).collect())
+        .with_user_data(user_data)
+        .with_owned_partitions(owned.collect())
+        .with_generation_id(*generation)
+        .with_rack_id(rack.map(text));
+    member::encode(&subscription).map_err(Error::wire)
+}
+
+/// A member whose subscription cannot be read gets nothing, so that it cannot stop the rest.
+pub(crate) fn decode_subscription(
+    id: String,
+    instance_id: Option<String>,
+    subscription: &Bytes,
+    strategy: &Strategy,
+) -> GroupMember {
+    let subscription =
+        member::decode::<ConsumerProtocolSubscription>(subscription).unwrap_or_else(|error| {
+            tracing::warn!(member = id, %error, "cannot read a member's subscription");
+            Default::default()
+        });
+    let topics = subscription.topics.iter().filter(|topic| check_topic_name(topic).is_ok());
+    let owned = subscription.owned_partitions.iter();
+    let owned: Assignment = owned.flat_map(|t| partitions(&t.topic, &t.partitions)).collect();
+    let mut member = GroupMember {
+        id,
+        instance_id,
+        rack: subscription.rack_id.as_deref().filter(|rack| !rack.is_empty()).map(Arc::from),
+        topics: topics.map(|topic| topic.as_str().into()).collect(),
+        previous: owned.clone(),
+        owned,
+        generation: subscription.generation_id,
+        user_data: subscription.user_data.unwrap_or_default(),
+    };
+    match (strategy, Previous::decode(&member.user_data)) {
+        (Strategy::Sticky, Ok(Previous { topics, generation })) => {
+            member.previous = topics.iter().flat_map(|(name, all)| partitions(name, all)).collect();
+            member.generation = member.generation.max(generation);
+        }
+        (Strategy::CooperativeSticky, _) if member.generation < 0 => {
+            member.generation = java_generation(&member).unwrap_or(member.generation);
+        }
+        _ => {}
+    }
+    member
+}
+
+/// The user data of a Java member under cooperative-sticky.
+pub(super) fn java_generation(member: &GroupMember) -> Option<i32> {
+    member.user_data[..].try_into().ok().map(i32::from_be_bytes)
+}
+
+pub(super) fn encode_assignment(assignment: &Assignment, is_guarded: bool) -> Result<Bytes> {
+    let topics = indexes(assignment).map(|(topic, indexes)| {
+        consumer_protocol_assignment::TopicPartition::default()
+            .with_topic(topic)
+            .with_partitions(indexes)
+    });
+    let assignment = ConsumerProtocolAssignment::default()
+        .with_assigned_partitions(topics.collect())
+        .with_user_data(is_guarded.then(Bytes::new));
+    member::encode(&assignment).map_err(Error::wire)
+}
+
+/// Gives the partitions, and whether the leader guards them.
+pub(crate) fn decode_assignment(bytes: &Bytes) -> Result<(Assignment, bool)> {
+    // A member that the leader left out gets no bytes at all.
+    if bytes.is_empty() {
+        return Ok((Assignment::new(), false));
+    }
+    let given: ConsumerProtocolAssignment = member::decode(bytes).map_err(|error| {
+        Error::wire(error).context("cannot read the assignment from the group's leader")
+    })?;
+    let all = given.assigned_partitions.iter().flat_map(|t| partitions(&t.topic, &t.partitions));
+    Ok((all.collect(), given.user_data.is_some_and(|data| data.is_empty())))
+}
+
+fn partitions<'a>(topic: &str, all: &'a [i32]) -> impl Iterator<Item = TopicPartition> + use<'a> {
+    let topic: Arc<str> = topic.into();
+    let indexes = all.iter().filter(|index| **index >= 0);
+    indexes.map(move |&index| TopicPartition::new(topic.clone(), index))
+}
+
+pub(super) fn indexes(assignment: &Assignment) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
+    let topics = by_topic(assignment.iter().map(|partition| (partition, partition.partition)));
+    topics.into_iter().map(|(topic, indexes)| (text(topic), indexes))
+}

@@ -1,0 +1,55 @@
+//! Carrying out the requests of both protocols.
+
+mod classic;
+mod heartbeat;
+mod plan;
+
+use std::sync::Arc;
+
+use ottla_wire::messages::ApiKey;
+use ottla_wire::{StrBytes, text};
+pub(crate) use plan::Basis;
+
+use super::{GroupSettings, Outcome, Request};
+use crate::cluster::{Cluster, Line};
+use crate::error::Refusal;
+
+/// Who the member is.
+pub(crate) struct Profile {
+    pub(crate) cluster: Cluster,
+    pub(crate) group: Arc<str>,
+    pub(crate) rack: Option<String>,
+    pub(crate) settings: GroupSettings,
+}
+
+impl Profile {
+    pub(crate) async fn carry_out(
+        &self,
+        line: &Line,
+        request: Request,
+    ) -> (Outcome, Option<Basis>) {
+        let outcome = match request {
+            Request::Join(member_id, application) => {
+                self.join(line, &member_id, &application).await
+            }
+            Request::Plan(strategy, members) => match self.plan(strategy, members).await {
+                Ok((outcome, basis)) => return (outcome, Some(basis)),
+                Err(error) => Err(error),
+            },
+            Request::Sync(generation, plan) => self.sync(line, &generation, plan).await,
+            Request::Heartbeat(generation) => self.heartbeat(line, &generation).await,
+            Request::Leave(member_id) => self.leave(line, &member_id).await,
+            Request::Survey => self.survey(line).await,
+            Request::Beat(beat) => self.beat(line, beat).await,
+        };
+        (outcome.unwrap_or_else(Outcome::Failed), None)
+    }
+
+    pub(super) fn instance_id(&self) -> Option<StrBytes> {
+        self.settings.instance_id.as_deref().map(text)
+    }
+}
+
+fn verdict(api: ApiKey, code: i16) -> Outcome {
+    Refusal::check(api, code).map_or_else(|no| Outcome::Refused(no, None), |()| Outcome::Accepted)
+}

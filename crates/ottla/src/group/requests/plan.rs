@@ -1,0 +1,97 @@
+//! The work of a classic group's leader: gathering the facts, and running the strategy on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+
+use super::Profile;
+use crate::cluster::Watch;
+use crate::error::Result;
+use crate::group::assign::{PartitionCounts, Racks};
+use crate::group::membership::Applicant;
+use crate::group::{AssignContext, Outcome, Strategy, payload};
+use crate::types::TopicPartition;
+
+/// A plan for more partitions than this is worth a thread of its own.
+const HEAVY: usize = 1000;
+
+/// What a leader based its plan on. It must ask for a rebalance when that changes.
+pub(crate) struct Basis {
+    pub(crate) watch: Watch,
+    partitions: PartitionCounts,
+}
+
+impl Basis {
+    pub(crate) fn is_outdated(&self) -> bool {
+        let snapshot = self.watch.snapshot();
+        self.partitions.iter().any(|(name, &count)| {
+            snapshot.topics.get(name).is_some_and(|topic| topic.partitions.len() != count)
+        })
+    }
+}
+
+impl Profile {
+    pub(super) async fn plan(
+        &self,
+        strategy: Strategy,
+        applicants: Vec<Applicant>,
+    ) -> Result<(Outcome, Basis)> {
+        let members = applicants
+            .into_iter()
+            .map(|a| payload::decode_subscription(a.id, a.instance_id, &a.subscription, &strategy));
+        let members: Vec<_> = members.collect();
+        let topics: BTreeSet<_> = members.iter().flat_map(|m| &m.topics).cloned().collect();
+        let mut watch = self.cluster.watch();
+        topics.iter().for_each(|topic| watch.add(topic));
+        let snapshot = watch.fresh().await?;
+        let partitions: PartitionCounts =
+            topics.iter().map(|name| (name.clone(), snapshot.partition_count(name))).collect();
+        let has_racks = members.iter().any(|member| member.rack.is_some());
+        let racks = if has_racks { self.racks(&topics).await? } else { Racks::new() };
+
+        // Java members can outvote the others for an eager strategy, and one of them may lead then.
+        let is_guarded = strategy != Strategy::CooperativeSticky
+            || members.iter().all(|member| payload::java_generation(member).is_none());
+        let (is_custom, is_heavy) =
+            (matches!(strategy, Strategy::Custom(_)), partitions.values().sum::<usize>() > HEAVY);
+        let group = AssignContext::new(members, partitions.clone(), racks);
+        let work = move || -> Result<Outcome> {
+            let (shares, withheld) = strategy.assign(&group)?;
+            let plan = group.members().iter().zip(shares).map(|(member, share)| {
+                Ok((member.id.clone(), payload::encode_assignment(&share, is_guarded)?))
+            });
+            let is_partial = withheld && !strategy.is_cooperative();
+            Ok(Outcome::Planned { plan: plan.collect::<Result<_>>()?, is_partial })
+        };
+        let (runtime, limit) = (self.cluster.runtime(), self.settings.session_timeout());
+        let outcome = match is_custom {
+            true => runtime.user_work("the assignor", limit, work).await?,
+            false => runtime.job(is_heavy, work).await?,
+        };
+        Ok((outcome?, Basis { watch, partitions }))
+    }
+
+    async fn racks(&self, topics: &BTreeSet<Arc<str>>) -> Result<Racks> {
+        let asked = topics.iter().map(|name| Some(ottla_wire::text(name)));
+        let asked = asked.map(|name| MetadataRequestTopic::default().with_name(name));
+        let answer = self.cluster.describe(Some(asked.collect())).await?;
+        let brokers: BTreeMap<_, Arc<str>> = answer
+            .brokers
+            .iter()
+            .filter_map(|broker| Some((broker.node_id, broker.rack.as_deref()?.into())))
+            .collect();
+        let mut racks = Racks::new();
+        for topic in &answer.topics {
+            let Some(name) = topic.name.as_ref().and_then(|n| topics.get(n.as_str())) else {
+                continue;
+            };
+            for partition in &topic.partitions {
+                let held_in = partition.replica_nodes.iter().filter_map(|id| brokers.get(id));
+                let partition = TopicPartition::new(name.clone(), partition.partition_index);
+                racks.insert(partition, held_in.cloned().collect());
+            }
+        }
+        Ok(racks)
+    }
+}

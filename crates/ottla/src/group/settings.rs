@@ -1,0 +1,105 @@
+//! A group member's settings, and the protocol that follows from them.
+
+use std::time::Duration;
+
+use super::Strategy;
+use crate::backoff::check_duration;
+use crate::error::{Error, Result};
+use crate::net::check_name;
+
+const DEFAULT_STRATEGIES: &[Strategy] = &[Strategy::CooperativeSticky, Strategy::Range];
+
+/// How the members of a group agree on who reads what.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// `Consumer` where the cluster offers it. It is `Classic` if the group has classic members
+    /// already, or if strategies, a session timeout or a heartbeat interval were set.
+    #[default]
+    Auto,
+    /// One member shares the partitions out, in rebalances that all of them join.
+    Classic,
+    /// The coordinator shares them out, and moves each member on its own (KIP-848, Kafka 4.0).
+    Consumer,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct GroupSettings {
+    pub(crate) protocol: GroupProtocol,
+    pub(crate) strategies: Option<Vec<Strategy>>,
+    pub(crate) server_assignor: Option<String>,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) session_timeout: Option<Duration>,
+    pub(crate) heartbeat_interval: Option<Duration>,
+    pub(crate) rebalance_timeout: Duration,
+    pub(crate) revoke_timeout: Option<Duration>,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self {
+            protocol: GroupProtocol::Auto,
+            strategies: None,
+            server_assignor: None,
+            instance_id: None,
+            session_timeout: None,
+            heartbeat_interval: None,
+            rebalance_timeout: Duration::from_secs(300),
+            revoke_timeout: None,
+        }
+    }
+}
+
+impl GroupSettings {
+    /// It is `Auto` only if the cluster has to decide.
+    pub(crate) fn protocol(&self) -> GroupProtocol {
+        let timed = self.session_timeout.or(self.heartbeat_interval).is_some();
+        match self.protocol {
+            GroupProtocol::Auto if self.server_assignor.is_some() => GroupProtocol::Consumer,
+            GroupProtocol::Auto if timed || self.strategies.is_some() => GroupProtocol::Classic,
+            protocol => protocol,
+        }
+    }
+
+    pub(crate) fn strategies(&self) -> &[Strategy] {
+        self.strategies.as_deref().unwrap_or(DEFAULT_STRATEGIES)
+    }
+
+    pub(crate) fn session_timeout(&self) -> Duration {
+        self.session_timeout.unwrap_or(Duration::from_secs(45))
+    }
+
+    /// Members learn of a rebalance only through heartbeats, so these set the pace of recovery.
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
+        self.heartbeat_interval
+            .unwrap_or((self.session_timeout() / 3).min(Duration::from_millis(500)))
+    }
+
+    pub(crate) fn revoke_timeout(&self) -> Duration {
+        self.revoke_timeout.unwrap_or((self.rebalance_timeout / 2).min(Duration::from_secs(60)))
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        check_duration("the session timeout", self.session_timeout())?;
+        check_duration("the heartbeat interval", self.heartbeat_interval())?;
+        check_duration("the rebalance timeout", self.rebalance_timeout)?;
+        self.instance_id.iter().try_for_each(|id| check_name("an instance id", id))?;
+        self.server_assignor.iter().try_for_each(|name| check_name("an assignor's name", name))?;
+        self.strategies().iter().try_for_each(|s| check_name("a strategy's name", s.name()))?;
+        let is_consumer = self.protocol() == GroupProtocol::Consumer;
+        let problem = if self.strategies().is_empty() {
+            "a group member needs at least one assignment strategy"
+        } else if is_consumer && self.strategies.is_some() {
+            "strategies belong to the classic protocol; under KIP-848 name a server assignor"
+        } else if !is_consumer && self.server_assignor.is_some() {
+            "a server assignor belongs to KIP-848; under the classic protocol name strategies"
+        } else if self.heartbeat_interval() >= self.session_timeout() {
+            "the heartbeat interval must be shorter than the session timeout"
+        } else if self.revoke_timeout() >= self.rebalance_timeout {
+            "the revoke timeout must be shorter than the rebalance timeout"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
+    }
+}

@@ -1,0 +1,99 @@
+//! One record's way through its handler: the tries, and what follows the last failure.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::options::{OnFailure, ProcessOptions};
+use crate::backoff::Backoff;
+use crate::consumer::Message;
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::producer::{Producer, Record};
+use crate::runtime::{Runtime, now, panic_text};
+
+/// The cause in a dead letter is cut to so many characters, so that the letter still fits.
+const LONGEST_CAUSE: usize = 1000;
+
+pub(super) struct Work<H> {
+    pub(super) handler: H,
+    pub(super) options: ProcessOptions,
+    pub(super) runtime: Arc<Runtime>,
+}
+
+impl<H: Fn(Arc<Message>) -> F, F: Future<Output = Result<(), BoxError>>> Work<H> {
+    /// `Ok` means that the record counts as processed.
+    pub(super) async fn settle(&self, message: Arc<Message>) -> Result<()> {
+        let (policy, partition, offset) =
+            (&self.options.retry, message.topic_partition(), message.offset());
+        let (deadline, mut backoff, mut attempts) = (now() + policy.deadline, None, 0);
+        let cause = loop {
+            attempts += 1;
+            let Err(error) = self.try_once(message.clone()).await else { return Ok(()) };
+            let pause =
+                backoff.get_or_insert_with(|| Backoff::new(policy, self.runtime.random())).next();
+            if attempts >= policy.attempts || now() + pause > deadline {
+                break error;
+            }
+            tracing::debug!(%partition, offset, attempts, %error, "retrying");
+            tokio::time::sleep(pause).await;
+        };
+
+        let tries = if attempts == 1 { "1 try".into() } else { format!("{attempts} tries") };
+        let what = format!("gave up on offset {offset} of {partition} after {tries}");
+        let error = cause.clone().context(what).about(partition);
+        match &self.options.on_failure {
+            OnFailure::Stop => return Err(error),
+            OnFailure::Skip => tracing::warn!(%error, "skipping a record"),
+            // It would come back, and fail, for ever.
+            OnFailure::DeadLetter(_, topic) if topic == message.topic() => {
+                return Err(error.context("a record of the dead-letter topic itself has failed"));
+            }
+            OnFailure::DeadLetter(producer, topic) => {
+                let unwritten = |failure: Error| {
+                    failure
+                        .context(format_args!("{error}; and cannot write it to {topic:?}"))
+                        .about(partition)
+                };
+                bury(producer, topic, &message, attempts, &cause).await.map_err(unwritten)?;
+                tracing::warn!(%error, topic, "wrote a dead letter");
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_once(&self, message: Arc<Message>) -> Result<()> {
+        let fault = |what: &str| Error::new(ErrorKind::Application, format!("the handler {what}"));
+        let call = AssertUnwindSafe(async { (self.handler)(message).await }).catch_unwind();
+        let outcome = match self.options.timeout {
+            Some(limit) => tokio::time::timeout(limit, call)
+                .await
+                .map_err(|_| fault(&format!("did not end within {limit:?}")))?,
+            None => call.await,
+        };
+        outcome
+            .map_err(|panic| fault(&panic_text(panic)))?
+            .map_err(|e| fault("failed").caused_by(e))
+    }
+}
+
+/// The letter is stamped afresh, or retention might take it at once.
+async fn bury(
+    producer: &Producer,
+    topic: &str,
+    message: &Message,
+    attempts: u32,
+    cause: &Error,
+) -> Result<()> {
+    let letter = message.key().into_iter().fold(Record::new(topic), Record::key);
+    let mut letter = message.value().into_iter().fold(letter, Record::value);
+    letter.headers_mut().extend(message.headers());
+    let letter = letter
+        .header("ottla.topic", message.topic())
+        .header("ottla.partition", message.partition().to_string())
+        .header("ottla.offset", message.offset().to_string())
+        .header("ottla.timestamp", message.timestamp().to_string())
+        .header("ottla.attempts", attempts.to_string())
+        .header("ottla.error", format!("{:.LONGEST_CAUSE$}", cause.to_string()));
+    producer.send(letter).await?.await.map(drop)
+}
