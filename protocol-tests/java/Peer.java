@@ -32,6 +32,11 @@ public final class Peer {
             }
         }, 120_000);
         seeds = args[0];
+        if (args[1].equals("member")) {
+            watchdog.cancel();
+            member(args[2], args[3], Arrays.copyOfRange(args, 4, args.length));
+            return;
+        }
         List<String> input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8)).lines().toList();
         switch (args[1]) {
             case "produce" -> produce(args[2], args[3], input);
@@ -80,6 +85,25 @@ public final class Peer {
                 seen += print(consumer);
             }
             consumer.commitSync();
+        }
+    }
+
+    /** Prints the partition and value of each record, until its input closes. */
+    private static void member(String topic, String group, String[] settings) {
+        Map<String, Object> own = new HashMap<>(Map.of("group.id", group));
+        for (String setting : settings) {
+            own.put(setting.split("=")[0], setting.split("=")[1]);
+        }
+        Thread input = new Thread(() -> new Scanner(System.in).hasNext());
+        input.start();
+        try (Consumer<byte[], byte[]> consumer = consumer(own)) {
+            consumer.subscribe(List.of(topic));
+            while (input.isAlive()) {
+                for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMillis(100))) {
+                    OUT.println(record.partition() + " " + new String(record.value(), StandardCharsets.UTF_8));
+                }
+                OUT.flush();
+            }
         }
     }
 

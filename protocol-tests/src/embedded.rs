@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use ottla::{DialFuture, DialTarget, Dialer, Socket};
+use ottla::{DialFuture, DialTarget, Dialer, GroupProtocol, Socket};
 use ottla_testkit::{Cluster, ClusterBuilder};
 
 use crate::{Context, Harness, log_to_test_output};
@@ -45,16 +45,21 @@ impl Embedded {
 
     /// A context for a test that also scripts this cluster's faults.
     pub fn context(&self) -> Context {
-        Context::new(Arc::new(self.clone()), "t")
+        self.context_under(GroupProtocol::Auto)
+    }
+
+    /// The same, whose clients use this group protocol.
+    pub fn context_under(&self, protocol: GroupProtocol) -> Context {
+        Context::new(Arc::new(self.clone()), "t", protocol)
     }
 
     /// Runs a scenario.
-    pub fn run(scenario: impl AsyncFnOnce(&Context)) {
+    pub fn run(protocol: GroupProtocol, scenario: impl AsyncFnOnce(&Context)) {
         log_to_test_output();
         simulate(async {
             let cluster =
                 Self::start(Cluster::builder().failover_delay(Duration::from_secs(3))).await;
-            scenario(&cluster.context()).await;
+            scenario(&cluster.context_under(protocol)).await;
         });
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use ottla::{Client, ClientBuilder, Dialer};
+use ottla::{Client, ClientBuilder, Dialer, GroupProtocol, Properties};
 
 use crate::{Probe, Tap};
 
@@ -45,17 +45,23 @@ pub struct Context {
     harness: Arc<dyn Harness>,
     /// An independent view of the cluster.
     pub probe: Probe,
+    /// The group protocol that its clients' consumers use by default.
+    pub protocol: GroupProtocol,
     /// Keeps this scenario's topics and groups apart from those of others.
     prefix: String,
     counter: AtomicU32,
 }
 
 impl Context {
-    pub(crate) fn new(harness: Arc<dyn Harness>, prefix: &str) -> Self {
+    pub(crate) fn new(harness: Arc<dyn Harness>, prefix: &str, protocol: GroupProtocol) -> Self {
         Self {
             probe: Probe::new(harness.clone()),
             harness,
-            prefix: prefix.to_owned(),
+            protocol,
+            prefix: match protocol {
+                GroupProtocol::Auto => prefix.to_owned(),
+                _ => format!("{prefix}-{protocol:?}"),
+            },
             counter: AtomicU32::new(0),
         }
     }
@@ -63,6 +69,16 @@ impl Context {
     /// A name that no topic or group has.
     pub fn name(&self) -> String {
         format!("{}-{}", self.prefix, self.counter.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A name for a group, whose sessions under KIP-848 last so long. A member needs the same
+    /// setting itself, which under the classic protocol is all that it takes.
+    pub async fn group(&self, session: Duration) -> String {
+        let name = self.name();
+        if self.protocol == GroupProtocol::Consumer {
+            self.probe.set_session(&name, session).await;
+        }
+        name
     }
 
     /// Creates a topic with three replicas.
@@ -90,7 +106,12 @@ impl Context {
 
     /// A client with these seeds.
     pub fn builder(&self, seeds: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
-        let builder = Client::builder(seeds).dialer(Tap::passive(self.dialer()));
+        let mut properties = Properties::new();
+        properties
+            .set("bootstrap.servers", Vec::from_iter(seeds.into_iter().map(Into::into)).join(","));
+        properties.set("group.protocol", format!("{:?}", self.protocol));
+        let builder =
+            Client::from_properties(&properties).unwrap().dialer(Tap::passive(self.dialer()));
         if self.is_simulated() {
             builder.deterministic(self.counter.fetch_add(1, Ordering::Relaxed).into())
         } else {

@@ -8,6 +8,7 @@ mod embedded;
 pub mod fuzzing;
 mod harness;
 pub mod kafka;
+mod memory_store;
 mod probe;
 pub mod sim;
 mod tap;
@@ -15,46 +16,65 @@ pub mod workload;
 
 pub use embedded::{Embedded, simulate};
 pub use harness::{Context, Harness, eventually, log_to_test_output, within};
+pub use memory_store::MemoryStore;
 pub use probe::{Logged, Probe};
 pub use tap::{Exchange, Tap, open};
+
+#[doc(hidden)]
+pub use ottla::GroupProtocol;
 
 /// Makes two tests of each `async fn(&Context)`: `NAME::embedded` and `NAME::kafka`.
 ///
 /// `shared` scenarios run side by side on one cluster. `alone` ones break brokers, and get the
-/// cluster to themselves. `since` names the oldest Kafka release that a scenario needs.
+/// cluster to themselves. `in both` runs one under each group protocol, as `NAME::classic::..` and
+/// `NAME::consumer::..`. `since` names the oldest Kafka release that a scenario needs.
 #[macro_export]
 macro_rules! scenarios {
-    ($($lease:ident $name:ident $(since $since:literal)?;)*) => {$(
-        mod $name {
-            #[test]
-            fn embedded() {
-                $crate::Embedded::run(super::$name);
-            }
-
-            $crate::kafka_test!($lease $name $($since)?);
-        }
+    ($($lease:ident $name:ident $(in $both:ident)? $(since $since:literal)?;)*) => {$(
+        $crate::tests!([embedded kafka] $lease $name [$($since)?] $($both)?);
     )*};
 }
 
 /// Like [`scenarios!`], for those that need Java or something else that only real Kafka has.
 #[macro_export]
 macro_rules! kafka_scenarios {
-    ($($lease:ident $name:ident $(since $since:literal)?;)*) => {$(
-        mod $name {
-            $crate::kafka_test!($lease $name $($since)?);
-        }
+    ($($lease:ident $name:ident $(in $both:ident)? $(since $since:literal)?;)*) => {$(
+        $crate::tests!([kafka] $lease $name [$($since)?] $($both)?);
     )*};
 }
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! kafka_test {
-    ($lease:ident $name:ident $($since:literal)?) => {
+macro_rules! tests {
+    ($on:tt $lease:ident $name:ident $since:tt) => {
+        mod $name {
+            $crate::tests!(@each $on $lease $name $since Auto, super::$name);
+        }
+    };
+    ($on:tt $lease:ident $name:ident $since:tt both) => {
+        mod $name {
+            mod classic {
+                $crate::tests!(@each $on $lease $name $since Classic, super::super::$name);
+            }
+            mod consumer {
+                $crate::tests!(@each $on $lease $name ["4.0"] Consumer, super::super::$name);
+            }
+        }
+    };
+    (@each [embedded kafka] $lease:ident $name:ident $since:tt $protocol:ident, $scenario:path) => {
+        #[test]
+        fn embedded() {
+            $crate::Embedded::run($crate::GroupProtocol::$protocol, $scenario);
+        }
+
+        $crate::tests!(@each [kafka] $lease $name $since $protocol, $scenario);
+    };
+    (@each [kafka] $lease:ident $name:ident [$($since:literal)?] $protocol:ident, $scenario:path) => {
         #[test]
         #[ignore = "needs Java and Maven to run real Kafka: use `just test-kafka`"]
         fn kafka() {
-            let since = None$(.or(Some($since)))?;
-            $crate::kafka::$lease(stringify!($name), since, super::$name);
+            let (since, protocol) = (None$(.or(Some($since)))?, $crate::GroupProtocol::$protocol);
+            $crate::kafka::$lease(stringify!($name), since, protocol, $scenario);
         }
     };
 }

@@ -10,6 +10,9 @@ use ottla_wire::compression::{Codec, Contexts};
 use ottla_wire::frame::{self, RequestHead};
 use ottla_wire::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use ottla_wire::messages::fetch_request::{FetchPartition, FetchTopic};
+use ottla_wire::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use ottla_wire::messages::*;
@@ -18,6 +21,8 @@ use tokio::io::AsyncWriteExt;
 
 use crate::tap::{open, read_frame};
 use crate::{Harness, eventually};
+
+const GROUP_RESOURCE: i8 = 32;
 
 /// A record as the log holds it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -130,6 +135,36 @@ impl Probe {
         eventually("a coordinator", || async {
             let answer = self.call_any(2, request).await?;
             (answer.error_code == 0).then_some(answer.node_id.0)
+        })
+        .await
+    }
+
+    /// Sets the session of a KIP-848 group, and has its members beat twice a second.
+    pub async fn set_session(&self, group: &str, session: Duration) {
+        let configs = [
+            ("consumer.session.timeout.ms", session.as_millis()),
+            ("consumer.heartbeat.interval.ms", 500),
+        ];
+        let configs = configs.map(|(name, millis)| {
+            AlterableConfig::default()
+                .with_name(text(name))
+                .with_value(Some(text(&millis.to_string())))
+        });
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(GROUP_RESOURCE)
+            .with_resource_name(text(group))
+            .with_configs(configs.to_vec());
+        let request = &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let answer = eventually("a group's settings", || self.call_any(1, request)).await;
+        assert_eq!(answer.responses[0].error_code, 0, "{answer:?}");
+    }
+
+    /// How many members a group has under the classic protocol.
+    pub async fn classic_members(&self, group: &str) -> usize {
+        let request = &DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+        eventually("a group's members", || async {
+            let found = self.call(self.coordinator(group).await, 2, request).await?.groups.pop()?;
+            (found.error_code == 0).then_some(found.members.len())
         })
         .await
     }

@@ -53,9 +53,22 @@ struct State {
 #[derive(Debug, Clone)]
 #[expect(missing_docs, reason = "the fields are Kafka's")]
 pub struct Exchange {
+    /// The broker's `host:port`.
+    pub address: Arc<str>,
     pub key: ApiKey,
     pub version: i16,
     pub frame: Bytes,
+}
+
+impl Exchange {
+    /// The response, if it answers an `R`.
+    pub fn answer_to<R: Request>(&self) -> Option<R::Response> {
+        let frame = (self.key == R::KEY).then(|| self.frame.slice(4..))?;
+        Some(
+            guard::decode(frame::response_body::<R>(frame, self.version).unwrap(), self.version)
+                .unwrap(),
+        )
+    }
 }
 
 impl Tap {
@@ -114,12 +127,9 @@ impl Tap {
         &self,
         edit: impl Fn(&mut R::Response) + Send + 'static,
     ) {
-        let rewrite = move |Exchange { key, version, frame }: &Exchange| {
-            let frame = (*key == R::KEY).then(|| frame.slice(4..))?;
-            let id = frame::correlation_id(&frame).unwrap();
-            let mut response =
-                guard::decode(frame::response_body::<R>(frame, *version).unwrap(), *version)
-                    .unwrap();
+        let rewrite = move |exchange: &Exchange| {
+            let (mut response, version) = (exchange.answer_to::<R>()?, &exchange.version);
+            let id = frame::correlation_id(&exchange.frame.slice(4..)).unwrap();
             edit(&mut response);
             Some(frame::encode_response(id, *version, &response).unwrap())
         };
@@ -175,6 +185,7 @@ impl Tap {
         self,
         client: impl Socket,
         broker: Box<dyn Socket>,
+        address: Arc<str>,
         cuts: u64,
     ) -> io::Result<()> {
         let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) =
@@ -197,7 +208,12 @@ impl Tap {
                 let frame = read_frame(&mut from_broker).await?;
                 let (key, version) =
                     asked.lock().remove(&frame[4..8]).expect("an answer has a request");
-                let frame = self.shared.0.lock().on_answer(Exchange { key, version, frame });
+                let frame = self.shared.0.lock().on_answer(Exchange {
+                    address: address.clone(),
+                    key,
+                    version,
+                    frame,
+                });
                 if key == ApiKey::Produce {
                     self.change(|state| {
                         state.held_answers += u64::from(state.hold_produce_answers)
@@ -294,7 +310,12 @@ impl Dialer for Tap {
                         None => self.inner.connect(target, address).await?,
                     };
                     let cuts = self.shared.0.lock().cuts;
-                    tokio::spawn(self.clone().relay(theirs, broker, cuts));
+                    tokio::spawn(self.clone().relay(
+                        theirs,
+                        broker,
+                        format!("{}:{}", target.host, target.port).into(),
+                        cuts,
+                    ));
                 }
             }
             Ok(Box::new(ours) as Box<dyn Socket>)

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use protocol_tests::sim::{self, Summary};
@@ -10,6 +12,13 @@ fn seeds() -> std::ops::Range<u64> {
     let chosen = std::env::var("SIM_SEEDS").unwrap_or_else(|_| "300".to_owned());
     let (first, end) = chosen.split_once("..").unwrap_or(("0", &chosen));
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Paused time stands still while a task spins, so only a real clock can notice that.
+fn unless_it_spins(seed: u64) -> Result<Summary, RecvTimeoutError> {
+    let (done, summary) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(sim::run(seed)));
+    summary.recv_timeout(Duration::from_secs(60))
 }
 
 #[test]
@@ -25,8 +34,9 @@ fn the_invariants_hold_under_every_seed() {
                 while let Some(seed) =
                     Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
                 {
-                    let summary = std::panic::catch_unwind(|| sim::run(seed));
-                    let summary = summary.inspect_err(|_| println!("seed {seed} failed")).ok();
+                    let summary = unless_it_spins(seed);
+                    let summary =
+                        summary.inspect_err(|why| println!("seed {seed} failed: {why:?}")).ok();
                     results.lock().push((seed, summary));
                 }
             });
@@ -50,9 +60,11 @@ fn the_invariants_hold_under_every_seed() {
         total(|s| s.unknown),
         total(|s| s.delivered),
         total(|s| s.losses),
+        total(|s| s.streamed),
+        total(|s| s.processed),
     ];
     println!(
-        "{} seeds; confirmed, not written, in doubt, delivered, losses: {totals:?}",
+        "{} seeds; confirmed, not written, in doubt, delivered, losses, streamed, processed: {totals:?}",
         results.len()
     );
     assert!(results.len() < 100 || totals.iter().all(|total| *total > 0), "the faults do not bite");

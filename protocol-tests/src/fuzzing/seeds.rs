@@ -36,7 +36,7 @@ pub fn seeds() -> Vec<(String, Vec<u8>)> {
             "frames",
             exchanges.iter().take(4).flat_map(|exchange| exchange.frame.to_vec()).collect(),
         );
-        for Exchange { key, version, frame } in exchanges {
+        for Exchange { key, version, frame, .. } in exchanges {
             let api = SUPPORTED.iter().position(|api| api.0 == key).unwrap();
             add(
                 "response",

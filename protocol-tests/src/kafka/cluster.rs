@@ -272,6 +272,9 @@ replica.lag.time.max.ms=10000
 replica.fetch.backoff.ms=100
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
+group.consumer.min.session.timeout.ms=1000
+group.consumer.max.session.timeout.ms=300000
+group.consumer.min.heartbeat.interval.ms=500
 offsets.topic.num.partitions=3
 offsets.topic.replication.factor={brokers}
 transaction.state.log.num.partitions=3
@@ -316,6 +319,8 @@ fn broker_settings(
         "{role}listeners={listeners}
 advertised.listeners={listeners}
 inter.broker.listener.name=INTERNAL
+broker.rack=rack-{id}
+replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector
 listener.security.protocol.map=CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
 {}",
         common_settings(brokers)

@@ -65,6 +65,14 @@ impl Peer {
             .collect()
     }
 
+    /// The command of a group member on Java's defaults but for `settings`, each `NAME=VALUE`. It
+    /// prints each record's partition and value, and leaves when its input closes.
+    pub fn member(&self, topic: &str, group: &str, settings: &[&str]) -> Command {
+        let mut command = jvm();
+        command.args(["Peer", &self.0.join(","), "member", topic, group]).args(settings);
+        command
+    }
+
     /// Runs transactions. Each line is a producer's name and `send VALUE`, `commit` or `abort`.
     /// A transaction that is not ended stays open.
     pub async fn transact(&self, topic: &str, script: &str) {
@@ -86,17 +94,18 @@ impl Peer {
     }
 }
 
+fn jvm() -> Command {
+    let mut command = Command::new("java");
+    command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+    command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &CLASS_PATH]);
+    command
+}
+
 async fn java(arguments: Vec<String>, input: String) -> String {
     let run = move || {
         let errors = tempfile::NamedTempFile::new_in(scratch()).unwrap();
-        let mut command = Command::new("java");
-        command.args([
-            "-XX:TieredStopAtLevel=1",
-            "-XX:+UseSerialGC",
-            "-XX:-UsePerfData",
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        ]);
-        command.args(["-cp", &CLASS_PATH]).args(&arguments);
+        let mut command = jvm();
+        command.args(&arguments);
         let mut process = Process::spawn(
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.reopen().unwrap()),
         );

@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 pub use process::Process;
 pub use release::Release;
 
-use crate::{Context, Harness, log_to_test_output};
+use crate::{Context, GroupProtocol, Harness, log_to_test_output};
 
 static CLUSTER: LazyLock<Arc<Kafka>> =
     LazyLock::new(|| Arc::new(Kafka::start(Release::chosen(), 3, false)));
@@ -31,25 +31,43 @@ pub fn cluster() -> &'static Kafka {
 }
 
 /// Runs a scenario beside others that leave the brokers alone.
-pub fn shared(name: &str, since: Option<&str>, scenario: impl AsyncFnOnce(&Context)) {
+pub fn shared(
+    name: &str,
+    since: Option<&str>,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
     let _lease = LEASE.read();
-    run(name, since, scenario);
+    run(name, since, protocol, scenario);
 }
 
 /// Runs a scenario that breaks brokers, and mends them afterwards.
-pub fn alone(name: &str, since: Option<&str>, scenario: impl AsyncFnOnce(&Context)) {
+pub fn alone(
+    name: &str,
+    since: Option<&str>,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
     let _lease = LEASE.write();
-    run(name, since, scenario);
+    run(name, since, protocol, scenario);
 }
 
-fn run(name: &str, since: Option<&str>, scenario: impl AsyncFnOnce(&Context)) {
+fn run(
+    name: &str,
+    since: Option<&str>,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
     if let Some(since) = since.filter(|since| !Release::chosen().is_at_least(since)) {
         // Past the capture of test output, so that it always shows.
-        let _ = writeln!(std::io::stderr(), "LEFT OUT: {name} needs Kafka {since} or later");
+        let _ = writeln!(
+            std::io::stderr(),
+            "LEFT OUT: {name} ({protocol:?}) needs Kafka {since} or later"
+        );
         return;
     }
     log_to_test_output();
-    let context = Context::new(CLUSTER.clone(), name);
+    let context = Context::new(CLUSTER.clone(), name, protocol);
     let runtime = || {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
     };

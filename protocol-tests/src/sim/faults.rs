@@ -45,11 +45,13 @@ const REFUSALS: &[(Api, &[ResponseError])] = &[
     (Api::FindCoordinator, &[CoordinatorNotAvailable]),
     (Api::OffsetFetch, COORDINATOR),
     (Api::OffsetCommit, MEMBER),
-    (Api::OffsetCommit, &[RequestTimedOut, CoordinatorLoadInProgress]),
+    (Api::OffsetCommit, &[RequestTimedOut, CoordinatorLoadInProgress, StaleMemberEpoch]),
     (Api::JoinGroup, COORDINATOR),
     (Api::SyncGroup, MEMBER),
     (Api::Heartbeat, MEMBER),
     (Api::LeaveGroup, COORDINATOR),
+    (Api::ConsumerGroupHeartbeat, COORDINATOR),
+    (Api::ConsumerGroupHeartbeat, &[NotCoordinator, UnknownMemberId, FencedMemberEpoch]),
 ];
 
 pub(super) async fn run(world: &World, mut dice: Dice) {
@@ -65,6 +67,7 @@ pub(super) async fn run(world: &World, mut dice: Dice) {
         }
     }
     world.cluster.clear_faults();
+    world.store.iter().for_each(|store| store.fail(0));
     for broker in 1..=3 {
         world.cluster.resume(broker);
         world.cluster.lag_metadata(broker, false);
@@ -85,6 +88,7 @@ fn strike(world: &World, dice: &mut Dice, partitions: u64) {
         10 => cluster.lag_metadata(broker, dice.one_in(2)),
         11 if !world.taps.lock().is_empty() => dice.pick(&world.taps.lock()).isolate(true),
         11 | 12 => world.taps.lock().iter().for_each(|tap| tap.isolate(false)),
+        15 if world.store.is_some() => world.store.iter().for_each(|store| store.fail(2)),
         13 | 14 => {
             let code = dice
                 .pick(&[

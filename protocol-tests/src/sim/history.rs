@@ -7,7 +7,7 @@ use ottla::{WriteOutcome, Written};
 use tokio::time::Instant;
 
 use super::{GROUP, Summary, TOPIC};
-use crate::Embedded;
+use crate::{Embedded, MemoryStore};
 
 pub(super) const MOST_PARTITIONS: i32 = 6;
 
@@ -30,6 +30,7 @@ struct Reading {
 
 pub(super) struct History {
     cluster: Embedded,
+    store: Option<MemoryStore>,
     began: Instant,
     trace: DefaultHasher,
     summary: Summary,
@@ -40,10 +41,11 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(cluster: Embedded) -> Self {
+    pub(super) fn new(cluster: Embedded, store: Option<MemoryStore>) -> Self {
         let (began, trace, summary) = (Instant::now(), DefaultHasher::new(), Summary::default());
         Self {
             cluster,
+            store,
             began,
             trace,
             summary,
@@ -97,6 +99,40 @@ impl History {
         }
     }
 
+    pub(super) fn on_streamed(&mut self) {
+        self.summary.streamed += 1;
+    }
+
+    /// A handler may begin only when every earlier record that `precedes` its own is finished.
+    /// Handlers begin out of order, so this also stands in for the check against skipping.
+    pub(super) fn on_handling(
+        &mut self,
+        partition: i32,
+        offset: i64,
+        precedes: impl Fn(Option<&[u8]>) -> bool,
+    ) {
+        self.note(("handling", partition, offset));
+        let reading = self.reading.entry(partition).or_default();
+        reading.unseen = reading.unseen.max(offset + 1);
+        if reading.floor < offset {
+            let log = self.cluster.records(TOPIC, partition);
+            let mut open = log[reading.floor as usize..offset as usize]
+                .iter()
+                .filter(|r| !reading.acknowledged.contains(&r.offset));
+            let overtaken =
+                open.find(|record| precedes(record.key.as_deref())).map(|record| record.offset);
+            assert_eq!(
+                overtaken, None,
+                "offset {offset} of partition {partition} is handled too early"
+            );
+        }
+    }
+
+    pub(super) fn on_handled(&mut self, partition: i32, offset: i64) {
+        self.summary.processed += 1;
+        self.on_acknowledged(partition, offset);
+    }
+
     pub(super) fn on_lost(&mut self) {
         self.summary.losses += 1;
     }
@@ -106,8 +142,10 @@ impl History {
     }
 
     pub(super) fn check_commit(&self, partition: i32) {
-        let (committed, floor) =
-            (self.cluster.committed(GROUP, TOPIC, partition), self.floor(partition));
+        let stored = self.store.as_ref().and_then(|store| store.offset(TOPIC, partition));
+        let in_group = self.cluster.committed(GROUP, TOPIC, partition);
+        assert!(self.store.is_none() || in_group.is_none(), "an offset went past the store");
+        let (committed, floor) = (stored.or(in_group), self.floor(partition));
         assert!(
             committed <= Some(floor),
             "partition {partition} is committed to {committed:?}, past unacknowledged offset {floor}"

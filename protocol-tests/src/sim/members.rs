@@ -7,21 +7,32 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla::{
-    Batch, Client, Consumer, Control, ErrorKind, Event, Message, Position, Receipt, Strategy,
-    TopicPartition,
+    Batch, Client, Consumer, Control, ErrorKind, Event, GroupProtocol, Message, Position, Receipt,
+    Strategy, TopicPartition,
 };
+use ottla_wire::ResponseError;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::workers::Stay;
 use super::{CLOSE_TIMEOUT, Dice, GROUP, TOPIC, World};
 
 /// One consumer after another.
-pub(super) async fn come_and_go(world: Arc<World>, mut dice: Dice) {
+pub(super) async fn come_and_go(world: Arc<World>, id: u64, mut dice: Dice) {
     while world.is_busy() {
         sleep(dice.millis(0..1000)).await;
         let (client, tap) = world.client(&mut dice);
-        let consumer = join(&client, &world, &mut dice);
+        let consumer = join(&client, &world, id, &mut dice);
         world.members.lock().push(consumer.control());
+        let (style, until) = (dice.below(5), Instant::now() + dice.millis(200..8000));
+        if style >= 3 {
+            let stay = Stay { world: world.clone(), tap, until: until.min(world.quiet_at) };
+            match style {
+                3 => stay.stream(consumer, dice.fork()).await,
+                _ => stay.process(consumer, dice.fork()).await,
+            }
+            continue;
+        }
         let mut member = Member {
             control: consumer.control(),
             consumer,
@@ -30,7 +41,7 @@ pub(super) async fn come_and_go(world: Arc<World>, mut dice: Dice) {
             handlers: JoinSet::new(),
             dice: dice.fork(),
         };
-        let (style, until) = (dice.below(3), Instant::now() + dice.millis(200..8000));
+
         while Instant::now() < until && world.is_busy() {
             member.receive(style).await;
             member.steer().await;
@@ -60,7 +71,7 @@ pub(super) async fn come_and_go(world: Arc<World>, mut dice: Dice) {
 
 /// A well-behaved consumer that starts from the group's commits.
 pub(super) async fn read_the_rest(world: &World, mut dice: Dice) {
-    let mut consumer = join(&world.client(&mut dice).0, world, &mut dice);
+    let mut consumer = join(&world.client(&mut dice).0, world, u64::MAX, &mut dice);
     while !world.history.lock().everything_is_acknowledged() {
         let message = consumer.recv().await.unwrap().unwrap();
         world.history.lock().on_delivered(message.partition(), message.offset());
@@ -69,23 +80,49 @@ pub(super) async fn read_the_rest(world: &World, mut dice: Dice) {
     }
 }
 
-fn join(client: &Client, world: &World, dice: &mut Dice) -> Consumer {
-    use Strategy::{CooperativeSticky, Range};
-    // A group that changes from a cooperative strategy to an eager one takes partitions by force.
-    let eager = world.eager || (!world.calm && dice.one_in(6));
-    let builder = client.consumer().group(GROUP).strategies(if eager {
-        vec![Range]
-    } else {
-        vec![CooperativeSticky, Range]
-    });
-    let builder = builder
-        .session_timeout(dice.millis(1500..4000))
-        .rebalance_timeout(Duration::from_secs(5))
-        .revoke_timeout(dice.millis(100..2000));
+fn join(client: &Client, world: &World, id: u64, dice: &mut Dice) -> Consumer {
+    use Strategy::{CooperativeSticky, Range, RoundRobin, Sticky};
+    let mut builder = client.consumer().group(GROUP).session_timeout(world.session);
+    if world.context.protocol == GroupProtocol::Classic {
+        let first = if world.eager || dice.one_in(6) {
+            dice.pick(&[Range, RoundRobin, Sticky])
+        } else {
+            CooperativeSticky
+        };
+        let strategies = if first == Range { vec![Range] } else { vec![first, Range] };
+        builder = builder.strategies(strategies).session_timeout(dice.millis(1500..4000));
+    }
+    if let Some(store) = &world.store {
+        builder = builder.offset_store(store.clone());
+    }
+    if dice.one_in(3) {
+        builder = builder.rack(format!("rack-{}", 1 + dice.below(3)));
+    }
+    // A new instance may start while the last is still closing, which is a fault of its own.
+    if world.has_static_members && id != u64::MAX && dice.one_in(2) {
+        builder = builder.instance_id(format!("instance-{id}"));
+    }
+    if !world.calm && dice.one_in(4) {
+        builder = builder.stall_timeout(dice.millis(100..1000));
+    }
+    let builder =
+        builder.rebalance_timeout(Duration::from_secs(5)).revoke_timeout(dice.millis(100..2000));
     let builder = builder
         .commit_interval(dice.pick(&[None, Some(20), Some(500)]).map(Duration::from_millis))
         .close_timeout(CLOSE_TIMEOUT);
-    builder.buffer_size(dice.pick(&[1000, 1 << 20])).subscribe([TOPIC]).unwrap()
+    let builder = builder.buffer_size(dice.pick(&[1000, 1 << 20]));
+    if dice.one_in(4) { builder.subscribe_matching("t+") } else { builder.subscribe([TOPIC]) }
+        .unwrap()
+}
+
+/// Asserts that a receive may fail in this way.
+pub(super) fn excuse(world: &World, error: &ottla::Error) {
+    let is_fault = matches!(error.kind(), ErrorKind::Fenced | ErrorKind::OffsetStore)
+        || error.broker_code() == Some(ResponseError::UnreleasedInstanceId.code());
+    assert!(
+        error.kind() == ErrorKind::Abandoned || (is_fault && !world.calm),
+        "a receive failed: {error}"
+    );
 }
 
 enum Work {
@@ -120,7 +157,8 @@ impl Member {
         match received {
             Ok(Ok(Some(work))) => self.handle(work),
             Ok(Err(error)) => {
-                assert_eq!(error.kind(), ErrorKind::Abandoned, "a receive failed: {error}")
+                excuse(&self.world, &error);
+                sleep(Duration::from_millis(1)).await;
             }
             Ok(Ok(None)) | Err(_) => {}
         }
@@ -198,6 +236,13 @@ impl Member {
     }
 
     async fn steer(&mut self) {
+        match self.dice.below(200) {
+            0 => drop(self.control.subscribe([""; 0])),
+            1 => drop(self.control.subscribe_matching("t+")),
+            2..8 => drop(self.control.subscribe([TOPIC])),
+            8 => sleep(self.dice.millis(0..1500)).await,
+            _ => {}
+        }
         let (assignment, patience) = (self.control.assignment(), self.dice.millis(0..300));
         if assignment.is_empty() {
             return;

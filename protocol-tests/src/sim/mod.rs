@@ -8,12 +8,13 @@ mod faults;
 mod history;
 mod members;
 mod producers;
+mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use history::History;
-use ottla::{Client, Control, RetryPolicy, TopicPartition};
+use ottla::{Client, Control, GroupProtocol, RetryPolicy, TopicPartition};
 use ottla_testkit::{Cluster, Release};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
@@ -22,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::embedded::simulate;
-use crate::{Context, Embedded, Tap, within};
+use crate::{Context, Embedded, MemoryStore, Tap, within};
 
 const TOPIC: &str = "t";
 const GROUP: &str = "g";
@@ -44,6 +45,10 @@ pub struct Summary {
     pub delivered: u64,
     /// Times that a member heard of losing partitions.
     pub losses: u64,
+    /// Records that were finished through a partition's own stream.
+    pub streamed: u64,
+    /// Records that were finished by a handler of `process`.
+    pub processed: u64,
 }
 
 struct World {
@@ -53,8 +58,13 @@ struct World {
     taps: Mutex<Vec<Tap>>,
     /// In a calm run nothing fails and nobody is killed, so stricter rules hold.
     calm: bool,
-    /// Whether all members use the eager strategy.
+    /// Under the classic protocol, whether all members use an eager strategy.
     eager: bool,
+    has_static_members: bool,
+    /// Where all members keep their offsets, if not in the group.
+    store: Option<MemoryStore>,
+    /// The session of a KIP-848 group.
+    session: Duration,
     members: Mutex<Vec<Control>>,
     quiet_at: Instant,
 }
@@ -126,13 +136,22 @@ pub fn run(seed: u64) -> Summary {
         )
         .await;
         let tasks_at_rest = alive_tasks();
-        let context = cluster.context();
+        let is_modern = release == Release::Newest && !dice.one_in(4);
+        let context = cluster.context_under(if is_modern {
+            GroupProtocol::Consumer
+        } else {
+            GroupProtocol::Classic
+        });
+        let (session, store) = (dice.millis(1500..4000), dice.one_in(5).then(MemoryStore::default));
+        if is_modern {
+            context.probe.set_session(GROUP, session).await;
+        }
         let limit = dice.pick(&["600", "1000000"]);
         context
             .probe
             .create_topic(TOPIC, 1 + dice.below(4) as i32, 3, &[("max.message.bytes", limit)])
             .await;
-        let history = Mutex::new(History::new(cluster.clone()));
+        let history = Mutex::new(History::new(cluster.clone(), store.clone()));
         let (calm, quiet_at) = (dice.one_in(5), Instant::now() + BUSY_FOR);
         let world = Arc::new(World {
             cluster,
@@ -141,6 +160,9 @@ pub fn run(seed: u64) -> Summary {
             taps: Mutex::default(),
             calm,
             eager: dice.one_in(3),
+            has_static_members: !calm && release != Release::Kafka2_1,
+            store,
+            session,
             members: Mutex::default(),
             quiet_at,
         });
@@ -149,8 +171,8 @@ pub fn run(seed: u64) -> Summary {
         for id in 0..=dice.below(2) {
             users.spawn(producers::run(world.clone(), id, dice.fork()));
         }
-        for _ in 0..=dice.below(3) {
-            users.spawn(members::come_and_go(world.clone(), dice.fork()));
+        for id in 0..=dice.below(3) {
+            users.spawn(members::come_and_go(world.clone(), id, dice.fork()));
         }
         faults::run(&world, dice.fork()).await;
         within("every user's calls to end", users.join_all()).await;

@@ -7,9 +7,9 @@ use protocol_tests::{Context, eventually, scenarios, within};
 scenarios! {
     alone a_killed_leader_loses_and_repeats_nothing;
     alone a_frozen_leader_is_left_without_waiting_for_a_timeout;
-    alone a_frozen_coordinator_is_left_without_waiting_for_a_timeout;
-    alone a_short_outage_leaves_no_gap_and_no_repeat;
-    alone a_long_outage_repeats_only_what_was_not_committed;
+    alone a_frozen_coordinator_is_left_without_waiting_for_a_timeout in both;
+    alone a_short_outage_leaves_no_gap_and_no_repeat in both;
+    alone a_long_outage_repeats_only_what_was_not_committed in both;
     alone a_client_built_during_an_outage_works_after_it;
     shared cut_connections_do_not_move_the_position;
     shared a_lost_answer_is_no_duplicate;
@@ -103,7 +103,8 @@ async fn a_frozen_coordinator_is_left_without_waiting_for_a_timeout(cx: &Context
 async fn a_short_outage_leaves_no_gap_and_no_repeat(cx: &Context) {
     let (topic, client) = (cx.topic(3).await, cx.client());
     let mut producer = client.producer().delivery_timeout(NEVER).build().unwrap();
-    let consumer = client.consumer().group(cx.name()).session_timeout(Duration::from_secs(240));
+    let session = Duration::from_secs(240);
+    let consumer = client.consumer().group(cx.group(session).await).session_timeout(session);
     // With nothing committed, only an unbroken assignment can avoid a repeat.
     let mut consumer = consumer.commit_interval(None).subscribe([&topic]).unwrap();
     send(&producer, &topic, 0..5000).await;
@@ -123,7 +124,8 @@ async fn a_short_outage_leaves_no_gap_and_no_repeat(cx: &Context) {
 async fn a_long_outage_repeats_only_what_was_not_committed(cx: &Context) {
     let (topic, client) = (cx.topic(1).await, cx.client());
     let producer = client.producer().delivery_timeout(NEVER).build().unwrap();
-    let consumer = client.consumer().group(cx.name()).session_timeout(Duration::from_secs(6));
+    let session = Duration::from_secs(6);
+    let consumer = client.consumer().group(cx.group(session).await).session_timeout(session);
     let mut consumer = consumer.commit_interval(None).subscribe([&topic]).unwrap();
     send(&producer, &topic, 0..60).await;
     read(&mut consumer, 60).await;

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla::{
-    Consumer, ConsumerBuilder, ErrorKind, Event, Position, Receipt, Strategy, TopicPartition,
+    Consumer, ConsumerBuilder, ErrorKind, Event, GroupProtocol, Position, Receipt, Strategy,
+    TopicPartition,
 };
 use ottla_wire::messages::ApiKey;
 use protocol_tests::workload::*;
@@ -11,20 +12,21 @@ use protocol_tests::{Context, eventually, scenarios, within};
 use crate::consuming::until_caught_up;
 
 scenarios! {
-    shared a_commit_stops_at_the_first_unacknowledged_record;
-    shared acknowledged_records_are_committed_periodically_on_close_and_on_drop;
-    shared a_dropped_message_is_reported_and_delivered_again;
-    shared a_message_can_be_retried_later;
-    shared rewind_returns_to_the_last_commit;
-    shared starting_at_the_end_is_committed_at_once;
+    shared a_commit_stops_at_the_first_unacknowledged_record in both;
+    shared acknowledged_records_are_committed_periodically_on_close_and_on_drop in both;
+    shared a_dropped_message_is_reported_and_delivered_again in both;
+    shared a_message_can_be_retried_later in both;
+    shared rewind_returns_to_the_last_commit in both;
+    shared starting_at_the_end_is_committed_at_once in both;
     shared assigned_partitions_keep_their_offsets_in_a_group;
     shared assigned_holds_delivery_back_for_a_seek;
     shared a_revocation_waits_for_unfinished_work_beyond_the_session;
     shared a_revocation_does_not_wait_for_ever_and_late_work_is_void;
     shared a_rebalance_does_not_wait_for_a_receive;
-    shared a_member_that_is_cut_off_stops_by_itself;
+    shared a_member_that_is_cut_off_stops_by_itself in both;
     shared closing_during_a_parked_join_commits_and_leaves;
-    shared a_commit_does_not_wait_for_a_long_poll;
+    shared a_commit_does_not_wait_for_a_long_poll in both;
+    shared commit_metadata_reads_back_unchanged in both;
 }
 
 const NEVER: Duration = Duration::from_secs(3600);
@@ -39,20 +41,21 @@ struct Setup<'a> {
 impl<'a> Setup<'a> {
     /// One partition, with the records 0 to 9.
     async fn new(cx: &'a Context) -> Self {
-        let topic = cx.topic(1).await;
-        write(&cx.client(), &topic, 0..10).await;
-        Self { cx, partition: (&topic[..], 0).into(), topic, group: cx.name() }
+        Self::with_session(cx, Duration::from_secs(240)).await
     }
 
-    /// Under the eager strategy every rebalance revokes the partition.
+    async fn with_session(cx: &'a Context, session: Duration) -> Self {
+        let topic = cx.topic(1).await;
+        write(&cx.client(), &topic, 0..10).await;
+        Self { cx, partition: (&topic[..], 0).into(), topic, group: cx.group(session).await }
+    }
+
+    /// Under the classic protocol it is eager, so that every rebalance revokes the partition.
     fn member(&self, tune: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder) -> Consumer {
-        let builder = self
-            .cx
-            .client()
-            .consumer()
-            .group(&self.group)
-            .commit_interval(None)
-            .strategies([Strategy::Range]);
+        let mut builder = self.cx.client().consumer().group(&self.group).commit_interval(None);
+        if self.cx.protocol != GroupProtocol::Consumer {
+            builder = builder.strategies([Strategy::Range]);
+        }
         tune(builder).subscribe([&self.topic]).unwrap()
     }
 
@@ -240,7 +243,7 @@ async fn a_rebalance_does_not_wait_for_a_receive(cx: &Context) {
 }
 
 async fn a_member_that_is_cut_off_stops_by_itself(cx: &Context) {
-    let setup = Setup::new(cx).await;
+    let setup = Setup::with_session(cx, Duration::from_secs(4)).await;
     let (client, tap) = cx.tapped();
     let builder = client
         .build()
@@ -293,4 +296,26 @@ async fn a_commit_does_not_wait_for_a_long_poll(cx: &Context) {
         client.consumer().group(group).fetch_max_wait(NEVER).subscribe([&topic]).unwrap();
     until_caught_up(&mut consumer).await;
     within("a commit", consumer.control().commit()).await.unwrap();
+}
+
+async fn commit_metadata_reads_back_unchanged(cx: &Context) {
+    let setup = Setup::new(cx).await;
+    // Starting at the end adds ottla's own marker, which shares the 4,096 characters.
+    let member = || setup.member(|builder| builder.start_at(Position::FromEnd(10)));
+    let (mut consumer, longest) = (member(), format!("ottla:1:;{}", "é".repeat(4069)));
+    read(&mut consumer, 2).await;
+    let control = consumer.control();
+    assert_eq!(control.committed_metadata(&setup.partition).await.unwrap(), "");
+    let refused = control.commit_with_metadata(&setup.partition, &format!("{longest}x")).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+    control.commit_with_metadata(&setup.partition, &longest).await.unwrap();
+    read(&mut consumer, 1).await;
+    consumer.close().await.unwrap();
+
+    let mut consumer = member();
+    let assigned = within("an event", consumer.recv_event()).await.unwrap();
+    consumer.control().seek(&setup.partition, Position::Offset(7)).await.unwrap();
+    assert_eq!(consumer.control().committed_metadata(&setup.partition).await.unwrap(), longest);
+    drop(assigned);
+    assert_eq!(read(&mut consumer, 1).await, [7]);
 }

@@ -23,10 +23,10 @@ scenarios! {
     alone another_cluster_on_the_same_address_is_refused;
     shared a_refused_batch_does_not_take_those_behind_it_along;
     shared a_stale_claim_does_not_win_a_partition;
-    shared a_waiting_receive_is_never_evicted;
-    shared only_received_records_are_committed_on_receipt;
-    shared close_ends_at_its_deadline_when_no_broker_answers;
-    alone tasks_end_after_a_drop_even_if_the_topic_is_gone;
+    shared a_waiting_receive_is_never_evicted in both;
+    shared only_received_records_are_committed_on_receipt in both;
+    shared close_ends_at_its_deadline_when_no_broker_answers in both;
+    alone tasks_end_after_a_drop_even_if_the_topic_is_gone in both;
 }
 
 kafka_scenarios! {
@@ -35,7 +35,7 @@ kafka_scenarios! {
     shared a_producer_that_the_broker_has_forgotten_carries_on;
     shared a_compacted_topic_is_read_to_its_end;
     shared throttling_is_no_timeout since "2.6";
-    shared an_added_partition_is_read_from_its_beginning;
+    shared an_added_partition_is_read_from_its_beginning in both;
 }
 
 /// Leads the name `seed` to an address that can change, as DNS or a load balancer would.
@@ -123,7 +123,8 @@ async fn a_refused_batch_does_not_take_those_behind_it_along(cx: &Context) {
 
 async fn a_stale_claim_does_not_win_a_partition(cx: &Context) {
     let (topic, group) = (cx.topic(1).await, cx.name());
-    let mut owner = cx.client().consumer().group(&group).subscribe([&topic]).unwrap();
+    let owner = cx.client().consumer().group(&group).group_protocol(ottla::GroupProtocol::Classic);
+    let mut owner = owner.subscribe([&topic]).unwrap();
     until_caught_up(&mut owner).await;
 
     let claim = consumer_protocol_subscription::TopicPartition::default()
@@ -158,6 +159,7 @@ async fn a_stale_claim_does_not_win_a_partition(cx: &Context) {
 
 async fn a_waiting_receive_is_never_evicted(cx: &Context) {
     let builder = cx.client().consumer().group(cx.name()).rebalance_timeout(Duration::from_secs(2));
+    let builder = builder.stall_timeout(Duration::from_secs(2));
     let mut consumer = builder.subscribe([cx.topic(1).await]).unwrap();
     until_caught_up(&mut consumer).await;
     let event = tokio::time::timeout(Duration::from_secs(4), consumer.recv_event()).await;

@@ -4,18 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla::{Consumer, Control, Strategy};
+use ottla::{
+    AssignContext, Assignor, BoxError, Consumer, ConsumerBuilder, Control, CustomStrategy,
+    Strategy, TopicPartition,
+};
 use parking_lot::Mutex;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Tap, eventually, scenarios};
 use tokio::task::JoinHandle;
 
 scenarios! {
-    shared the_others_take_over_from_a_killed_members_last_commit;
-    alone the_same_holds_when_the_coordinator_is_killed_too;
-    shared cooperative_rebalances_repeat_nothing;
+    shared the_others_take_over_from_a_killed_members_last_commit in both;
+    alone the_same_holds_when_the_coordinator_is_killed_too in both;
+    shared incremental_rebalances_repeat_nothing in both;
     shared eager_rebalances_repeat_nothing;
+    shared a_change_between_cooperative_and_eager_repeats_nothing;
+    shared a_custom_assignor_decides;
+    shared members_get_the_partitions_in_their_racks since "2.4";
 }
+
+const SESSION: Duration = Duration::from_secs(12);
 
 /// Which member processed which number.
 type Journal = Arc<Mutex<Vec<(usize, u64)>>>;
@@ -30,35 +38,26 @@ struct Group<'a> {
     cx: &'a Context,
     topic: String,
     name: String,
-    strategy: Strategy,
     commit_interval: Option<Duration>,
     journal: Journal,
 }
 
 impl<'a> Group<'a> {
-    async fn new(
-        cx: &'a Context,
-        partitions: i32,
-        strategy: Strategy,
-        commit_interval: Option<Duration>,
-    ) -> Self {
+    async fn new(cx: &'a Context, partitions: i32, commit_interval: Option<Duration>) -> Self {
         Self {
             cx,
             topic: cx.topic(partitions).await,
-            name: cx.name(),
-            strategy,
+            name: cx.group(SESSION).await,
             commit_interval,
             journal: Journal::default(),
         }
     }
 
-    fn join(&self, id: usize) -> Member {
+    fn join(&self, id: usize, tune: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder) -> Member {
         let (client, tap) = self.cx.tapped();
-        let consumer =
-            client.build().unwrap().consumer().group(&self.name).strategies([self.strategy]);
-        let consumer =
-            consumer.session_timeout(Duration::from_secs(12)).commit_interval(self.commit_interval);
-        let consumer = consumer.subscribe([&self.topic]).unwrap();
+        let consumer = client.build().unwrap().consumer().group(&self.name);
+        let consumer = consumer.session_timeout(SESSION).commit_interval(self.commit_interval);
+        let consumer = tune(consumer).subscribe([&self.topic]).unwrap();
         Member {
             control: consumer.control(),
             tap,
@@ -112,8 +111,8 @@ async fn the_same_holds_when_the_coordinator_is_killed_too(cx: &Context) {
 }
 
 async fn kill_a_member(cx: &Context, and_the_coordinator: bool) {
-    let (group, client) = (Group::new(cx, 3, Strategy::CooperativeSticky, None).await, cx.client());
-    let mut members: Vec<_> = (0..3).map(|id| group.join(id)).collect();
+    let (group, client) = (Group::new(cx, 3, None).await, cx.client());
+    let mut members: Vec<_> = (0..3).map(|id| group.join(id, |builder| builder)).collect();
     group.shared_out(&members, 3).await;
     write(&client, &group.topic, 0..1000).await;
     group.processed(1000).await;
@@ -150,17 +149,67 @@ async fn kill_a_member(cx: &Context, and_the_coordinator: bool) {
     }
 }
 
-async fn cooperative_rebalances_repeat_nothing(cx: &Context) {
-    come_and_go(cx, Strategy::CooperativeSticky).await;
+async fn incremental_rebalances_repeat_nothing(cx: &Context) {
+    come_and_go(cx, |_, builder| builder).await;
 }
 
 async fn eager_rebalances_repeat_nothing(cx: &Context) {
-    come_and_go(cx, Strategy::Range).await;
+    for strategy in [Strategy::Range, Strategy::RoundRobin, Strategy::Sticky] {
+        come_and_go(cx, |_, builder| builder.strategies([strategy.clone()])).await;
+    }
+}
+
+async fn a_change_between_cooperative_and_eager_repeats_nothing(cx: &Context) {
+    come_and_go(
+        cx,
+        |id, builder| if id == 2 { builder.strategies([Strategy::Range]) } else { builder },
+    )
+    .await;
+}
+
+/// Everything goes to the member with the greatest user data.
+struct Highest;
+
+impl Assignor for Highest {
+    fn assign(&self, group: &AssignContext) -> Result<BTreeMap<TopicPartition, String>, BoxError> {
+        let winner = group.members().iter().max_by_key(|member| member.user_data()).unwrap();
+        Ok(group.partitions().map(|partition| (partition, winner.id().to_owned())).collect())
+    }
+}
+
+async fn a_custom_assignor_decides(cx: &Context) {
+    let (group, mut members) = (Group::new(cx, 3, None).await, Vec::new());
+    for id in 0..3 {
+        let strategy = CustomStrategy::new("highest", Highest).cooperative().user_data(vec![id]);
+        members.push(group.join(id.into(), |builder| builder.strategies([strategy.into()])));
+        group.shared_out(&members[id.into()..], 3).await;
+        write(&cx.client(), &group.topic, u64::from(id) * 100..u64::from(id + 1) * 100).await;
+        group.processed(u64::from(id + 1) * 100).await;
+    }
+    let journal = group.journal.lock();
+    assert!(journal.len() == 300 && journal.iter().all(|&(id, number)| id as u64 == number / 100));
+}
+
+/// The testkit has every partition in every rack, so there this checks only the bytes.
+async fn members_get_the_partitions_in_their_racks(cx: &Context) {
+    let (mut group, topic) = (Group::new(cx, 1, None).await, cx.name());
+    cx.probe.create_topic(&topic, 6, 1, &[]).await;
+    group.topic = topic;
+    let members = [1, 2, 3].map(|id| {
+        group.join(id, |builder| builder.rack(format!("rack-{id}")).strategies([Strategy::Range]))
+    });
+    group.shared_out(&members, 6).await;
+    for (member, broker) in members.iter().zip(1..) {
+        for partition in member.control.assignment() {
+            let replicas = cx.probe.replicas(&group.topic, partition.partition() as usize).await;
+            assert!(replicas.contains(&broker), "{partition} is on {replicas:?}, not {broker}");
+        }
+    }
 }
 
 /// Commits run all the time, so that they meet every phase of a rebalance.
-async fn come_and_go(cx: &Context, strategy: Strategy) {
-    let group = Group::new(cx, 6, strategy, Some(Duration::from_millis(5))).await;
+async fn come_and_go(cx: &Context, tune: impl Fn(usize, ConsumerBuilder) -> ConsumerBuilder) {
+    let group = Group::new(cx, 6, Some(Duration::from_millis(5))).await;
     let (producer, mut sent) = (cx.client().producer().build().unwrap(), 0);
     let writing = async {
         loop {
@@ -172,7 +221,7 @@ async fn come_and_go(cx: &Context, strategy: Strategy) {
     let mut members = Vec::new();
     let churn = async {
         for id in 0..5 {
-            members.push(group.join(id));
+            members.push(group.join(id, |builder| tune(id, builder)));
             group.shared_out(&members, 6).await;
             if members.len() == 3 {
                 leave(members.remove(0)).await;

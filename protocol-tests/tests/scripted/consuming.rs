@@ -1,4 +1,4 @@
-use ottla::{ErrorKind, Event, OffsetReset, Position, TopicPartition};
+use ottla::{ErrorKind, Event, GroupProtocol, OffsetReset, Position, TopicPartition};
 use ottla_testkit::{Api, Effect, Fault};
 use ottla_wire::ResponseError::*;
 use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
@@ -7,7 +7,7 @@ use protocol_tests::workload::*;
 use protocol_tests::{eventually, within};
 use tokio::time::{sleep, timeout};
 
-use crate::{SECOND, script};
+use crate::{SECOND, script, script_both};
 
 pub(crate) fn partition() -> TopicPartition {
     ("t", 0).into()
@@ -91,7 +91,7 @@ fn a_late_answer_does_not_undo_a_seek() {
 
 #[test]
 fn network_faults_during_look_ups_never_reset_the_position() {
-    script(async |cluster, cx| {
+    script_both(async |cluster, cx| {
         write(&cx.client(), "t", 0..10).await;
         let client = cx.builder(cx.seeds()).request_timeout(SECOND).build().unwrap();
         let member = || {
@@ -166,7 +166,7 @@ fn truncation_is_reported_only_if_the_application_has_seen_what_is_gone() {
 
 #[test]
 fn retention_that_passes_a_commit_is_reported() {
-    script(async |cluster, cx| {
+    script_both(async |cluster, cx| {
         write(&cx.client(), "t", 0..10).await;
         let member =
             |reset| cx.client().consumer().group("g").offset_reset(reset).subscribe(["t"]).unwrap();
@@ -186,7 +186,7 @@ fn retention_that_passes_a_commit_is_reported() {
 
 #[test]
 fn overlapping_commits_never_go_backwards() {
-    script(async |cluster, cx| {
+    script_both(async |cluster, cx| {
         write(&cx.client(), "t", 0..20).await;
         let mut consumer = cx
             .client()
@@ -220,12 +220,16 @@ fn a_lasting_refusal_is_reported_and_reading_resumes_when_it_ends() {
         (Api::Fetch, TopicAuthorizationFailed),
         (Api::Metadata, TopicAuthorizationFailed),
         (Api::JoinGroup, GroupAuthorizationFailed),
+        (Api::ConsumerGroupHeartbeat, GroupAuthorizationFailed),
         (Api::OffsetFetch, GroupAuthorizationFailed),
     ] {
         script(async |cluster, cx| {
             write(&cx.client(), "t", 0..1).await;
             cluster.inject(Fault::new(api, Effect::Error(error.code())).times(u32::MAX));
-            let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
+            let protocol =
+                if api == Api::JoinGroup { GroupProtocol::Classic } else { GroupProtocol::Auto };
+            let builder = cx.client().consumer().group("g").group_protocol(protocol);
+            let mut consumer = builder.subscribe(["t"]).unwrap();
             assert_eq!(
                 within("an error", consumer.recv()).await.unwrap_err().kind(),
                 ErrorKind::Unauthorized,
@@ -239,7 +243,7 @@ fn a_lasting_refusal_is_reported_and_reading_resumes_when_it_ends() {
 
 #[test]
 fn an_event_that_is_passed_over_does_not_hide_the_record_behind_it() {
-    script(async |_, cx| {
+    script_both(async |_, cx| {
         let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
         assert!(matches!(consumer.recv_event().await.unwrap(), Some(Event::Assigned(_))));
         sleep(SECOND).await;
@@ -260,7 +264,7 @@ fn unchanged_offsets_are_committed_again_every_hour() {
 
 #[test]
 fn an_old_topics_commit_does_not_stay_in_its_successor() {
-    script(async |cluster, cx| {
+    script_both(async |cluster, cx| {
         write(&cx.client(), "t", 0..10).await;
         // With its buffer full it fetches nothing, and so does not notice the change.
         let mut consumer =

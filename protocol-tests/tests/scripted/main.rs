@@ -3,6 +3,7 @@
 
 mod connections;
 mod consuming;
+mod groups;
 mod limits;
 mod producing;
 mod services;
@@ -10,13 +11,21 @@ mod services;
 use std::time::Duration;
 
 use ottla_testkit::{Cluster, ClusterBuilder};
-use protocol_tests::{Context, Embedded, log_to_test_output, simulate};
+use protocol_tests::{Context, Embedded, GroupProtocol, log_to_test_output, simulate};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Runs a test on three brokers that have the topic `t`, of one partition led by broker 1.
 fn script(test: impl AsyncFnOnce(&Embedded, &Context)) {
     script_on(Cluster::builder(), test);
+}
+
+/// Runs it once under each group protocol.
+fn script_both(test: impl AsyncFn(&Embedded, &Context)) {
+    for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
+        println!("under {protocol:?}");
+        script(async |cluster, _| test(cluster, &cluster.context_under(protocol)).await);
+    }
 }
 
 fn script_on(builder: ClusterBuilder, test: impl AsyncFnOnce(&Embedded, &Context)) {

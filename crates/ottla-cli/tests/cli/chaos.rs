@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use crate::start;
 
 kafka_scenarios! {
-    alone nothing_is_lost_duplicated_reordered_or_skipped;
+    alone nothing_is_lost_duplicated_reordered_or_skipped in both;
 }
 
 const PARTITIONS: usize = 6;
@@ -67,6 +67,9 @@ struct Run<'a> {
 async fn nothing_is_lost_duplicated_reordered_or_skipped(cx: &Context) {
     let seconds = std::env::var("CHAOS_SECONDS").map_or(45, |seconds| seconds.parse().unwrap());
     let (topic, history) = (cx.topic(PARTITIONS as i32).await, Arc::new(History::default()));
+    if cx.protocol == ottla::GroupProtocol::Consumer {
+        cx.probe.set_session(&topic, SESSION).await;
+    }
     let (mut taps, mut producers, mut members) = (Vec::new(), Vec::new(), Vec::new());
     for (id, compression) in [(0, Compression::None), (1, Compression::Lz4)] {
         let (client, tap) = cx.tapped();
@@ -247,21 +250,32 @@ fn feed(
     })
 }
 
+/// One member receives in a loop, and the other runs many handlers.
 async fn consume(mut consumer: ottla::Consumer, id: usize, history: Arc<History>) {
+    let note = move |message: &ottla::Message| {
+        let read = (message.partition(), message.offset(), number(message.value()));
+        history.read.lock().entry(id).or_default().push(read);
+    };
+    if id == 1 {
+        let handler = move |message: Arc<_>| {
+            note(&message);
+            std::future::ready(Ok(()))
+        };
+        return consumer.process(ottla::ProcessOptions::new(16), handler).await.unwrap();
+    }
     while let Some(message) = consumer.recv().await.unwrap() {
-        history.read.lock().entry(id).or_default().push((
-            message.partition(),
-            message.offset(),
-            number(message.value()),
-        ));
+        note(&message);
         message.ack();
     }
     consumer.close().await.unwrap();
 }
 
 fn start_member(cx: &Context, topic: &str, id: usize, history: &Arc<History>) -> Process {
-    let settings =
-        format!("-X session.timeout.ms={} -X auto.commit.interval.ms=1000", SESSION.as_millis());
+    let settings = format!(
+        "-X group.protocol={:?} -X session.timeout.ms={} -X auto.commit.interval.ms=1000",
+        cx.protocol,
+        SESSION.as_millis()
+    );
     let (member, lines) = start(
         &cx.seeds().join(","),
         &format!(r"consume -t {topic} -g {topic} {settings} -f %p,%o,%s,\n"),

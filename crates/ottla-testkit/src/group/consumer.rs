@@ -187,8 +187,9 @@ impl Consumer {
             }
             Some(_) if epoch == JOIN => return Err(ResponseError::UnreleasedInstanceId),
             Some((holder, _)) if holder != *id => return Err(ResponseError::FencedInstanceId),
-            None if epoch == JOIN => {
-                self.members.entry(id.clone()).or_insert_with(|| Member::new(instance.clone()));
+            None if epoch == JOIN && !self.members.contains_key(id) => {
+                self.members.insert(id.clone(), Member::new(instance.clone()));
+                self.basis.clear();
             }
             _ => {}
         }

@@ -25,7 +25,7 @@ use crate::types::TopicPartition;
 ///             println!("{:?}", message.value());
 ///             message.ack();
 ///         }
-///         ottla::Result::Ok(()) // The partition has been revoked.
+///         Ok::<_, ottla::Error>(()) // The partition has been revoked.
 ///     });
 /// }
 /// partitions.close().await

@@ -70,7 +70,6 @@ pub(super) enum Reply {
 #[derive(Default)]
 struct Questions {
     records: Wants,
-    lacks_end: bool,
     /// Those of them that are fetched for even when the buffer is full.
     starving: Wants,
     shuns_followers: bool,
@@ -211,8 +210,9 @@ impl Fetcher {
         }
 
         // Only a full request is sure to say where each log ends, and it need not wait for that.
-        let wait = if asked.lacks_end { Duration::ZERO } else { wait };
-        if asked.lacks_end {
+        let lacks_end = asked.records.keys().any(|name| !partitions.owned[name].end_known);
+        let wait = if lacks_end { Duration::ZERO } else { wait };
+        if lacks_end {
             source.session.reset();
         }
         let since = connection.throttled_until().map_or(now, |until| until.max(now));
@@ -317,7 +317,9 @@ impl Fetcher {
                 };
                 // A broker that answers at once with nothing must not make the client spin.
                 let moved = arrival.hand_out(partitions, flight.token, flight.reserved);
-                source.not_before = (!moved).then(|| flight.since + flight.wait.min(SHORT_POLL));
+                source.not_before = (!moved).then(|| {
+                    flight.since + flight.wait.clamp(Duration::from_millis(1), SHORT_POLL)
+                });
             }
             Err(error) => {
                 source.session.reset();
@@ -371,7 +373,6 @@ fn gather(now: Instant, partitions: &Partitions) -> (BTreeMap<NodeId, Questions>
                     .starving
                     .extend((owned.appetite == Appetite::Starving).then(|| (name.clone(), wanted)));
                 asked.shuns_followers |= owned.cursor.shuns_followers(now);
-                asked.lacks_end |= !owned.end_known;
             }
             Question::OffsetAt(time) => {
                 questions.entry(node).or_default().offsets.push((name.clone(), leader.epoch, time))

@@ -212,8 +212,10 @@ impl Member {
                 tracing::info!(group, generation, member, strategy, leader, "joined the group");
                 self.basis.take_if(|_| !leader);
             }
-            Outcome::Beaten { epoch, target: Some(_), .. } => {
-                tracing::info!(group, epoch, "the coordinator has set the assignment")
+            Outcome::Beaten { epoch: epoch @ 1.., .. }
+                if self.membership.iter().any(|m| m.credentials().is_none()) =>
+            {
+                tracing::info!(group, epoch, "joined the group")
             }
             Outcome::Planned { .. } => self.basis = basis,
             Outcome::Refused(refusal, why) => {

@@ -22,6 +22,11 @@ impl Profile {
         if !is_offered(line) {
             return Ok(Outcome::Surveyed(Some("the coordinator does not offer KIP-848")));
         }
+        let snapshot = self.cluster.snapshot();
+        if snapshot.topics.values().any(|topic| topic.id.is_none() && !topic.partitions.is_empty())
+        {
+            return Ok(Outcome::Surveyed(Some("the cluster gives its topics no ids")));
+        }
         let request = DescribeGroupsRequest::default().with_groups(vec![text(&self.group)]);
         let answer = line.call(Duration::ZERO, |_| request).await?;
         // This request describes classic groups only, and denies that any other exists.
