@@ -33,12 +33,16 @@ generate:
 bench-kcat:
     cargo bench -p ottla-cli --bench kcat
 
+# Compare the rate of `process` with that of a sequential loop on a real broker.
+bench-process:
+    cargo bench -p protocol-tests --bench process
+
 # Run the simulation. SEEDS is a count, or FIRST..END. RUST_LOG=debug shows what happens.
 sim SEEDS="2000":
     SIM_SEEDS={{ SEEDS }} cargo test --release -p protocol-tests --test simulation -- --nocapture the_invariants
 
-# Run producers and a group against real brokers that are killed, frozen and restarted.
-chaos SECONDS="1200":
+# Run producers and a group against real brokers that are killed, frozen and restarted, for SECONDS under each group protocol.
+chaos SECONDS="600":
     RUST_LOG=${RUST_LOG:-off} CHAOS_SECONDS={{ SECONDS }} cargo test -p ottla-cli --test cli -- --ignored --nocapture chaos
 
 # Fuzz each target for SECONDS (needs cargo-fuzz, and a C++ compiler for libFuzzer).

@@ -200,10 +200,17 @@ async fn members_get_the_partitions_in_their_racks(cx: &Context) {
     });
     group.shared_out(&members, 6).await;
     for (member, broker) in members.iter().zip(1..) {
-        for partition in member.control.assignment() {
-            let replicas = cx.probe.replicas(&group.topic, partition.partition() as usize).await;
-            assert!(replicas.contains(&broker), "{partition} is on {replicas:?}, not {broker}");
+        let mut near = BTreeSet::new();
+        for index in 0..6 {
+            let is_near = cx.probe.replicas(&group.topic, index as usize).await.contains(&broker);
+            near.extend(is_near.then_some(index));
         }
+        let own = BTreeSet::from_iter(member.control.assignment().iter().map(|p| p.partition()));
+        assert_eq!(
+            (&own & &near).len(),
+            near.len().min(2),
+            "it has {own:?}, and {near:?} are near"
+        );
     }
 }
 

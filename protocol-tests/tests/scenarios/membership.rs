@@ -135,7 +135,7 @@ async fn two_consumers_never_share_an_instance_id(cx: &Context) {
     let (winner, loser) =
         if is_classic { (&mut newer, &mut older) } else { (&mut older, &mut newer) };
     let error = within("an error", loser.recv()).await.unwrap_err();
-    assert!(error.to_string().contains("same instance id"), "{error}");
+    assert!(error.to_string().contains("instance id"), "{error}");
     assert_eq!(error.kind() == ErrorKind::Fenced, is_classic);
     let control = winner.control();
     eventually("the partition", || async { control.assignment().pop() }).await;

@@ -1,7 +1,8 @@
 //! Groups that ottla shares with the Java client and with librdkafka, while records flow.
 //!
 //! Every member leaves in good order, so a record that is handled twice or out of order shows
-//! that its partition had two owners.
+//! that its partition had two owners. Under cooperative-sticky the other clients may give a
+//! partition up without committing all that they read, so there only ottla's work must not repeat.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
@@ -192,7 +193,20 @@ async fn run(cx: &Context, steps: &[Step]) -> Vec<Tap> {
         (BTreeSet::from_iter(numbers()).len() as u64 == sent).then_some(())
     })
     .await;
-    assert_once_in_order(&numbers(), 0..sent);
+    let commits_all = |step: &Step| match step {
+        Step::Join(Kind::Java(settings) | Kind::Kcat(settings)) => {
+            !settings.concat().to_lowercase().contains("cooperative")
+        }
+        _ => true,
+    };
+    if steps.iter().all(commits_all) {
+        assert_once_in_order(&numbers(), 0..sent);
+    }
+    let mut ours = BTreeSet::new();
+    for &(id, _, number) in group.journal.lock().iter() {
+        assert!(!ours.contains(&number), "member {id} repeats {number}");
+        ours.extend(matches!(steps[id], Step::Join(Kind::Ottla(_))).then_some(number));
+    }
     group.taps
 }
 
