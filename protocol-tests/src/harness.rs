@@ -110,8 +110,9 @@ impl Context {
         properties
             .set("bootstrap.servers", Vec::from_iter(seeds.into_iter().map(Into::into)).join(","));
         properties.set("group.protocol", format!("{:?}", self.protocol));
-        let builder =
-            Client::from_properties(&properties).unwrap().dialer(Tap::passive(self.dialer()));
+        let builder = Client::from_properties(&properties, ottla::Dialect::Ottla)
+            .unwrap()
+            .dialer(Tap::passive(self.dialer()));
         if self.is_simulated() {
             builder.deterministic(self.counter.fetch_add(1, Ordering::Relaxed).into())
         } else {

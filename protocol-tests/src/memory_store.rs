@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ottla::{OffsetStore, StoreFuture, StoredOffsets, TopicPartition};
+use ottla::{OffsetStore, StoreContext, StoredOffsets, TopicPartition, UserFuture};
 use parking_lot::Mutex;
 
 /// Clones share their offsets.
@@ -23,7 +23,7 @@ impl MemoryStore {
     fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut StoredOffsets) -> T,
-    ) -> StoreFuture<'_, T> {
+    ) -> UserFuture<'_, T> {
         let (offsets, failures) = &mut *self.0.lock();
         let result =
             if *failures > 0 { Err("it is out of order".into()) } else { Ok(work(offsets)) };
@@ -33,11 +33,15 @@ impl MemoryStore {
 }
 
 impl OffsetStore for MemoryStore {
-    fn load<'a>(&'a self, _: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+    fn load<'a>(
+        &'a self,
+        _: &'a [TopicPartition],
+        _: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
         self.call(|all| all.clone())
     }
 
-    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
+    fn save<'a>(&'a self, offsets: &'a StoredOffsets, _: &'a StoreContext) -> UserFuture<'a, ()> {
         self.call(|all| all.extend(offsets.clone()))
     }
 }

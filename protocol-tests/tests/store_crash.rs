@@ -47,7 +47,11 @@ async fn after_sigkill_the_consumer_resumes_at_its_stored_position() {
         drop(child);
         let last = offsets.last().unwrap_or(seen);
 
-        let found = FileOffsetStore::open(&path).unwrap().load(&[("t", 0).into()]).await.unwrap();
+        let found = FileOffsetStore::open(&path)
+            .unwrap()
+            .load(&[("t", 0).into()], &Default::default())
+            .await
+            .unwrap();
         stored = found.into_values().next().unwrap().offset;
         assert!((last..=last + 1).contains(&stored), "{stored} is stored after {last}");
     }

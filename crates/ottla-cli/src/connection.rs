@@ -34,7 +34,7 @@ impl Connection {
 
     pub(crate) fn builder(&self) -> Result<ClientBuilder> {
         let properties = self.properties()?;
-        let builder = Client::from_properties(&properties)?;
+        let builder = Client::from_properties(&properties, ottla::Dialect::Ottla)?;
         if !names_a_cluster(&properties) {
             return Err(Failure::Usage(
                 "no bootstrap server was given: use -b HOST:PORT".to_owned(),

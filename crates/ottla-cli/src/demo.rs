@@ -34,7 +34,7 @@ pub(crate) async fn run(connection: &Connection) -> Result<()> {
             cluster.bootstrap().join(", ")
         ))?;
     }
-    let builder = Client::from_properties(&properties)?;
+    let builder = Client::from_properties(&properties, ottla::Dialect::Ottla)?;
     let client = builder.clone().connect().await?;
 
     let topic = format!("ottla-demo-{:08x}", rand::random::<u32>());

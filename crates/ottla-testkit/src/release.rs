@@ -40,7 +40,8 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
 impl Release {
     /// Each API on offer, with its oldest and newest version.
     pub(crate) fn apis(self) -> impl Iterator<Item = (ApiKey, i16, i16)> {
-        SUPPORTED.iter().filter_map(move |&(key, min, max)| {
+        let is_served = |key| !matches!(key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate);
+        SUPPORTED.iter().filter(move |api| is_served(api.0)).filter_map(move |&(key, min, max)| {
             let old = NEWEST_IN.iter().find(|row| row.0 == key);
             let max = match self {
                 Self::Kafka2_1 => old?.1,

@@ -18,14 +18,24 @@ pub trait Request: Message + Encodable + HeaderVersion + Send + Sync + 'static {
     fn throttle_ms(response: &Self::Response) -> i32;
 }
 
+macro_rules! throttle {
+    ($response:ident) => {
+        $response.throttle_time_ms
+    };
+    ($response:ident unthrottled) => {{
+        let _ = $response;
+        0
+    }};
+}
+
 macro_rules! apis {
-    ($($key:ident: $request:ty => $response:ty,)*) => {
+    ($($key:ident: $request:ty => $response:ty $(| $unthrottled:ident)?,)*) => {
         $(impl Request for $request {
             const KEY: ApiKey = ApiKey::$key;
             type Response = $response;
 
             fn throttle_ms(response: &$response) -> i32 {
-                response.throttle_time_ms
+                throttle!(response $($unthrottled)?)
             }
         })*
 
@@ -69,5 +79,7 @@ apis! {
     OffsetFetch: OffsetFetchRequest => OffsetFetchResponse,
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse,
     Produce: ProduceRequest => ProduceResponse,
+    SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse | unthrottled,
+    SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse | unthrottled,
     SyncGroup: SyncGroupRequest => SyncGroupResponse,
 }

@@ -58,7 +58,7 @@ pub fn length(prefix: [u8; 4], limit: usize) -> Result<usize, WireError> {
         _ if len < 4 => Err(WireError::Malformed("a frame is too short to hold a header")),
         _ if len <= limit => Ok(len),
         [0x15 | 0x16, 3, 0..=4, _] => Err(WireError::ForeignProtocol(
-            "the peer answered in TLS, but this client connects in plain text",
+            "the peer answered in TLS, but this client connects in plain text; set security.protocol to SSL or SASL_SSL",
         )),
         [b'H', b'T', b'T', b'P'] => Err(WireError::ForeignProtocol(
             "the peer answered in HTTP, so it is not a Kafka broker; check the port",

@@ -9,9 +9,10 @@ use crate::backoff::RetryPolicy;
 use crate::cluster::Cluster;
 use crate::consumer::{ConsumerBuilder, ConsumerSettings};
 use crate::error::Result;
-use crate::net::Dialer;
+use crate::net::sasl::Sasl;
+use crate::net::{DialTarget, Dialer};
 use crate::producer::{ProducerBuilder, ProducerSettings};
-use crate::properties::{Properties, Settings};
+use crate::properties::{Dialect, Properties, Settings};
 use crate::runtime::Runtime;
 
 /// A connection to one Kafka cluster. Clones, and everything made from them, share its metadata.
@@ -34,13 +35,14 @@ impl Client {
     }
 
     /// Starts from settings named as the Java client or librdkafka name them. Those of producers
-    /// and consumers become the defaults of this client's.
+    /// and consumers become the defaults of this client's. `dialect` says whose defaults hold
+    /// where the two clients differ in ways that move data.
     ///
     /// # Errors
     ///
-    /// If a name is unknown or a value cannot be read.
-    pub fn from_properties(properties: &Properties) -> Result<ClientBuilder> {
-        Ok(ClientBuilder { settings: properties.to_settings()?, seed: None })
+    /// If a name is unknown, a value cannot be read, or a setting that matters is not supported.
+    pub fn from_properties(properties: &Properties, dialect: Dialect) -> Result<ClientBuilder> {
+        Ok(ClientBuilder { settings: properties.to_settings(dialect)?, seed: None })
     }
 
     /// Waits until a broker answers. Nothing needs this: producers and consumers wait by
@@ -97,13 +99,26 @@ impl ClientBuilder {
         self
     }
 
+    /// Secures every connection with TLS.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::net::tls::Tls) -> Self {
+        self.settings.net.tls = Some(tls);
+        self
+    }
+
+    /// Logs in on every connection.
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.settings.net.sasl = Ok(Some(sasl));
+        self
+    }
+
     /// How the client retries.
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
         self.settings.retry = policy;
         self
     }
 
-    /// The time to resolve a name, connect, and agree on versions. The default is 10 s.
+    /// The time to resolve a name, connect, secure the connection and log in. The default is 10 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.settings.net.connect_timeout = timeout;
         self
@@ -154,6 +169,17 @@ impl ClientBuilder {
         self
     }
 
+    /// Connects to another host and port in place of a seed or an advertised address, as a tunnel
+    /// or a private link needs. `None` leaves the address alone. TLS still asks for, and verifies,
+    /// the original name.
+    pub fn rewrite_address(
+        mut self,
+        rewrite: impl Fn(DialTarget<'_>) -> Option<(String, u16)> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.net.rewrite = Some(Arc::new(rewrite));
+        self
+    }
+
     /// For simulations under tokio's paused time: takes all randomness from `seed` and all time
     /// from tokio's clock, and uses no other threads. Records are then stamped from a made-up
     /// date, so this is not for real clusters.
@@ -162,11 +188,12 @@ impl ClientBuilder {
         self
     }
 
-    /// Makes the client without any I/O, so it works while Kafka is down.
+    /// Makes the client without connecting, so it works while Kafka is down. It reads the files
+    /// that TLS needs.
     ///
     /// # Errors
     ///
-    /// If a seed or a setting is not valid, or no tokio runtime is running.
+    /// If a seed, a setting or such a file is not valid, or no tokio runtime is running.
     pub fn build(self) -> Result<Client> {
         let Settings { retry, net, cluster, producer, consumer } = self.settings;
         retry.validate()?;

@@ -23,7 +23,9 @@ use crate::fetch::{Fetched, Place, Records};
 use crate::group::assign::PartitionCounts;
 use crate::group::{AssignContext, Strategy, payload};
 use crate::net::FrameReader;
+use crate::net::sasl::scram;
 use crate::producer::Compression;
+use crate::properties::{Dialect, Properties, jaas};
 use crate::runtime::Codecs;
 
 /// Stands in for the limits on responses and on decompression. It is lower than their defaults,
@@ -116,4 +118,21 @@ pub fn group_bytes(data: &[u8]) -> bool {
         );
     }
     payload::decode_assignment(&bytes).is_ok() || has_topics
+}
+
+/// Reads `data` as a properties file, and as the value of `sasl.jaas.config`. It opens no file.
+pub fn settings(data: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(data);
+    let as_file = Properties::parse(&text).and_then(|all| all.to_settings(Dialect::Java));
+    jaas::parse(&text).is_ok() | as_file.is_ok()
+}
+
+/// Reads `data` as each of a broker's two SCRAM messages, and as a PEM file and a JKS store.
+pub fn credentials(data: &[u8]) -> bool {
+    let is_scram = scram::read_challenge(data, "n").is_ok()
+        | scram::verify(scram::Hash::Sha256, data, b"signed").is_ok();
+    cfg_select! {
+        feature = "tls" => is_scram | crate::net::tls::fuzz(data),
+        _ => is_scram,
+    }
 }

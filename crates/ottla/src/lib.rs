@@ -33,8 +33,17 @@
 //!   passes one that is not.
 //! - What the client can repair, it repairs, and reports through [`tracing`] only.
 //!
-//! The cargo features `gzip`, `snappy`, `lz4` and `zstd` are on by default. `fuzzing` adds entry
-//! points for fuzzing the decoders.
+//! | Cargo feature | Default | Adds |
+//! |---|---|---|
+//! | `gzip`, `snappy`, `lz4`, `zstd` | yes | that codec |
+//! | `tls` | yes | TLS, with keys and trust from PEM |
+//! | `keystores` | yes | keys and trust from PKCS#12 and JKS |
+//! | `oidc` | no | tokens from an OpenID Connect provider |
+//! | `msk-iam` | no | IAM access to Amazon MSK |
+//! | `rustls-0_23` | no | TLS with a rustls configuration of your own |
+//! | `fuzzing` | no | entry points for fuzzing the decoders |
+//!
+//! None of them needs a C compiler.
 
 mod admin;
 mod backoff;
@@ -59,18 +68,25 @@ pub use client::{Client, ClientBuilder};
 pub use consumer::{
     Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, Isolation,
     Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Position, Receipt,
-    Revoked, StoreFuture, StoredOffset, StoredOffsets,
+    Revoked, StoreContext, StoredOffset, StoredOffsets,
 };
-pub use error::{BoxError, Error, ErrorKind, Result, WriteOutcome};
+pub use error::{BoxError, Error, ErrorKind, Result, UserFuture, WriteOutcome};
 pub use fetch::{HeaderIter, RecordRef, Records};
 pub use group::{AssignContext, Assignor, CustomStrategy, GroupMember, GroupProtocol, Strategy};
+#[cfg(feature = "msk-iam")]
+pub use net::sasl::MskIam;
+#[cfg(feature = "oidc")]
+pub use net::sasl::Oidc;
+pub use net::sasl::{Sasl, SaslContext, SaslMechanism, SaslSession, Token, TokenProvider};
+#[cfg(feature = "tls")]
+pub use net::tls::{Tls, TlsSource};
 pub use net::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 pub use process::{Order, ProcessOptions};
 pub use producer::{
-    Acks, Compression, Delivery, PartitionContext, Partitioner, Producer, ProducerBuilder, Record,
-    TrySendError, Written,
+    Acks, Compression, Delivery, KeyHash, PartitionContext, Partitioner, Producer, ProducerBuilder,
+    Record, TrySendError, Written,
 };
-pub use properties::Properties;
+pub use properties::{Dialect, Properties};
 pub use types::{Header, Payload, TopicPartition};
 
 #[cfg(doctest)]

@@ -8,8 +8,19 @@ use ottla::{Compression, fuzz};
 pub use seeds::seeds;
 
 /// The names of the targets.
-pub const TARGETS: [&str; 9] =
-    ["frames", "response", "batches", "gzip", "snappy", "lz4", "zstd", "group", "client"];
+pub const TARGETS: [&str; 11] = [
+    "frames",
+    "response",
+    "batches",
+    "gzip",
+    "snappy",
+    "lz4",
+    "zstd",
+    "group",
+    "client",
+    "settings",
+    "credentials",
+];
 
 /// Runs one input, and gives true if it was valid.
 pub fn run(target: &str, data: &[u8]) -> bool {
@@ -22,6 +33,8 @@ pub fn run(target: &str, data: &[u8]) -> bool {
         "lz4" => fuzz::codec(Compression::Lz4, data),
         "zstd" => fuzz::codec(Compression::Zstd, data),
         "group" => fuzz::group_bytes(data),
+        "settings" => fuzz::settings(data),
+        "credentials" => fuzz::credentials(data),
         "client" => client::run(data),
         _ => panic!("no target is called {target}"),
     }

@@ -13,6 +13,12 @@ use crate::{Embedded, Exchange};
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
+const SETTINGS: &str = "# seed\nacks=all\nlinger.ms : 0.5\nclient.id a\\\n\\u00e9\nsecurity.protocol=sasl_ssl\nsasl.mechanism=plain\n\
+    sasl.jaas.config=a.PlainLoginModule required username='a' password=\"b\\101\";";
+const PEM: &str = "-----BEGIN CERTIFICATE-----\nAQID\n-----END CERTIFICATE-----\n-----BEGIN PRIVATE KEY-----\nAA==\n-----END PRIVATE KEY-----";
+/// One trusted certificate, and a checksum that nothing checks without a password.
+const JKS: &[u8] = b"\xfe\xed\xfe\xed\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\x01a\0\0\0\0\0\0\0\0\0\x05X.509\0\0\0\x01c01234567890123456789";
+
 /// Each seed with the name of its target.
 pub fn seeds() -> Vec<(String, Vec<u8>)> {
     let mut seeds = Vec::new();
@@ -89,6 +95,12 @@ pub fn seeds() -> Vec<(String, Vec<u8>)> {
         .unwrap()
         .into(),
     );
+    for text in [SETTINGS, SETTINGS.rsplit_once("config=").unwrap().1] {
+        add("settings", text.into());
+    }
+    for bytes in [&b"r=nonce,s=c2FsdA==,i=4096"[..], b"v=c2lnbmVk", PEM.as_bytes(), JKS] {
+        add("credentials", bytes.into());
+    }
     seeds
 }
 

@@ -36,16 +36,42 @@ struct Node {
     running: Mutex<Option<(Process, usize)>>,
 }
 
+/// Changes to a cluster's setup.
+pub(super) struct Extras<'a> {
+    /// How many more ports `edit` needs.
+    pub(super) ports: usize,
+    /// Given those, rewrites each node's settings.
+    pub(super) edit: &'a dyn Fn(&[u16], String) -> String,
+    /// More arguments for formatting the storage.
+    pub(super) format: &'a [String],
+}
+
 impl Kafka {
     /// Starts so many brokers. Unless it is `for_speed`, the JVM is set to start quickly instead.
     pub fn start(release: Release, brokers: usize, for_speed: bool) -> Self {
+        Self::start_with(
+            release,
+            brokers,
+            for_speed,
+            &Extras { ports: 0, edit: &|_, text| text, format: &[] },
+        )
+    }
+
+    pub(super) fn start_with(
+        release: Release,
+        brokers: usize,
+        for_speed: bool,
+        extras: &Extras<'_>,
+    ) -> Self {
         let directory = tempfile::tempdir_in(scratch()).unwrap().keep();
         let (class_path, mut ports) =
-            (release.class_path(), free_ports(1 + 2 * brokers).into_iter());
+            (release.class_path(), free_ports(1 + 2 * brokers + extras.ports).into_iter());
+        let spare: Vec<_> = ports.by_ref().take(extras.ports).collect();
         let node = |name: String, port, main: &str, settings: String| {
             let directory = directory.join(name);
             fs::create_dir(&directory).unwrap();
             let file = directory.join("node.properties");
+            let settings = (extras.edit)(&spare, settings);
             fs::write(&file, settings.replace("$DATA", &directory.join("data").to_string_lossy()))
                 .unwrap();
             let tuning = if for_speed { "-Xmx2g" } else { "-Xmx512m -XX:TieredStopAtLevel=1" };
@@ -92,8 +118,11 @@ impl Kafka {
         if !release.uses_zookeeper() {
             // Sixteen bytes in base64.
             let id = format!("ottla{:016x}A", rand::random::<u64>());
-            let formatting: Vec<_> =
-                brokers.iter().chain([&controller]).map(|node| node.format(&id)).collect();
+            let formatting: Vec<_> = brokers
+                .iter()
+                .chain([&controller])
+                .map(|node| node.format(&id, extras.format))
+                .collect();
             for mut process in formatting {
                 assert!(process.0.wait().unwrap().success(), "cannot format a node's storage");
             }
@@ -191,7 +220,7 @@ impl Harness for Kafka {
 }
 
 impl Node {
-    fn format(&self, cluster_id: &str) -> Process {
+    fn format(&self, cluster_id: &str, more: &[String]) -> Process {
         let (settings, java) = (self.java.last().unwrap(), &self.java[..self.java.len() - 2]);
         let mut command = Command::new("java");
         command.args(java).args([
@@ -202,7 +231,9 @@ impl Node {
             "-c",
             settings,
         ]);
-        Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()))
+        Process::spawn(
+            command.args(more).env("LC_ALL", "C.UTF-8").stdout(Stdio::null()).stderr(Stdio::null()),
+        )
     }
 
     /// Starts it, or thaws it if it is there already.

@@ -6,8 +6,10 @@
 
 mod cluster;
 mod java;
+mod pki;
 mod process;
 mod release;
+mod secured;
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -16,8 +18,10 @@ use std::sync::{Arc, LazyLock};
 pub use cluster::Kafka;
 pub use java::{Peer, PeerRecord};
 use parking_lot::RwLock;
+pub use pki::Pki;
 pub use process::Process;
 pub use release::Release;
+pub use secured::{Listener, PASSWORD, Secured, unsigned_jwt};
 
 use crate::{Context, GroupProtocol, Harness, log_to_test_output};
 

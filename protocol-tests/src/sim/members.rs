@@ -117,8 +117,9 @@ fn join(client: &Client, world: &World, id: u64, dice: &mut Dice) -> Consumer {
 
 /// Asserts that a receive may fail in this way.
 pub(super) fn excuse(world: &World, error: &ottla::Error) {
-    let is_fault = matches!(error.kind(), ErrorKind::Fenced | ErrorKind::OffsetStore)
-        || error.broker_code() == Some(ResponseError::UnreleasedInstanceId.code());
+    let is_fault =
+        matches!(error.kind(), ErrorKind::Fenced | ErrorKind::OffsetStore | ErrorKind::Stalled)
+            || error.broker_code() == Some(ResponseError::UnreleasedInstanceId.code());
     assert!(
         error.kind() == ErrorKind::Abandoned || (is_fault && !world.calm),
         "a receive failed: {error}"

@@ -14,6 +14,7 @@ scenarios! {
     shared an_unknown_server_assignor_is_named since "4.0";
     shared a_static_member_restarts_without_a_rebalance in both since "2.4";
     shared two_consumers_never_share_an_instance_id in both since "2.4";
+    shared a_static_member_that_returns_with_another_topic_gets_it in both since "2.4";
     alone records_come_from_the_follower_in_the_rack_until_it_fails since "2.4";
 }
 
@@ -117,6 +118,17 @@ async fn a_static_member_restarts_without_a_rebalance(cx: &Context) {
     eventually("heartbeats", || async { (beats() > so_far + 3).then_some(()) }).await;
     assert!(is_undisturbed(&mut staying));
     assert_eq!(tap.requests(ApiKey::JoinGroup), joins);
+}
+
+async fn a_static_member_that_returns_with_another_topic_gets_it(cx: &Context) {
+    let (topics, group) = ([cx.topic(1).await, cx.topic(1).await], cx.name());
+    for (count, number) in [(1, 0), (2, 1)] {
+        write(&cx.client(), &topics[count - 1], number..number + 1).await;
+        let builder = cx.client().consumer().group(&group).instance_id("a");
+        let mut consumer = builder.subscribe(&topics[..count]).unwrap();
+        assert_eq!(read(&mut consumer, 1).await, [number]);
+        consumer.close().await.unwrap();
+    }
 }
 
 async fn two_consumers_never_share_an_instance_id(cx: &Context) {

@@ -23,6 +23,7 @@ scenarios! {
     shared the_last_failure_stops_the_processing_at_its_record in both;
     shared failures_can_be_skipped_or_go_to_a_dead_letter_topic;
     shared a_handler_is_cancelled_when_its_partition_is_lost in both;
+    shared handlers_that_all_hang_end_the_processing_even_beside_an_idle_partition in both;
 }
 
 const TICK: Duration = Duration::from_millis(2);
@@ -286,4 +287,15 @@ async fn a_handler_is_cancelled_when_its_partition_is_lost(cx: &Context) {
     within("the record again", handlers.recv()).await.unwrap().send(()).unwrap();
     running.stop().await;
     assert_eq!(cx.probe.committed(&group, &topic, 0).await, Some(1));
+}
+
+async fn handlers_that_all_hang_end_the_processing_even_beside_an_idle_partition(cx: &Context) {
+    let (topic, idle) = (cx.topic(1).await, cx.topic(1).await);
+    write(&cx.client(), &topic, 0..5).await;
+    let builder = cx.client().consumer().group(cx.name()).stall_timeout(Duration::from_secs(2));
+    let processing = builder
+        .subscribe([topic, idle])
+        .unwrap()
+        .process(ProcessOptions::new(2), |_| std::future::pending());
+    assert_eq!(within("the stall", processing).await.unwrap_err().kind(), ErrorKind::Stalled);
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use ottla::{
-    ErrorKind, OffsetStore, Position, StoreFuture, StoredOffset, StoredOffsets, TopicPartition,
+    ErrorKind, OffsetStore, Position, StoreContext, StoredOffset, StoredOffsets, TopicPartition,
+    UserFuture,
 };
 use protocol_tests::workload::*;
 use protocol_tests::{Context, MemoryStore, scenarios, within};
@@ -61,7 +62,12 @@ async fn a_partition_moves_between_members_by_way_of_the_store(cx: &Context) {
 struct Sink(AtomicI64);
 
 impl OffsetStore for Sink {
-    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+    fn load<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        assert!(context.group.is_some() && context.epoch > Some(0));
         Box::pin(async {
             Ok([(partitions[0].clone(), StoredOffset::new(self.0.load(SeqCst)))].into())
         })
@@ -82,7 +88,10 @@ async fn a_sink_that_saves_its_own_offsets_only_loads(cx: &Context) {
 
 async fn a_failing_store_is_reported_and_moves_no_position(cx: &Context) {
     let (topic, store) = (filled(cx).await, MemoryStore::default());
-    store.save(&[((&topic[..], 0).into(), StoredOffset::new(4))].into()).await.unwrap();
+    store
+        .save(&[((&topic[..], 0).into(), StoredOffset::new(4))].into(), &StoreContext::default())
+        .await
+        .unwrap();
     store.fail(3);
     let builder = cx.client().consumer().offset_store(store.clone()).start_at(Position::Latest);
     let mut consumer = builder.commit_interval(None).subscribe([&topic]).unwrap();
@@ -93,6 +102,7 @@ async fn a_failing_store_is_reported_and_moves_no_position(cx: &Context) {
 
     store.fail(1);
     assert_eq!(consumer.control().commit().await.unwrap_err().kind(), ErrorKind::OffsetStore);
+    store.fail(2);
     consumer.close().await.unwrap();
     assert_eq!(store.offset(&topic, 0), Some(5));
 }

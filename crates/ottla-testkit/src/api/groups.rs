@@ -142,7 +142,7 @@ pub(super) fn consumer_heartbeat(
     let topics = state.topics.iter().map(|(name, t)| (name.clone(), t.id, t.partitions.len()));
     let topics = topics.collect();
     let answer = call.coordinated(state, &request.group_id).and_then(|group| {
-        match group.classic.member_ids().count() {
+        match group.classic.members().count() {
             0 => group.consumer.heartbeat(request, &topics),
             _ => Err(ResponseError::GroupIdNotFound),
         }
@@ -161,10 +161,10 @@ pub(super) fn describe(
         let group = call.coordinated(state, &name);
         let described = DescribedGroup::default().with_error_code(code(&group)).with_group_id(name);
         let Ok(group) = group else { return described };
-        let members = group.classic.member_ids().cloned();
-        described.with_group_state(group.classic.state().into()).with_members(
-            members.map(|id| DescribedGroupMember::default().with_member_id(id)).collect(),
-        )
+        let members = group.classic.members().map(|(id, assignment)| {
+            DescribedGroupMember::default().with_member_id(id).with_member_assignment(assignment)
+        });
+        described.with_group_state(group.classic.state().into()).with_members(members.collect())
     });
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }

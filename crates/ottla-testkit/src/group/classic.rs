@@ -73,9 +73,9 @@ pub(crate) struct Classic {
 }
 
 impl Classic {
-    /// Each member's id.
-    pub(crate) fn member_ids(&self) -> impl Iterator<Item = &StrBytes> {
-        self.members.iter().map(|member| &member.id)
+    /// Each member's id and assignment.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (StrBytes, Bytes)> {
+        self.members.iter().map(|member| (member.id.clone(), member.assignment.clone()))
     }
 
     /// As DescribeGroups names it.

@@ -867,6 +867,48 @@ mod produce_response {
 }
 
 #[cfg(feature = "broker")]
+mod sasl_authenticate_request {
+    use super::*;
+    use kafka_protocol::messages::sasl_authenticate_request as m;
+    static SASL_AUTHENTICATE_REQUEST: Schema = Schema { size: size_of::<m::SaslAuthenticateRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Bytes), // auth_bytes
+    ], tagged: &[] };
+    impl Guarded for m::SaslAuthenticateRequest { const SCHEMA: &'static Schema = &SASL_AUTHENTICATE_REQUEST; }
+}
+
+mod sasl_authenticate_response {
+    use super::*;
+    use kafka_protocol::messages::sasl_authenticate_response as m;
+    static SASL_AUTHENTICATE_RESPONSE: Schema = Schema { size: size_of::<m::SaslAuthenticateResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Bytes), // auth_bytes
+        field(1, LAST, Fixed(8)), // session_lifetime_ms
+    ], tagged: &[] };
+    impl Guarded for m::SaslAuthenticateResponse { const SCHEMA: &'static Schema = &SASL_AUTHENTICATE_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod sasl_handshake_request {
+    use super::*;
+    use kafka_protocol::messages::sasl_handshake_request as m;
+    static SASL_HANDSHAKE_REQUEST: Schema = Schema { size: size_of::<m::SaslHandshakeRequest>(), flexible_from: LAST, fields: &[
+        field(0, LAST, String), // mechanism
+    ], tagged: &[] };
+    impl Guarded for m::SaslHandshakeRequest { const SCHEMA: &'static Schema = &SASL_HANDSHAKE_REQUEST; }
+}
+
+mod sasl_handshake_response {
+    use super::*;
+    use kafka_protocol::messages::sasl_handshake_response as m;
+    static SASL_HANDSHAKE_RESPONSE: Schema = Schema { size: size_of::<m::SaslHandshakeResponse>(), flexible_from: LAST, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&String)), // mechanisms
+    ], tagged: &[] };
+    impl Guarded for m::SaslHandshakeResponse { const SCHEMA: &'static Schema = &SASL_HANDSHAKE_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod sync_group_request {
     use super::*;
     use kafka_protocol::messages::sync_group_request as m;

@@ -115,6 +115,8 @@ fn the_guard_and_the_decoder_read_the_same_bytes_of_every_message() {
         ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeatResponse
         DescribeGroupsRequest DescribeGroupsResponse
         IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse
+        SaslAuthenticateRequest SaslAuthenticateResponse
+        SaslHandshakeRequest SaslHandshakeResponse
     );
     assert_eq!(checked, 2 + 2 * ottla_wire::api::SUPPORTED.len(), "an API is missing above");
 }

@@ -69,15 +69,19 @@ impl Cluster {
     ) -> Result<Self> {
         net.validate()?;
         check_duration("the metadata's maximum age", settings.metadata_max_age)?;
-        let seeds = settings.seeds.iter().flat_map(|list| list.split(',')).map(str::trim);
-        let seeds = seeds.filter(|seed| !seed.is_empty()).map(Address::parse);
+        let seeds = settings
+            .seeds
+            .iter()
+            .flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace()));
+        let seeds = seeds.filter(|seed| !seed.is_empty());
+        seeds.clone().try_for_each(|seed| net.check_scheme(seed))?;
+        let seeds = seeds.map(Address::parse);
         let seeds: Vec<_> = seeds.collect::<Result<_, _>>().map_err(Error::invalid)?;
         if seeds.is_empty() {
             return Err(Error::invalid("no bootstrap server was given"));
         }
         let runtime = Arc::new(runtime);
-        let roster =
-            Arc::new(Roster::new(Arc::new(Net { settings: net, runtime: runtime.clone() }), seeds));
+        let roster = Arc::new(Roster::new(Arc::new(Net::new(net, runtime.clone())?), seeds));
         let (board, metadata_max_age) = (Arc::new(Board::default()), settings.metadata_max_age);
         let refresher = runtime.spawn_owned(refresh::run(settings, roster.clone(), board.clone()));
         Ok(Self(Arc::new(Inner { roster, board, metadata_max_age, _refresher: refresher })))

@@ -265,6 +265,15 @@ impl Inbox {
         state.receiving
     }
 
+    /// A receive may have been cancelled, so it is woken, and counts again only if it waits again.
+    pub(super) fn take_receiving(&self) -> bool {
+        let mut state = self.state.lock();
+        let (was_receiving, waker) = (std::mem::take(&mut state.receiving), state.waker.take());
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        was_receiving
+    }
+
     pub(super) fn set_fate(&self, error: Error) {
         self.state.lock().fate = Some(error);
     }

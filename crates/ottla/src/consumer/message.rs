@@ -94,6 +94,10 @@ impl Message {
         self.owed.take_receipt()
     }
 
+    pub(crate) fn is_revoked(&self) -> bool {
+        !self.owed.chunk.feed.is_live()
+    }
+
     /// A number for the buffer that it keeps alive, which its neighbours share, and that one's size.
     pub(crate) fn pinned(&self) -> (i64, usize) {
         (self.owed.chunk.next_offset, self.owed.chunk.weight)

@@ -42,7 +42,7 @@ pub use receipt::Receipt;
 use receiver::Receiver;
 pub use settings::ConsumerBuilder;
 pub(crate) use settings::ConsumerSettings;
-pub use store::{FileOffsetStore, OffsetStore, StoreFuture, StoredOffset, StoredOffsets};
+pub use store::{FileOffsetStore, OffsetStore, StoreContext, StoredOffset, StoredOffsets};
 pub use streams::{PartitionStream, PartitionStreams};
 use tokio::sync::oneshot;
 

@@ -78,11 +78,6 @@ impl ConsumerSettings {
         self.stall_timeout
             .into_iter()
             .try_for_each(|time| check_duration("the stall timeout", time))?;
-        if self.start == Position::Committed {
-            return Err(Error::invalid(
-                "the start position applies where nothing is committed, so it cannot be `Committed`",
-            ));
-        }
         self.start.check().map_err(Error::invalid)?;
         if self.buffer_size == 0 {
             return Err(Error::invalid("the consumer's buffer size must not be 0"));
@@ -158,6 +153,8 @@ impl ConsumerBuilder {
 
     /// Where to start in a partition for which nothing is committed. The default is
     /// [`Position::Earliest`]. In a group any other start is committed as soon as it is known.
+    ///
+    /// With [`Position::Committed`], a partition without a commit counts as a lost position.
     pub fn start_at(mut self, position: Position) -> Self {
         self.settings.start = position;
         self

@@ -1,7 +1,7 @@
 //! Noticing that the application has stopped making progress.
 //!
 //! It takes a look now and then, so nothing on the per-record paths reads a clock. An alarm is
-//! never early, and at most a quarter of the limit late.
+//! never early, and at most three looks late.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

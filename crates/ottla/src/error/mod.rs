@@ -3,6 +3,7 @@
 mod refusal;
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use ottla_wire::WireError;
@@ -15,6 +16,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Any error, as the application's own code gives them to ottla.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What the asynchronous methods of ottla's traits return: `Box::pin(async move { .. })`.
+pub type UserFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
 /// Why something failed. Its text is one line that says what was tried and ends with the last
 /// underlying cause. Cloning it is cheap.
@@ -51,6 +55,8 @@ pub enum ErrorKind {
     WrongCluster,
     /// The peer, or this build of ottla, lacks a feature or a protocol that is needed.
     Unsupported,
+    /// The broker does not accept the client's credentials, or the client not the broker's.
+    Authentication,
     /// The client is not allowed to do this.
     Unauthorized,
     /// A topic or a partition does not exist.
@@ -69,6 +75,8 @@ pub enum ErrorKind {
     Abandoned,
     /// The partition is not, or is no longer, assigned to this consumer.
     NotAssigned,
+    /// The application has made no progress for the stall timeout, and its partitions have gone.
+    Stalled,
     /// Another client has taken over this one's identity. This one has ended.
     Fenced,
     /// An offset store cannot be read or written.

@@ -167,6 +167,9 @@ impl Refusal {
                 ErrorKind::Unsupported
             }
             MessageTooLarge | RecordListTooLarge => ErrorKind::RecordTooLarge,
+            SaslAuthenticationFailed | UnsupportedSaslMechanism | IllegalSaslState => {
+                ErrorKind::Authentication
+            }
             FencedInstanceId => ErrorKind::Fenced,
             _ if self.is_absence() => ErrorKind::UnknownTopic,
             _ => ErrorKind::Refused,
@@ -182,6 +185,7 @@ impl Refusal {
             InvalidSessionTimeout => {
                 "the session timeout must lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
             }
+            IllegalSaslState => "this listener may not use SASL",
             FencedInstanceId | UnreleasedInstanceId => "another consumer has the same instance id",
             InconsistentGroupProtocol => {
                 "the group's members have no assignor in common with this one"

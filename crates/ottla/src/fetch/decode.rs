@@ -22,6 +22,8 @@ pub(crate) struct Survey {
     pub(crate) next: Option<Bookmark>,
     /// The base offset of each batch whose leader epoch differs from the one before.
     pub(crate) epochs: Vec<(i64, Option<i32>)>,
+    /// The size of the largest batch.
+    pub(crate) largest: usize,
     /// A header cannot be read. Decoding will report it once it gets there.
     pub(crate) damaged: bool,
 }
@@ -62,6 +64,7 @@ impl Fetched {
                     break log.len();
                 }
             };
+            survey.largest = survey.largest.max(batch.bytes.len());
             if batch.header.attributes.codec() != Ok(None) {
                 compressed += batch.bytes.len();
             }
@@ -231,6 +234,7 @@ mod tests {
             Survey {
                 next: Some(Bookmark { offset: 2, epoch: Some(3) }),
                 epochs: vec![(0, Some(3))],
+                largest: batch(0, -1, 0, &[b"a", b"b"]).len(),
                 damaged: false
             }
         );

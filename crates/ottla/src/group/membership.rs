@@ -154,6 +154,8 @@ pub(crate) enum Request {
     Sync(Generation, Plan),
     Heartbeat(Generation),
     Leave(String),
+    /// Find out whether every partition of these topics has an owner.
+    Audit(BTreeSet<Arc<str>>),
     /// Find out whether anything speaks against KIP-848.
     Survey,
     Beat(Beat),
@@ -173,6 +175,9 @@ pub(crate) enum Outcome {
         target: Assignment,
         /// The leader never hands on a partition that is still being read, whatever the strategy.
         is_guarded: bool,
+    },
+    Audited {
+        is_complete: bool,
     },
     /// The reason to use the classic protocol, if there is one.
     Surveyed(Option<&'static str>),

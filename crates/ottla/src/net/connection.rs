@@ -15,7 +15,8 @@ use ottla_wire::version::Versions;
 use ottla_wire::{WireError, guard};
 use tokio::sync::{mpsc, oneshot};
 
-use super::pump::{self, Call, Status};
+use super::login::Refused;
+use super::pump::{self, Call, Command, Status};
 use super::{Net, Socket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::Address;
@@ -23,7 +24,7 @@ use crate::types::Address;
 /// The socket closes when the last clone and the last [`Reply`] are gone.
 #[derive(Clone)]
 pub(crate) struct Connection {
-    calls: mpsc::UnboundedSender<Call>,
+    calls: mpsc::UnboundedSender<Command>,
     shared: Arc<Shared>,
     versions: Arc<Versions>,
 }
@@ -64,6 +65,16 @@ impl Connection {
 
     pub(super) fn speaking(self, versions: Versions) -> Self {
         Self { versions: Arc::new(versions), ..self }
+    }
+
+    /// Authenticates, if the client uses SASL. The connection's task renews that by itself.
+    pub(super) async fn log_in(&self) -> Result<(), Refused> {
+        if self.shared.net.sasl.is_none() {
+            return Ok(());
+        }
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.calls.send(Command::LogIn(self.versions.clone(), reply));
+        outcome.await.unwrap_or_else(|_| Err(self.why_closed().into()))
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -164,7 +175,9 @@ impl Connection {
                     wait,
                     complete: Box::new(complete),
                 };
-                if let Err(mpsc::error::SendError(call)) = self.calls.send(call) {
+                if let Err(mpsc::error::SendError(Command::Call(call))) =
+                    self.calls.send(Command::Call(call))
+                {
                     let _ = (call.complete)(unsent(self.why_closed()));
                 }
             }

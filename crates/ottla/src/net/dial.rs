@@ -1,4 +1,5 @@
-//! From an address to a connection whose versions are known, under one deadline.
+//! From an address to a connection that is ready for use: the name, the socket, TLS, versions and
+//! SASL, all under one deadline.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,7 +26,14 @@ impl Net {
         lane: &'static str,
     ) -> Result<Connection> {
         let deadline = now() + self.settings.connect_timeout;
-        let target = DialTarget { host: &address.host, port: address.port };
+        let advertised = DialTarget { host: &address.host, port: address.port };
+        let rewritten = self.settings.rewrite.as_ref().and_then(|rewrite| rewrite(advertised));
+        let target =
+            rewritten.as_ref().map_or(advertised, |(host, port)| DialTarget::new(host, *port));
+        let name = match &rewritten {
+            Some((host, port)) => format!("{address} (by way of {host}:{port})"),
+            None => address.to_string(),
+        };
         let found = self.before(deadline, async {
             match self.settings.dialer.resolve(target).await {
                 Ok(found) if found.is_empty() => Err(broken("it has no address")),
@@ -33,18 +41,18 @@ impl Net {
             }
         });
         let found =
-            found.await.map_err(|error| error.context(format_args!("cannot resolve {address}")))?;
+            found.await.map_err(|error| error.context(format_args!("cannot resolve {name}")))?;
 
         let attempts = found.iter().map(|&ip| {
             let several = found.len() > 1;
             (STAGGER, async move {
-                let opened = self.before(deadline, self.open(address, ip, lane)).await;
+                let opened = self.before(deadline, self.open(address, target, ip, lane)).await;
                 opened.map_err(|error| if several { error.context(ip) } else { error })
             })
         });
         let connection = race(attempts.collect()).await.map_err(|failures| {
             all_failed("no address answered", failures)
-                .context(format_args!("cannot connect to {address}"))
+                .context(format_args!("cannot connect to {name}"))
         })?;
         tracing::info!(%address, lane, "connected");
         Ok(connection)
@@ -62,19 +70,33 @@ impl Net {
     async fn open(
         self: &Arc<Self>,
         address: &Address,
+        target: DialTarget<'_>,
         ip: SocketAddr,
         lane: &'static str,
     ) -> Result<Connection> {
-        let target = DialTarget { host: &address.host, port: address.port };
-        let mut version = NEWEST;
+        let (mut version, mut may_log_in_again) = (NEWEST, true);
         loop {
             let socket = self.settings.dialer.connect(target, ip).await.map_err(broken)?;
+            // The certificate must name the broker, wherever a rewrite has led.
+            #[cfg(feature = "tls")]
+            let socket = match &self.tls {
+                Some(tls) => tls.connect(&address.host, socket).await?,
+                None => socket,
+            };
             let connection = Connection::start(self.clone(), address.clone(), lane, socket);
-            match negotiate(&connection, version).await {
-                Ok(versions) => return Ok(connection.speaking(versions)),
+            let connection = match negotiate(&connection, version).await {
+                Ok(versions) => connection.speaking(versions),
                 // Some services hang up on a version that they do not know.
-                Err(error) if error.kind() == ErrorKind::Connection && version > 0 => version = 0,
+                Err(error) if error.kind() == ErrorKind::Connection && version > 0 => {
+                    version = 0;
+                    continue;
+                }
                 Err(error) => return Err(error.last_cause().cloned().unwrap_or(error)),
+            };
+            match connection.log_in().await {
+                Ok(()) => return Ok(connection),
+                Err(refused) if refused.is_stale && std::mem::take(&mut may_log_in_again) => {}
+                Err(refused) => return Err(refused.error),
             }
         }
     }

@@ -10,7 +10,8 @@ use bytes::{Buf, BufMut, Bytes};
 use ottla_wire::frame;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use crate::error::{Error, ErrorKind, Result};
+use super::{closed_by_peer, socket_error};
+use crate::error::{Error, Result};
 use crate::runtime::BufferPool;
 
 /// Small responses take one system call. Larger reads pass this buffer by.
@@ -51,8 +52,8 @@ async fn fill(
     len: usize,
 ) -> Result<()> {
     while let missing @ 1.. = len - buffer.len() {
-        if socket.read_buf(&mut (&mut *buffer).limit(missing)).await.map_err(broken)? == 0 {
-            return Err(Error::new(ErrorKind::Connection, "the peer closed the connection"));
+        if socket.read_buf(&mut (&mut *buffer).limit(missing)).await.map_err(socket_error)? == 0 {
+            return Err(closed_by_peer());
         }
     }
     Ok(())
@@ -94,8 +95,8 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
         if *written == self.flushed {
             let slices: Vec<_> =
                 self.queue.iter().take(MAX_SLICES).map(|bytes| IoSlice::new(bytes)).collect();
-            let mut len = match self.socket.write_vectored(&slices).await.map_err(broken)? {
-                0 => return Err(broken(io::ErrorKind::WriteZero.into())),
+            let mut len = match self.socket.write_vectored(&slices).await.map_err(socket_error)? {
+                0 => return Err(socket_error(io::ErrorKind::WriteZero.into())),
                 len => len,
             };
             *written += len as u64;
@@ -106,12 +107,8 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
                 front.advance(len);
             }
         }
-        self.socket.flush().await.map_err(broken)?;
+        self.socket.flush().await.map_err(socket_error)?;
         self.flushed = *written;
         Ok(())
     }
-}
-
-fn broken(error: io::Error) -> Error {
-    Error::new(ErrorKind::Connection, error.to_string())
 }

@@ -4,25 +4,37 @@ mod connection;
 mod dial;
 mod dialer;
 mod frames;
+mod login;
 mod pump;
 mod race;
+pub(crate) mod sasl;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backoff::check_duration;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
 pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 #[cfg(feature = "fuzzing")]
 pub(crate) use frames::FrameReader;
 pub(crate) use race::{STAGGER, all_failed, race};
+use sasl::Sasl;
+
+pub(crate) type Rewrite = dyn Fn(DialTarget<'_>) -> Option<(String, u16)> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct NetSettings {
     pub(crate) client_id: String,
     pub(crate) dialer: Arc<dyn Dialer>,
+    pub(crate) rewrite: Option<Arc<Rewrite>>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<tls::Tls>,
+    /// An error if properties asked for SASL, and left the credentials to the builder.
+    pub(crate) sasl: Result<Option<Sasl>>,
     pub(crate) connect_timeout: Duration,
     pub(crate) request_timeout: Duration,
     pub(crate) idle_timeout: Duration,
@@ -35,6 +47,10 @@ impl Default for NetSettings {
         Self {
             client_id: "ottla".to_owned(),
             dialer: Arc::new(TcpDialer::new()),
+            rewrite: None,
+            #[cfg(feature = "tls")]
+            tls: None,
+            sasl: Ok(None),
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
             // Azure's load balancers drop a connection without a word after 240 s.
@@ -55,6 +71,27 @@ impl NetSettings {
         check_duration("the connect timeout", self.connect_timeout)?;
         check_duration("the request timeout", self.request_timeout)?;
         check_duration("the idle timeout", self.idle_timeout)
+    }
+
+    /// Other clients ignore a seed's `SSL://`, but to do so would send in the clear what is not
+    /// meant to be.
+    pub(crate) fn check_scheme(&self, seed: &str) -> Result<()> {
+        let scheme = seed.split_once("://").unwrap_or_default().0.to_ascii_uppercase();
+        let has_sasl = !matches!(self.sasl, Ok(None));
+        if (scheme.ends_with("SSL") && !self.has_tls()) || (scheme.starts_with("SASL") && !has_sasl)
+        {
+            return Err(Error::invalid(format!(
+                "the seed {seed:?} needs security.protocol={scheme}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn has_tls(&self) -> bool {
+        cfg_select! {
+            feature = "tls" => self.tls.is_some(),
+            _ => false,
+        }
     }
 }
 
@@ -78,4 +115,38 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 pub(crate) struct Net {
     pub(crate) settings: NetSettings,
     pub(crate) runtime: Arc<Runtime>,
+    #[cfg(feature = "tls")]
+    tls: Option<tls::Connector>,
+    sasl: Option<Sasl>,
+}
+
+impl Net {
+    pub(crate) fn new(settings: NetSettings, runtime: Arc<Runtime>) -> Result<Self> {
+        let sasl = settings.sasl.clone()?;
+        sasl.iter().try_for_each(Sasl::validate)?;
+        Ok(Self {
+            #[cfg(feature = "tls")]
+            tls: settings.tls.clone().map(tls::Connector::new).transpose()?,
+            sasl,
+            settings,
+            runtime,
+        })
+    }
+}
+
+/// Under TLS 1.3 a broker refuses a client's certificate only after the handshake, so any read
+/// may bring that news.
+fn socket_error(error: std::io::Error) -> Error {
+    #[cfg(feature = "tls")]
+    if let Some(error) = tls::explain(&error) {
+        return error;
+    }
+    match error.kind() {
+        std::io::ErrorKind::UnexpectedEof => closed_by_peer(),
+        _ => Error::new(ErrorKind::Connection, error.to_string()),
+    }
+}
+
+fn closed_by_peer() -> Error {
+    Error::new(ErrorKind::Connection, "the peer closed the connection")
 }

@@ -1,5 +1,8 @@
 //! The task that owns a socket: it writes whole frames, matches answers to requests in order,
 //! and closes the connection on the first thing that goes wrong.
+//!
+//! Before a SASL session ends (KIP-368), it holds the next request back until all earlier ones are
+//! answered, and logs in again through the same reader and writer.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,11 +11,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ottla_wire::frame;
 use ottla_wire::messages::ApiKey;
+use ottla_wire::version::Versions;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Notify, mpsc};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::frames::{FrameReader, FrameWriter};
-use super::{Net, Socket, Unanswered};
+use super::login::{Login, Refused};
+use super::{Net, Socket, Unanswered, closed_by_peer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::now;
 use crate::types::Address;
@@ -22,6 +28,11 @@ const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
 /// Takes the response frame or the failure, and gives the throttle time in milliseconds.
 type Complete = Box<dyn FnOnce(Result<Bytes, Unanswered>) -> Result<i32> + Send>;
+
+pub(super) enum Command {
+    Call(Call),
+    LogIn(Arc<Versions>, oneshot::Sender<Result<(), Refused>>),
+}
 
 pub(super) struct Call {
     pub(super) api: ApiKey,
@@ -72,12 +83,20 @@ pub(super) async fn run(
     net: Arc<Net>,
     status: Arc<Status>,
     socket: Box<dyn Socket>,
-    mut calls: mpsc::UnboundedReceiver<Call>,
+    mut calls: mpsc::UnboundedReceiver<Command>,
 ) {
-    let mut pump =
-        Pump { net, status, waiting: VecDeque::new(), since: now(), written: 0, stray_answers: 0 };
-    let ending = pump.run(socket, &mut calls).await;
-    let Pump { status, waiting, written, .. } = pump;
+    let mut pump = Pump {
+        net,
+        status,
+        waiting: VecDeque::new(),
+        since: now(),
+        written: 0,
+        stray_answers: 0,
+        session: None,
+        held: None,
+    };
+    let ending = pump.run(socket, &mut calls).await.map_err(|cause| pump.with_hint(cause));
+    let Pump { status, waiting, written, held, .. } = pump;
     let (address, lane) = (&status.address, status.lane);
     let error = status.broken_by(match &ending {
         Ok(reason) => Error::new(ErrorKind::Connection, *reason),
@@ -91,7 +110,10 @@ pub(super) async fn run(
 
     calls.close();
     let sent = waiting.into_iter().map(|waiting| (waiting.call, written > waiting.bytes.start));
-    let unsent = std::iter::from_fn(|| calls.try_recv().ok()).map(|call| (call, false));
+    let queued = std::iter::from_fn(|| calls.try_recv().ok());
+    let queued =
+        queued.filter_map(|next| if let Command::Call(call) = next { Some(call) } else { None });
+    let unsent = held.into_iter().chain(queued).map(|call| (call, false));
     for (call, reached_socket) in sent.chain(unsent) {
         let _ = (call.complete)(Err(Unanswered { error: error.clone(), reached_socket }));
     }
@@ -113,6 +135,10 @@ struct Pump {
     written: u64,
     /// Some services answer a Produce with acks=0. This many such answers may still come.
     stray_answers: u64,
+    /// When to log in again, and with which versions.
+    session: Option<(Instant, Arc<Versions>)>,
+    /// The request that waits for that.
+    held: Option<Call>,
 }
 
 impl Pump {
@@ -120,7 +146,7 @@ impl Pump {
     async fn run(
         &mut self,
         socket: Box<dyn Socket>,
-        calls: &mut mpsc::UnboundedReceiver<Call>,
+        calls: &mut mpsc::UnboundedReceiver<Command>,
     ) -> Result<&'static str> {
         let (read, write) = tokio::io::split(socket);
         let buffers = self.net.runtime.buffers.clone();
@@ -131,6 +157,13 @@ impl Pump {
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         loop {
             let throttled = self.since > now();
+            if self.held.is_some() && self.waiting.is_empty() && !throttled {
+                tokio::select! {
+                    biased;
+                    () = &mut closing => return Ok("the client hung up"),
+                    renewed = self.renew(&mut reader, &mut writer) => renewed?,
+                }
+            }
             timer.as_mut().reset(if throttled { self.since } else { self.deadline() }.into());
             tokio::select! {
                 biased;
@@ -141,8 +174,20 @@ impl Pump {
                     None => return Ok("it was idle"),
                 },
                 frame = reader.next() => self.on_frame(frame?)?,
-                call = calls.recv() => match call {
-                    Some(call) => self.on_call(call, &mut writer),
+                command = calls.recv(), if self.held.is_none() => match command {
+                    Some(Command::Call(call)) if self.session.iter().any(|(at, _)| *at <= now()) => {
+                        self.held = Some(call)
+                    }
+                    Some(Command::Call(call)) => self.on_call(call, &mut writer),
+                    Some(Command::LogIn(versions, mut reply)) => {
+                        let outcome = tokio::select! {
+                            biased;
+                            () = reply.closed() => return Ok("it is no longer needed"),
+                            outcome = self.log_in(versions, &mut reader, &mut writer) => outcome,
+                        };
+                        let _ = reply.send(outcome.clone());
+                        outcome.map_err(|refused| refused.error)?;
+                    }
                     None => return Ok("it is no longer needed"),
                 },
                 wrote = writer.write_some(&mut self.written), if writer.has_work() && !throttled => {
@@ -151,6 +196,50 @@ impl Pump {
                 }
             }
         }
+    }
+
+    async fn log_in(
+        &mut self,
+        versions: Arc<Versions>,
+        reader: &mut FrameReader<impl AsyncRead + Unpin>,
+        writer: &mut FrameWriter<impl AsyncWrite + Unpin>,
+    ) -> Result<(), Refused> {
+        let (net, address, written) = (&*self.net, &self.status.address, &mut self.written);
+        let login = Login { net, address, versions: &versions, reader, writer, written };
+        self.session = login.run().await?.map(|renew_at| (renew_at, versions));
+        self.since = now();
+        Ok(())
+    }
+
+    /// A refusal here is no verdict. A broker refuses a change of principal, which new credentials
+    /// may bring, so only a new connection can tell.
+    async fn renew(
+        &mut self,
+        reader: &mut FrameReader<impl AsyncRead + Unpin>,
+        writer: &mut FrameWriter<impl AsyncWrite + Unpin>,
+    ) -> Result<()> {
+        if let Some((_, versions)) = self.session.take() {
+            let failed = Error::new(ErrorKind::Connection, "cannot renew the SASL session");
+            self.log_in(versions, reader, writer).await.map_err(|no| failed.because(no.error))?;
+            tracing::debug!(address = %self.status.address, "renewed the SASL session");
+        }
+        self.held.take().into_iter().for_each(|call| self.on_call(call, writer));
+        Ok(())
+    }
+
+    /// A SASL listener answers ApiVersions, and hangs up on whatever else comes before a login.
+    fn with_hint(&self, cause: Error) -> Error {
+        let is_second = self.status.health().responses == 1 && !self.waiting.is_empty();
+        if self.net.sasl.is_some()
+            || !is_second
+            || cause.to_string() != closed_by_peer().to_string()
+        {
+            return cause;
+        }
+        Error::new(
+            cause.kind(),
+            format!("{cause} at the first request, as a listener that needs SASL does"),
+        )
     }
 
     fn deadline(&self) -> Instant {

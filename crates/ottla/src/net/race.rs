@@ -47,6 +47,7 @@ pub(crate) fn all_failed(what: &str, mut failures: Vec<Error>) -> Error {
     causes.sort();
     let kinds = || failures.iter().map(Error::kind);
     let shared = kinds().next().filter(|&first| kinds().all(|kind| kind == first));
-    let kind = kinds().find(|&kind| kind == ErrorKind::WrongCluster).or(shared);
+    let is_telling = |kind: &_| matches!(kind, ErrorKind::WrongCluster | ErrorKind::Authentication);
+    let kind = kinds().find(is_telling).or(shared);
     Error::new(kind.unwrap_or(ErrorKind::Connection), format!("{what}: {}", causes.join("; ")))
 }

@@ -30,8 +30,9 @@ impl Consumer {
     /// A record is acknowledged when its handler returns `Ok`, and commits cover only the unbroken
     /// run of those. A handler that fails or panics is tried again as `options` say.
     ///
-    /// A revocation, or a stop, waits for the records that have been taken in, up to the revoke
-    /// timeout or half the close timeout. Once a partition has gone, its handlers are cancelled.
+    /// A revocation, or a stop, waits for the running handlers and for the records before theirs, up
+    /// to the revoke timeout or half the close timeout.
+    /// Once a partition has gone, its handlers are cancelled.
     ///
     /// ```no_run
     /// # async fn example(consumer: ottla::Consumer) -> ottla::Result<()> {
@@ -44,7 +45,8 @@ impl Consumer {
     /// # Errors
     ///
     /// With [`ErrorKind::Application`] if a record has failed for the last time and the options
-    /// name no other way; if a dead letter cannot be written; and as for [`recv`](Self::recv) and
+    /// name no other way; if a dead letter cannot be written; with [`ErrorKind::Stalled`] if a member
+    /// finishes no record for its stall timeout; and as for [`recv`](Self::recv) and
     /// [`close`](Self::close). What was finished is committed first.
     ///
     /// # Cancel safety
@@ -68,7 +70,7 @@ impl Consumer {
         streams.begin_closing();
         loop {
             match outcome {
-                Ok(()) => pool.start_ready(),
+                Ok(()) => pool.start_ready(|_| true),
                 Err(_) => pool.schedule.on_halt(),
             }
             let Some(ended) = pool.running.join_next().await else { break };
@@ -98,7 +100,7 @@ where
         };
         let (mut reading, mut full) = (FuturesUnordered::new(), BTreeMap::new());
         let outcome = loop {
-            self.start_ready();
+            self.start_ready(Message::is_revoked);
             let has_free_handler = self.running.len() < self.work.options.concurrency;
             let source = tokio::select! {
                 biased;
@@ -151,9 +153,9 @@ where
         self.schedule.on_record(source, lane, message.pinned(), message);
     }
 
-    fn start_ready(&mut self) {
+    fn start_ready(&mut self, is_going: fn(&Message) -> bool) {
         while self.running.len() < self.work.options.concurrency
-            && let Some((ticket, mut message)) = self.schedule.next_action()
+            && let Some((ticket, mut message)) = self.schedule.next_action(is_going)
         {
             let (work, receipt) = (self.work.clone(), message.take_receipt());
             self.running.spawn(async move {

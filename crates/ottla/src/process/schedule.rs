@@ -25,6 +25,8 @@ struct Window {
     bytes: usize,
     /// The buffer of the newest record.
     buffer: i64,
+    /// The number of the newest record that has been started.
+    started: u64,
     is_ended: bool,
 }
 
@@ -99,8 +101,18 @@ impl<T> Schedule<T> {
         self.ready.insert(number, job);
     }
 
-    pub(super) fn next_action(&mut self) -> Option<(Ticket, T)> {
-        self.ready.pop_first().map(|(_, job)| job)
+    /// A partition that `is_going` finishes only what lies before a record that has been started.
+    /// That much saves repeating work, and anything more would only keep its next owner waiting.
+    pub(super) fn next_action(&mut self, is_going: impl Fn(&T) -> bool) -> Option<(Ticket, T)> {
+        loop {
+            let (number, (ticket, item)) = self.ready.pop_first()?;
+            let started = &mut self.windows.get_mut(&ticket.source)?.started;
+            if number < *started || !is_going(&item) {
+                *started = number.max(*started);
+                return Some((ticket, item));
+            }
+            self.on_finished(ticket);
+        }
     }
 
     pub(super) fn on_finished(&mut self, ticket: Ticket) {
@@ -141,7 +153,7 @@ mod tests {
     use super::*;
 
     fn ready(schedule: &mut Schedule<u32>) -> (Vec<Ticket>, Vec<u32>) {
-        std::iter::from_fn(|| schedule.next_action()).unzip()
+        std::iter::from_fn(|| schedule.next_action(|_| false)).unzip()
     }
 
     #[test]
@@ -158,13 +170,26 @@ mod tests {
     }
 
     #[test]
+    fn a_partition_that_is_going_only_fills_its_gaps() {
+        let mut schedule = Schedule::new(10, 10);
+        let source = schedule.on_source();
+        (0..)
+            .zip([1, 1, 2, 1, 2])
+            .for_each(|(item, lane)| schedule.on_record(source, Some(lane), (0, 1), item));
+        ready(&mut schedule).0.into_iter().for_each(|ticket| schedule.on_finished(ticket));
+        let (ticket, item) = schedule.next_action(|_| true).unwrap();
+        schedule.on_finished(ticket);
+        assert_eq!((item, schedule.next_action(|_| true).map(|(_, item)| item)), (1, None));
+    }
+
+    #[test]
     fn one_stuck_record_closes_its_window_by_count_or_by_bytes() {
         for (max_records, max_bytes, expected) in [(5, 1000, 5), (1000, 250, 31)] {
             let mut schedule = Schedule::new(max_records, max_bytes);
             let (source, mut stuck, mut read) = (schedule.on_source(), None, 0);
             while schedule.has_room(source) {
                 schedule.on_record(source, None, (i64::from(read / 10), 100), read);
-                let ticket = schedule.next_action().unwrap().0;
+                let ticket = schedule.next_action(|_| false).unwrap().0;
                 match stuck {
                     None => stuck = Some(ticket),
                     Some(_) => schedule.on_finished(ticket),

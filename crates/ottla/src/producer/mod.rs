@@ -26,7 +26,7 @@ use std::time::Duration;
 use accumulator::{Accumulator, not_written};
 pub use delivery::{Delivery, Written};
 use driver::Driver;
-pub use partitioner::{PartitionContext, Partitioner};
+pub use partitioner::{KeyHash, PartitionContext, Partitioner};
 pub use record::Record;
 pub(crate) use settings::ProducerSettings;
 pub use settings::{Acks, Compression, ProducerBuilder};

@@ -29,6 +29,40 @@ impl<F: Fn(&PartitionContext<'_>) -> Option<i32> + Send + Sync + 'static> Partit
     }
 }
 
+/// The hashes by which other clients place keys. Records without a key are spread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyHash {
+    /// The default of the Java client and of ottla, and librdkafka's `murmur2_random`.
+    Murmur2,
+    /// librdkafka's default, `consistent_random`. It spreads empty keys too.
+    Crc32,
+    /// Sarama's default, and librdkafka's `fnv1a_random`.
+    Fnv1a,
+}
+
+impl KeyHash {
+    pub(crate) fn place(self, key: &[u8], partitions: i32) -> i32 {
+        let hash = match self {
+            Self::Murmur2 => return java_partition(key, partitions),
+            Self::Crc32 => crc32fast::hash(key),
+            Self::Fnv1a => {
+                let step =
+                    |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+                key.iter().fold(0x811c_9dc5, step).cast_signed().unsigned_abs()
+            }
+        };
+        (hash % partitions as u32) as i32
+    }
+}
+
+impl Partitioner for KeyHash {
+    fn partition(&self, record: &PartitionContext<'_>) -> Option<i32> {
+        let key = record.key.filter(|key| *self != Self::Crc32 || !key.is_empty())?;
+        Some(self.place(key, record.partitions))
+    }
+}
+
 /// Where the Java client puts a key. The sign bit is masked, not negated.
 #[inline]
 pub(super) fn java_partition(key: &[u8], partitions: i32) -> i32 {

@@ -188,6 +188,7 @@ impl ProducerBuilder {
 
     /// Replaces the default, which hashes keys as the Java client does and spreads keyless
     /// records in runs of 16 KiB over the partitions that have a leader.
+    /// [`KeyHash`](crate::KeyHash) has the hashes of other clients.
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.settings.partitioner = Some(Arc::new(partitioner));
         self

@@ -1,18 +1,22 @@
 //! The names that the Java client and librdkafka give their settings, mapped onto ours.
 
 mod file;
+pub(crate) mod jaas;
+mod security;
 mod table;
 mod values;
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::backoff::RetryPolicy;
 use crate::cluster::ClusterSettings;
-use crate::consumer::ConsumerSettings;
+use crate::consumer::{ConsumerSettings, Isolation, OffsetReset, Position};
 use crate::error::{Error, Result};
 use crate::net::NetSettings;
-use crate::producer::ProducerSettings;
-use table::TABLE;
+use crate::producer::{KeyHash, ProducerSettings};
+use security::Security;
+use table::{IGNORED, TABLE};
 
 /// Every layer's settings.
 #[derive(Clone, Default)]
@@ -24,6 +28,48 @@ pub(crate) struct Settings {
     pub(crate) consumer: ConsumerSettings,
 }
 
+/// The settings while they are being read.
+#[derive(Default)]
+struct Draft {
+    all: Settings,
+    security: Security,
+    stores_by_hand: bool,
+}
+
+/// The client that some [`Properties`] were written for.
+///
+/// Both clients' names are understood under any dialect. It decides only the three defaults by
+/// which a ported service would otherwise move its keys or replay history.
+///
+/// | | Key hash | Without a commit | On a lost position | Isolation |
+/// |---|---|---|---|---|
+/// | `Java` | murmur2 | the end | the end | read_uncommitted |
+/// | `Librdkafka` | CRC32 | the end | the end | read_committed |
+/// | `Ottla` | murmur2 | the beginning | an error | read_committed |
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// The Java client.
+    Java,
+    /// librdkafka, and what is built on it, such as rust-rdkafka.
+    Librdkafka,
+    /// ottla's own defaults.
+    Ottla,
+}
+
+impl Dialect {
+    fn defaults(self) -> Settings {
+        let mut all = Settings::default();
+        match self {
+            Self::Java => all.consumer.isolation = Isolation::ReadUncommitted,
+            Self::Librdkafka => all.producer.partitioner = Some(Arc::new(KeyHash::Crc32)),
+            Self::Ottla => return all,
+        }
+        (all.consumer.start, all.consumer.reset) = (Position::Latest, OffsetReset::Latest);
+        all
+    }
+}
+
 /// Settings by the names that the Java client and librdkafka use, for
 /// [`Client::from_properties`](crate::Client::from_properties). Of two that set the same thing,
 /// the later wins. `docs/configuration.md` lists them.
@@ -31,7 +77,7 @@ pub(crate) struct Settings {
 /// ```
 /// let mut properties = ottla::Properties::parse("bootstrap.servers = kafka:9092\nacks = all")?;
 /// properties.set("linger.ms", "20");
-/// let builder = ottla::Client::from_properties(&properties)?;
+/// let builder = ottla::Client::from_properties(&properties, ottla::Dialect::Java)?;
 /// # Ok::<(), ottla::Error>(())
 /// ```
 #[derive(Clone, Default)]
@@ -66,99 +112,72 @@ impl Properties {
         self.0.iter().rfind(|(given, _)| matches(given.trim())).map(|(_, value)| value.trim())
     }
 
-    pub(crate) fn to_settings(&self) -> Result<Settings> {
-        let mut settings = Settings::default();
+    pub(crate) fn to_settings(&self, dialect: Dialect) -> Result<Settings> {
+        let mut draft = Draft { all: dialect.defaults(), ..Draft::default() };
         for (name, value) in &self.0 {
-            let (name, value) = (name.trim(), value.trim());
-            let row =
-                TABLE.iter().find(|row| row.names.contains(&name)).ok_or_else(|| unknown(name))?;
-            (row.set)(&mut settings, value).map_err(|expected| {
-                Error::invalid(format!("{name} cannot be {value:?}: expected {expected}"))
+            let name = name.trim();
+            let Some(row) = TABLE.iter().find(|row| row.names.contains(&name)) else {
+                let covers = |known: &str| {
+                    name == known || (known.ends_with('.') && name.starts_with(known))
+                };
+                if !IGNORED.split(' ').any(covers) {
+                    return Err(unknown(name));
+                }
+                tracing::info!(name, "ignoring a setting that has no meaning in ottla");
+                continue;
+            };
+            // A space at the end of a password may be part of it.
+            let is_password = name.ends_with(".password") || name.ends_with(".secret");
+            let value = if is_password { value } else { value.trim() };
+            (row.set)(&mut draft, value).map_err(|expected| {
+                let is_secret = name.ends_with("jaas.config") || name.ends_with(".extensions");
+                let given = if is_secret { "as given".into() } else { format!("{value:?}") };
+                Error::invalid(format!("{name} cannot be {given}: expected {expected}"))
             })?;
         }
-        Ok(settings)
+        let Draft { mut all, security, stores_by_hand } = draft;
+        all.consumer.ack_on_receipt &= !stores_by_hand;
+        security.apply(&mut all.net, &all.cluster.seeds)?;
+        Ok(all)
     }
 }
 
 fn unknown(name: &str) -> Error {
-    let distance = |known: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), known);
-    let nearest = TABLE
-        .iter()
-        .flat_map(|row| row.names)
-        .min_by_key(distance)
-        .filter(|nearest| distance(nearest) <= 3);
-    let hint = nearest.map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
-    Error::invalid(format!("{name:?} is not a setting that ottla supports{hint}"))
+    let lowered = name.to_lowercase().replace(['_', '-'], ".");
+    let names = TABLE.iter().flat_map(|row| row.names.iter().copied()).chain(IGNORED.split(' '));
+    let distance = |known: &&str| strsim::damerau_levenshtein(&lowered, known);
+    let is_short = name.len() <= 80;
+    let nearest = names.filter(|known| is_short && !known.ends_with('.')).min_by_key(distance);
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(&byte));
+    Error::invalid(match nearest.filter(|nearest| distance(nearest) <= 3.min(nearest.len() / 3)) {
+        Some(nearest) => {
+            format!("{name:?} is not a setting that ottla supports; did you mean {nearest}?")
+        }
+        None if is_short
+            && is_plain
+            && (name.contains('.') || name == "username" || name == "password") =>
+        {
+            format!("{name:?} is not a setting that ottla supports")
+        }
+        None => {
+            "one name is not that of a setting, and is not shown since it may be part of a secret; \
+                 does a line that continues lack its backslash?"
+                .to_owned()
+        }
+    })
 }
 
 /// Shows no values, since they may be secrets.
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+        let is_known = |name: &&String| TABLE.iter().any(|row| row.names.contains(&name.trim()));
+        f.debug_list()
+            .entries(self.0.iter().map(|(name, _)| name).filter(is_known))
+            .finish_non_exhaustive()
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::{Acks, Position, Strategy};
-
-    fn error(text: &str) -> String {
-        Properties::parse(text)
-            .and_then(|properties| properties.to_settings())
-            .err()
-            .unwrap()
-            .to_string()
-    }
-
-    #[test]
-    fn both_clients_names_reach_the_settings() {
-        let text = "acks=1\nrequest.required.acks=ALL\nqueue.buffering.max.ms=0.5\nretries=2\nauto.offset.reset=Largest\n\
-                    partition.assignment.strategy=org.apache.kafka.clients.consumer.RangeAssignor, cooperative-sticky";
-        let settings = Properties::parse(text).unwrap().to_settings().unwrap();
-        assert_eq!(
-            (settings.producer.acks, settings.producer.linger),
-            (Acks::All, Duration::from_micros(500))
-        );
-        assert_eq!((settings.retry.attempts, settings.consumer.start), (3, Position::Latest));
-        assert_eq!(
-            settings.consumer.group.strategies(),
-            [Strategy::Range, Strategy::CooperativeSticky]
-        );
-    }
-
-    #[test]
-    fn mistakes_are_named() {
-        assert_eq!(
-            error("lingr.ms=5"),
-            r#""lingr.ms" is not a setting that ottla supports; did you mean linger.ms?"#
-        );
-        assert_eq!(
-            error("linger.ms=-1"),
-            r#"linger.ms cannot be "-1": expected a number of milliseconds"#
-        );
-        assert_eq!(error("acks=2"), r#"acks cannot be "2": expected one of all, -1, 1, 0"#);
-        assert!(error("security.protocol=SASL_SSL").contains("plaintext"));
-    }
-
-    /// `UPDATE=1` rewrites the page.
-    #[test]
-    fn the_manual_lists_the_table() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
-        let page = std::fs::read_to_string(path).unwrap();
-        let mut expected = format!(
-            "{}| Name | Default | Meaning |\n|---|---|---|\n",
-            page.split("| Name |").next().unwrap()
-        );
-        for row in TABLE {
-            expected +=
-                &format!("| `{}` | {} | {} |\n", row.names.join("`, `"), row.default, row.meaning);
-        }
-        if std::env::var_os("UPDATE").is_some() {
-            return std::fs::write(path, expected).unwrap();
-        }
-        assert!(page == expected, "docs/configuration.md is stale: run `just generate`");
-    }
-}
+mod tests;

@@ -98,10 +98,16 @@ impl Runtime {
             return async { Ok(work()) }.boxed();
         }
         let (handle, slots) = (self.handle.clone(), self.job_slots.clone());
-        Box::pin(async move {
+        // It queues in a task of its own. In the caller's future, it could be given a slot and then
+        // not be polled, and so keep that slot from everyone.
+        let task = self.handle.spawn(async move {
             let slot = slots.acquire_owned().await;
-            let job = handle.spawn_blocking(move || (work(), drop(slot)).0);
-            job.await.map_err(|error| {
+            handle.spawn_blocking(move || (work(), drop(slot)).0).await
+        });
+        let owned = OwnedTask(task.abort_handle());
+        Box::pin(async move {
+            let _owned = owned;
+            task.await.flatten().map_err(|error| {
                 Error::new(ErrorKind::Closed, format!("a background job ended early: {error}"))
             })
         })
@@ -153,6 +159,12 @@ pub(crate) fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
+/// The real date, for signatures that another party checks.
+#[cfg(feature = "msk-iam")]
+pub(crate) fn since_epoch() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
 /// Without a deadline, sleeps for ever.
 pub(crate) async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
@@ -168,4 +180,18 @@ pub(crate) async fn finish<F: Future + Unpin>(slot: &mut Option<F>) -> F::Output
     let output = future.await;
     *slot = None;
     output
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn jobs_that_nobody_awaits_keep_no_other_waiting() {
+        let runtime = Runtime::new(RetryPolicy::default(), None).unwrap();
+        let mut neglected: Vec<_> = (0..1000).map(|_| runtime.job(true, || ())).collect();
+        neglected.iter_mut().for_each(|job| drop(job.now_or_never()));
+        let job = tokio::time::timeout(Duration::from_secs(60), runtime.job(true, || 7));
+        assert_eq!(job.await.unwrap().unwrap(), 7);
+    }
 }

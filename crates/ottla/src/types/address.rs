@@ -19,12 +19,14 @@ impl Address {
     }
 
     /// Reads `host`, `host:port`, `[v6]:port` or a bare IPv6 address, with or without
-    /// `PLAINTEXT://` in front.
+    /// a listener's name such as `PLAINTEXT://` in front.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let invalid = |why: &str| format!("{text:?} is not a valid broker address: {why}");
         let rest = match text.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
-            Some(_) => return Err(invalid("only plain-text listeners are supported")),
+            Some((scheme, _)) if scheme.to_ascii_lowercase().starts_with("http") => {
+                return Err(invalid("Kafka does not speak HTTP"));
+            }
+            Some((_, rest)) => rest,
             None => text,
         };
         let (host, port) = match rest.rsplit_once(':') {
@@ -62,6 +64,7 @@ mod tests {
             ("kafka:19092", "kafka:19092"),
             ("kafka", "kafka:9092"),
             ("PLAINTEXT://kafka:1", "kafka:1"),
+            ("SASL_SSL://kafka:1", "kafka:1"),
             ("[::1]:7", "[::1]:7"),
             ("[::1]", "[::1]:9092"),
             ("::1", "[::1]:9092"),
@@ -72,7 +75,7 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused_by_name() {
-        for text in ["", ":1", "a:", "a:0", "a:65536", "a b:1", "SSL://a:1", "a/b"] {
+        for text in ["", ":1", "a:", "a:0", "a:65536", "a b:1", "https://a:1", "a/b"] {
             assert!(Address::parse(text).unwrap_err().contains(&format!("{text:?}")));
         }
     }

@@ -2,6 +2,7 @@
 
 mod address;
 mod payload;
+mod secret;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub(crate) use address::Address;
 use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
+pub(crate) use secret::Secret;
 
 /// One partition of one topic. Cloning it is cheap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -10,7 +10,7 @@ use super::partitions::{Partitions, left_out};
 use crate::backoff::Backoff;
 use crate::cluster::Snapshot;
 use crate::consumer::feed::Feed;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::group::offsets::{Commit, Offsets, Results};
 use crate::types::{Bookmark, TopicPartition};
 
@@ -165,7 +165,13 @@ impl Commits {
                 owned.committed = Some(if failure.is_none() { commit } else { IN_DOUBT });
             }
             if let Some((fenced, error)) = failure.filter(|_| !is_moot) {
-                let kind = if fenced || error.is_passing() { &mut passing } else { &mut lasting };
+                // A store cannot say which of its failures will pass, and this is the last chance.
+                let may_pass = is_last_call && error.kind() == ErrorKind::OffsetStore;
+                let kind = if fenced || may_pass || error.is_passing() {
+                    &mut passing
+                } else {
+                    &mut lasting
+                };
                 *kind = Some(error.context("cannot commit").about(&feed.name));
             }
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Driver;
 use crate::consumer::Event;
 use crate::consumer::watchdog::Alarm;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::group::{Assignment, Departure, Reconciler};
 
 /// Leaving only spares the others a session timeout, so it is not worth a long wait.
@@ -66,7 +66,7 @@ impl Driver {
         let owned = self.partitions.owned.iter();
         let vitals = owned.map(|(name, owned)| (name.clone(), owned.feed.take_vitals())).collect();
         // A wait for the next stream says nothing about those that there are.
-        let is_receiving = !self.inbox.is_split() && self.inbox.is_receiving();
+        let is_receiving = !self.inbox.is_split() && self.inbox.take_receiving();
         let (alarms, look_at) =
             (watchdog.on_look(now, is_receiving, vitals), watchdog.next_deadline());
         for alarm in alarms {
@@ -92,6 +92,13 @@ impl Driver {
             "records are waiting and the application does nothing, so the consumer leaves its group until the next receive"
         );
         self.inbox.post(Event::Stalled);
+        // Streams have no events, and the wait for the next one would rejoin without a word.
+        if let Some(limit) = self.inbox.settings.stall_timeout.filter(|_| self.inbox.is_split()) {
+            let message = format!(
+                "no record was finished for {limit:?}, so the consumer has left its group; if work can take that long, raise `stall_timeout`"
+            );
+            self.inbox.report(Error::new(ErrorKind::Stalled, message));
+        }
     }
 
     pub(super) fn rejoin_if_recovered(&mut self) {

@@ -131,9 +131,7 @@ impl Arrival<'_> {
             .filter(|_| committed_only)
             .unwrap_or(data.high_watermark.max(0));
         let records = (survey.next.is_some() || survey.damaged).then(|| self.keep(fetched, charge));
-        if records.is_none() {
-            owned.on_fragment(data.records.as_ref().map_or(0, Bytes::len));
-        }
+        owned.least_bytes = owned.least_bytes.max(survey.largest);
         if let Some(follower) = known(data.preferred_read_replica.0) {
             owned.cursor.on_referred(self.now, NodeId(follower));
         }

@@ -47,6 +47,7 @@ impl Driver {
             Change::Interrupt => self.member.iter().for_each(Member::interrupt),
             Change::Report(error) => self.inbox.report(explain(error)),
             Change::Replaced(error) => self.give_way(now, explain(error)),
+            Change::FallBack(_) if self.closing.is_some() => {}
             Change::FallBack(why) => {
                 tracing::info!(group, why, "using the classic protocol");
                 self.member.iter_mut().for_each(|member| member.join(GroupProtocol::Classic));

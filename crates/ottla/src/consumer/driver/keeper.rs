@@ -14,13 +14,14 @@ use super::commits::Commits;
 use super::partitions::{Partitions, left_out};
 use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Snapshot};
+use crate::consumer::StoreContext;
 use crate::consumer::cursor::{Question, Token};
 use crate::consumer::feed::Feed;
 use crate::consumer::inbox::Inbox;
 use crate::consumer::note::Note;
 use crate::error::{Error, Refusal, Result};
-use crate::group::Assignment;
 use crate::group::offsets::{Commit, Offsets, Results};
+use crate::group::{Assignment, Membership};
 use crate::runtime::finish;
 use crate::types::TopicPartition;
 
@@ -105,22 +106,36 @@ impl Keeper {
         errand
     }
 
-    /// Starts the store's next errand, if there is a store and it is free.
+    /// Starts the store's next errand, if there is a store and it is free. As with the coordinator,
+    /// a member saves only while its standing is sure.
     pub(super) fn ask_store(
         &mut self,
         now: Instant,
+        membership: Option<&dyn Membership>,
         partitions: &mut Partitions,
         snapshot: &Snapshot,
     ) {
         let store = self.inbox.settings.store.clone().filter(|_| self.call.is_none());
         let Some(store) = store else { return };
-        let Some(errand) = self.next_errand(now, partitions, snapshot) else { return };
+        let epoch =
+            membership.map(|membership| membership.credentials().map(|quoted| quoted.epoch));
+        let errand = self.next_errand(now, partitions, snapshot);
+        let Some(errand) = errand.filter(|e| matches!(e, Errand::Load(_)) || epoch != Some(None))
+        else {
+            return;
+        };
+        let group = self.inbox.settings.group_id.as_deref().map(str::to_owned);
+        let context = StoreContext { group, epoch: epoch.flatten() };
         let errand = self.begin(now, errand, partitions, snapshot);
         let (runtime, limit) =
             (self.cluster.runtime(), self.cluster.net().settings.request_timeout);
         self.call = Some(match errand {
-            Errand::Load(names) => store.load(runtime, limit, names).map(Done::Loaded).boxed(),
-            Errand::Save(offsets) => store.save(runtime, limit, offsets).map(Done::Saved).boxed(),
+            Errand::Load(names) => {
+                store.load(runtime, limit, names, context).map(Done::Loaded).boxed()
+            }
+            Errand::Save(offsets) => {
+                store.save(runtime, limit, offsets, context).map(Done::Saved).boxed()
+            }
         });
     }
 

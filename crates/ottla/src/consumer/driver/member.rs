@@ -218,6 +218,8 @@ impl Member {
                 tracing::info!(group, epoch, "joined the group")
             }
             Outcome::Planned { .. } => self.basis = basis,
+            // Before Kafka 3.2 a static leader that returns is not told that it leads.
+            Outcome::Audited { .. } => self.basis = self.basis.take().or(basis),
             Outcome::Refused(refusal, why) => {
                 tracing::debug!(group, %refusal, why, "the coordinator refused");
                 verdict = Ok(Some(*refusal));

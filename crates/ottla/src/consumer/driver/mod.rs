@@ -22,7 +22,7 @@ use fetcher::Fetcher;
 use keeper::{Done, Keeper};
 use member::Member;
 use partitions::Partitions;
-use subscription::Subscription;
+use subscription::{Found, Subscription};
 
 use super::feed::Appetite;
 use super::inbox::Inbox;
@@ -103,12 +103,7 @@ impl Driver {
                 }
                 done = if_any(self.keeper.as_mut().map(Keeper::next_from_store)) => self.on_done(now(), done),
                 () = self.watch.changed() => self.on_metadata(now()),
-                found = self.subscription.next_found() => {
-                    for (id, name) in self.subscription.on_found(now(), found) {
-                        self.membership().into_iter().for_each(|m| m.on_named(id, name.clone()));
-                    }
-                    self.follow_subscription();
-                }
+                found = self.subscription.next_found() => self.on_found(now(), found),
                 Some(reply) = self.fetcher.next_reply() => {
                     let started = self.fetcher.on_reply(now(), reply, &mut self.partitions, &self.watch);
                     // After a crash, any other start would be looked up again, and be later.
@@ -130,7 +125,8 @@ impl Driver {
             self.reconcile(now);
             self.rejoin_if_recovered();
             let Some(keeper) = &mut self.keeper else { break };
-            keeper.ask_store(now, &mut self.partitions, &self.snapshot);
+            let membership = self.member.as_ref().and_then(|member| member.membership.as_deref());
+            keeper.ask_store(now, membership, &mut self.partitions, &self.snapshot);
             let member = self.member.as_mut();
             let at = member.and_then(|m| m.ask(now, keeper, &mut self.partitions, &self.snapshot));
             if !keeper.commits.take_revocation_done() {
@@ -233,6 +229,17 @@ impl Driver {
         self.subscription.ask(now, keeps_listing, &unnamed)
     }
 
+    fn on_found(&mut self, now: Instant, found: Found) {
+        let had_trouble = self.subscription.trouble.is_some();
+        for (id, name) in self.subscription.on_found(now, found) {
+            self.membership().into_iter().for_each(|m| m.on_named(id, name.clone()));
+        }
+        let news =
+            self.subscription.trouble.clone().filter(|error| !had_trouble && !error.is_passing());
+        news.into_iter().for_each(|error| self.inbox.report(error));
+        self.follow_subscription();
+    }
+
     fn on_done(&mut self, now: Instant, done: Done) {
         let is_member = self.membership().is_some();
         let Some(keeper) = &mut self.keeper else { return };
@@ -254,7 +261,8 @@ impl Driver {
     fn trouble(&self) -> Option<Error> {
         let member = self.member.as_ref().and_then(|member| member.trouble.clone());
         let commits = self.keeper.as_ref().and_then(|keeper| keeper.commits.trouble.clone());
-        member.or(commits).or(self.snapshot.trouble.clone()).or(self.partitions.trouble.clone())
+        let others = [&self.snapshot.trouble, &self.subscription.trouble, &self.partitions.trouble];
+        member.or(commits).or_else(|| others.into_iter().find_map(Option::clone))
     }
 }
 

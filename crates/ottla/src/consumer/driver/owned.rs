@@ -24,9 +24,10 @@ pub(super) struct Owned {
     /// The feed's version that the cursor follows.
     pub(super) version: u64,
     pub(super) appetite: Appetite,
-    /// The most that a fetch asks of it, and the least that its batches have needed.
+    /// The most that a fetch asks of it.
     pub(super) max_bytes: usize,
-    least_bytes: usize,
+    /// Its largest batch. A batch over the limit is sent only if it comes first in a response.
+    pub(super) least_bytes: usize,
     /// Whether a fetch has told where the log ends.
     pub(super) end_known: bool,
     /// What the coordinator or the store is known to hold.
@@ -94,19 +95,18 @@ impl Owned {
                 self.start
             };
             self.cursor.on_stop();
+            if start == Position::Committed && self.began_at.is_none() {
+                let name = &self.feed.name;
+                let error =
+                    Error::new(ErrorKind::PositionLost, format!("{name} has no committed offset"));
+                return self.feed.on_out_of_range(self.version, error.about(name));
+            }
             return self.feed.redirect(self.version, self.began_at.map_or(start, Position::Offset));
         };
         // The metadata then shows whether that topic is still the one of this name.
         self.topic_id = Note::read(metadata).topic_id.or(self.topic_id);
         self.cursor.on_resume(*at, None);
         self.on_position(*at);
-    }
-
-    /// A fetch has brought so many bytes, and no whole batch.
-    pub(super) fn on_fragment(&mut self, bytes: usize) {
-        if bytes >= self.max_bytes {
-            self.least_bytes = self.least_bytes.max(2 * self.max_bytes);
-        }
     }
 
     /// Gives true if this is where reading starts, with nothing committed yet.

@@ -23,6 +23,8 @@ use crate::types::{TopicPartition, check_topic_name};
 
 pub(super) struct Subscription {
     pub(super) topics: BTreeSet<Arc<str>>,
+    /// Why the last search failed.
+    pub(super) trouble: Option<Error>,
     cluster: Cluster,
     interest: Interest,
     since: Instant,
@@ -45,6 +47,7 @@ impl Subscription {
     pub(super) fn new(now: Instant, cluster: Cluster, interest: Interest) -> Self {
         Self {
             topics: interest.names(),
+            trouble: None,
             backoff: cluster.runtime().backoff(),
             cluster,
             interest,
@@ -165,6 +168,11 @@ impl Subscription {
     /// Gives the topics that were looked up by id and are not wanted.
     pub(super) fn on_found(&mut self, now: Instant, found: Found) -> Vec<(Uuid, Arc<str>)> {
         self.not_before = Some(now + self.backoff.next());
+        self.trouble = found
+            .answer
+            .as_ref()
+            .err()
+            .map(|error| error.clone().context("cannot list the topics"));
         let (Interest::Pattern(_, regex), Ok(answer)) = (&self.interest, found.answer) else {
             return Vec::new();
         };

@@ -89,6 +89,10 @@ impl Feed {
         self.until(|state| (state.phase != Phase::Live).then_some(())).await;
     }
 
+    pub(in crate::consumer) fn is_live(&self) -> bool {
+        self.state.lock().phase == Phase::Live
+    }
+
     /// Ends once acknowledgements no longer count.
     pub(in crate::consumer) async fn released(&self) {
         self.until(|state| (state.phase == Phase::Closed).then_some(())).await;

@@ -27,15 +27,20 @@ impl Feed {
         }
     }
 
+    /// A stream may no longer be polled, so it is woken, and counts again only if it waits again.
     pub(in crate::consumer) fn take_vitals(&self) -> Vitals {
         let mut state = self.state.lock();
         let is_ignored = state.holds > 0 || (state.is_deliverable() && state.has_records());
-        Vitals {
+        let waker = state.outlet.as_mut().and_then(|outlet| outlet.waker.take());
+        let vitals = Vitals {
             moved: state.ledger.take_moved(),
             has_work: is_ignored || !state.ledger.is_drained(),
-            is_awaited: state.is_awaited(),
+            is_awaited: waker.is_some(),
             oldest: state.ledger.oldest_out(),
-        }
+        };
+        drop(state);
+        waker.into_iter().for_each(std::task::Waker::wake);
+        vitals
     }
 
     /// Text that the application has set meanwhile stands.

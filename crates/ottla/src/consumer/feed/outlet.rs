@@ -39,7 +39,7 @@ impl State {
         }
     }
 
-    pub(super) fn is_awaited(&self) -> bool {
+    fn is_awaited(&self) -> bool {
         self.outlet.as_ref().is_some_and(|outlet| outlet.waker.is_some())
     }
 }

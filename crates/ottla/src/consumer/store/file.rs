@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::{OffsetStore, StoreFuture, StoredOffsets, format};
-use crate::error::{Error, ErrorKind, Result};
+use super::{OffsetStore, StoreContext, StoredOffsets, format};
+use crate::error::{Error, ErrorKind, Result, UserFuture};
 use crate::runtime::blocking;
 use crate::types::{TopicPartition, check_topic_name};
 
@@ -78,7 +78,11 @@ impl FileOffsetStore {
 }
 
 impl OffsetStore for FileOffsetStore {
-    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+    fn load<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        _: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
         Box::pin(async move {
             let offsets = &self.0.lock().await.offsets;
             let found = partitions.iter().filter_map(|name| offsets.get_key_value(name));
@@ -86,7 +90,7 @@ impl OffsetStore for FileOffsetStore {
         })
     }
 
-    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
+    fn save<'a>(&'a self, offsets: &'a StoredOffsets, _: &'a StoreContext) -> UserFuture<'a, ()> {
         Box::pin(async move {
             offsets.keys().try_for_each(|name| check_topic_name(name.topic()))?;
             // The guard goes with the write, so one that is given up on cannot follow a later one.
@@ -140,14 +144,17 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("offsets");
         let store = FileOffsetStore::open(&path).unwrap();
-        store.save(&offsets(&[(0, 1), (1, 2)])).await.unwrap();
-        store.save(&offsets(&[(1, 5)])).await.unwrap();
+        store.save(&offsets(&[(0, 1), (1, 2)]), &StoreContext::default()).await.unwrap();
+        store.save(&offsets(&[(1, 5)]), &StoreContext::default()).await.unwrap();
         assert!(refusal(&path).contains("is in use"));
         drop(store);
         fs::write(beside(&path, ".tmp"), "half a wri").unwrap();
         let store = FileOffsetStore::open(&path).unwrap();
         let asked = [0, 1, 2].map(|index| ("t", index).into());
-        assert_eq!(store.load(&asked).await.unwrap(), offsets(&[(0, 1), (1, 5)]));
+        assert_eq!(
+            store.load(&asked, &StoreContext::default()).await.unwrap(),
+            offsets(&[(0, 1), (1, 5)])
+        );
     }
 
     #[test]

@@ -5,7 +5,6 @@ mod format;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +12,11 @@ pub use file::FileOffsetStore;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::error::{BoxError, Error, ErrorKind, Result, UserFuture};
 use crate::group::Assignment;
 use crate::group::offsets::{Commit, Offsets, Results};
 use crate::runtime::Runtime;
 use crate::types::{Bookmark, TopicPartition, known};
-
-/// What the methods of an [`OffsetStore`] return: `Box::pin(async move { .. })`.
-pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
 /// An offset for each of some partitions.
 pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
@@ -33,17 +29,20 @@ pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
 /// trying. A failure never moves a position.
 ///
 /// A sink that writes each record's offset plus one in the same database transaction as the record
-/// implements `load` alone, and acknowledges after that transaction:
+/// implements `load` alone, and acknowledges after that transaction. It must finish each partition's
+/// records in order, so under [`process`](crate::Consumer::process) it needs
+/// [`Order::PerPartition`](crate::Order::PerPartition). And until a partition has a row, a start at
+/// its end is looked up again each time, so such a sink should start at the earliest.
 ///
 /// ```
-/// use ottla::{OffsetStore, StoreFuture, StoredOffset, StoredOffsets, TopicPartition};
+/// use ottla::{OffsetStore, StoreContext, UserFuture, StoredOffset, StoredOffsets, TopicPartition};
 /// # struct Database;
 /// # impl Database {
 /// #     async fn next_offset(&self, _: &TopicPartition) -> std::io::Result<Option<i64>> { Ok(None) }
 /// # }
 ///
 /// impl OffsetStore for Database {
-///     fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
+///     fn load<'a>(&'a self, partitions: &'a [TopicPartition], _: &'a StoreContext) -> UserFuture<'a, StoredOffsets> {
 ///         Box::pin(async move {
 ///             let mut found = StoredOffsets::new();
 ///             for partition in partitions {
@@ -59,24 +58,51 @@ pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
 pub trait OffsetStore: Send + Sync + 'static {
     /// The offsets that are stored for these partitions. It is called when they are assigned, and
     /// on a rewind. One that is left out starts where the consumer's `start_at` says.
-    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets>;
+    fn load<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets>;
 
     /// Stores these offsets durably, and leaves those of other partitions alone. It is called for
     /// each commit. By default it does nothing.
-    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
-        let _ = offsets;
+    fn save<'a>(
+        &'a self,
+        offsets: &'a StoredOffsets,
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, ()> {
+        let _ = (offsets, context);
         Box::pin(async { Ok(()) })
     }
 }
 
 impl<S: OffsetStore + ?Sized> OffsetStore for Arc<S> {
-    fn load<'a>(&'a self, partitions: &'a [TopicPartition]) -> StoreFuture<'a, StoredOffsets> {
-        (**self).load(partitions)
+    fn load<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        (**self).load(partitions, context)
     }
 
-    fn save<'a>(&'a self, offsets: &'a StoredOffsets) -> StoreFuture<'a, ()> {
-        (**self).save(offsets)
+    fn save<'a>(
+        &'a self,
+        offsets: &'a StoredOffsets,
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, ()> {
+        (**self).save(offsets, context)
     }
+}
+
+/// Whom a call to an [`OffsetStore`] is for.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct StoreContext {
+    /// The consumer's group.
+    pub group: Option<String>,
+    /// For a member, its generation or member epoch. A partition's next owner has a higher one
+    /// for as long as the group exists, so a store that keeps it can refuse a late save.
+    pub epoch: Option<i32>,
 }
 
 /// One partition's position. Only the offset is needed, but a store should keep every field.
@@ -113,10 +139,11 @@ impl Store {
         runtime: &Runtime,
         limit: Duration,
         names: Assignment,
+        context: StoreContext,
     ) -> BoxFuture<'static, Result<Results<Option<Commit>>>> {
         let store = self.0.clone();
         call(runtime, limit, async move {
-            let mut found = store.load(&Vec::from_iter(names.clone())).await?;
+            let mut found = store.load(&Vec::from_iter(names.clone()), &context).await?;
             let results = names.into_iter().map(|name| match found.remove(&name) {
                 Some(StoredOffset { offset: offset @ ..0, .. }) => {
                     Err(format!("it gave the negative offset {offset} for {name}").into())
@@ -132,6 +159,7 @@ impl Store {
         runtime: &Runtime,
         limit: Duration,
         offsets: Offsets,
+        context: StoreContext,
     ) -> BoxFuture<'static, Result<Results<()>>> {
         let store = self.0.clone();
         call(runtime, limit, async move {
@@ -139,7 +167,7 @@ impl Store {
                 (name, StoredOffset { offset: at.offset, leader_epoch: at.epoch, metadata })
             });
             let stored: StoredOffsets = stored.collect();
-            store.save(&stored).await?;
+            store.save(&stored, &context).await?;
             Ok(stored.into_keys().map(|name| (name, Ok(()))).collect())
         })
     }

@@ -47,6 +47,13 @@ enum Closing {
     JoinResumed,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Audit {
+    Due,
+    Tried,
+    Done,
+}
+
 #[derive(Debug, Clone, Copy)]
 struct InFlight {
     token: Token,
@@ -66,6 +73,10 @@ pub(crate) struct Classic {
     member_id: String,
     /// Joins without a member id that got no answer. One that arrives late ousts a static member.
     stray_joins: u32,
+    strayed_at: Option<Instant>,
+    /// A static member that returns causes no rebalance, even if its topics have changed or grown
+    /// meanwhile, so it has to check. A heartbeat goes between two attempts.
+    audit: Audit,
     /// The latest generation joined, unless the group has disowned it.
     joined: Option<Generation>,
     /// What that generation gave it, and whether it may keep that through the next join.
@@ -94,7 +105,9 @@ impl Membership for Classic {
     }
 
     fn is_settled(&self) -> bool {
-        matches!(self.state, State::Stable { rejoin: false, .. }) && !self.reconciling
+        matches!(self.state, State::Stable { rejoin: false, .. })
+            && !self.reconciling
+            && self.audit == Audit::Done
     }
 
     fn is_leaving(&self) -> bool {
@@ -172,6 +185,12 @@ impl Membership for Classic {
                 self.synced(now, generation, target, is_guarded)
             }
             (State::Stable { .. }, Outcome::Accepted) => self.heard(asked.sent),
+            (State::Stable { .. }, Outcome::Audited { is_complete }) => {
+                self.audit = Audit::Done;
+                if !is_complete {
+                    self.on_rejoin_needed();
+                }
+            }
             (State::Stable { .. }, Outcome::Refused(refusal, _))
                 if refusal.remedy() == Remedy::Rejoin =>
             {
@@ -214,6 +233,12 @@ impl Membership for Classic {
                 Request::Plan(generation.strategy.clone(), members.clone())
             }
             State::Syncing(generation, plan) => Request::Sync(generation.clone(), plan.clone()),
+            State::Stable { rejoin: false, .. }
+                if self.audit == Audit::Due && self.closing.is_none() =>
+            {
+                self.audit = Audit::Tried;
+                Request::Audit(self.wish.topics.clone())
+            }
             State::Stable { generation, .. } => Request::Heartbeat(generation.clone()),
             State::Leaving => Request::Leave(member_id),
             State::Left => return None,
@@ -243,6 +268,8 @@ impl Classic {
             state: State::Joining,
             wish,
             stray_joins: 0,
+            strayed_at: None,
+            audit: if settings.instance_id.is_some() { Audit::Due } else { Audit::Done },
             given: Assignment::new(),
             may_hold: false,
             needs_another_round: false,
@@ -293,15 +320,16 @@ impl Classic {
         if !is_cooperative && !guarded && !self.owned.is_subset(&target) {
             self.lose("the group has changed to an eager assignment strategy");
         }
-        // A static member that returns gets its old share, even if it now wants other topics.
-        let is_first = self.given.is_empty() && self.is_static;
         self.given = self.wish.filter(&target);
         self.may_hold = is_cooperative && (guarded || !self.offers_eager);
         // What this member gives up is handed out by one more rebalance (KIP-429).
         let rejoin = !self.owned.is_subset(&self.given)
             || self.needs_another_round
-            || (is_first && self.given != target);
+            || (self.audit != Audit::Done && self.given != target);
         self.state = State::Stable { generation, rejoin };
+        if rejoin {
+            self.audit = Audit::Done;
+        }
         self.heard(now);
         if self.closing.is_none() {
             let keeps = self.may_hold || !rejoin;
@@ -312,6 +340,12 @@ impl Classic {
     fn heard(&mut self, at: Instant) {
         self.lease = Some(at + self.session_timeout);
         self.next_request_at = Some(at + self.heartbeat_interval);
+        if self.audit == Audit::Tried {
+            self.audit = Audit::Due;
+        }
+        if self.strayed_at.take_if(|strayed| at > *strayed + self.session_timeout).is_some() {
+            self.stray_joins = 0;
+        }
         self.backoff.reset();
     }
 
@@ -323,8 +357,9 @@ impl Classic {
         if outcome.refusal().is_some_and(|refusal| self.fenced(refusal)) {
             return;
         }
-        let is_stray = self.member_id.is_empty() && matches!(outcome, Outcome::Failed(_));
-        self.stray_joins = self.stray_joins.saturating_add(is_stray.into());
+        if self.member_id.is_empty() && matches!(outcome, Outcome::Failed(_)) {
+            (self.stray_joins, self.strayed_at) = (self.stray_joins.saturating_add(1), Some(now));
+        }
         let lasting = outcome.lasting_error();
         match self.state {
             State::Leaving if lasting.is_some() => return self.state = State::Left,

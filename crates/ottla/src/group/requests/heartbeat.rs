@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla_wire::messages::consumer_group_heartbeat_request::TopicPartitions;
-use ottla_wire::messages::{ApiKey, ConsumerGroupHeartbeatRequest, DescribeGroupsRequest};
+use ottla_wire::messages::{ApiKey, ConsumerGroupHeartbeatRequest};
 use ottla_wire::text;
 
 use super::Profile;
@@ -27,10 +27,7 @@ impl Profile {
         {
             return Ok(Outcome::Surveyed(Some("the cluster gives its topics no ids")));
         }
-        let request = DescribeGroupsRequest::default().with_groups(vec![text(&self.group)]);
-        let answer = line.call(Duration::ZERO, |_| request).await?;
-        // This request describes classic groups only, and denies that any other exists.
-        let group = answer.groups.into_iter().next().unwrap_or_default();
+        let group = self.describe(line).await?;
         Ok(match Refusal::check(ApiKey::DescribeGroups, group.error_code) {
             Err(refusal) if Error::from(refusal).is_passing() => Outcome::Refused(refusal, None),
             _ if group.members.is_empty() => Outcome::Surveyed(None),

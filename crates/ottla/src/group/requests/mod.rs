@@ -5,14 +5,16 @@ mod heartbeat;
 mod plan;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ottla_wire::messages::ApiKey;
+use ottla_wire::messages::describe_groups_response::DescribedGroup;
+use ottla_wire::messages::{ApiKey, DescribeGroupsRequest};
 use ottla_wire::{StrBytes, text};
 pub(crate) use plan::Basis;
 
 use super::{GroupSettings, Outcome, Request};
 use crate::cluster::{Cluster, Line};
-use crate::error::Refusal;
+use crate::error::{Refusal, Result};
 
 /// Who the member is.
 pub(crate) struct Profile {
@@ -36,6 +38,10 @@ impl Profile {
                 Ok((outcome, basis)) => return (outcome, Some(basis)),
                 Err(error) => Err(error),
             },
+            Request::Audit(topics) => match self.audit(line, topics).await {
+                Ok((outcome, basis)) => return (outcome, Some(basis)),
+                Err(error) => Err(error),
+            },
             Request::Sync(generation, plan) => self.sync(line, &generation, plan).await,
             Request::Heartbeat(generation) => self.heartbeat(line, &generation).await,
             Request::Leave(member_id) => self.leave(line, &member_id).await,
@@ -43,6 +49,13 @@ impl Profile {
             Request::Beat(beat) => self.beat(line, beat).await,
         };
         (outcome.unwrap_or_else(Outcome::Failed), None)
+    }
+
+    /// This request describes classic groups only, and denies that any other exists.
+    async fn describe(&self, line: &Line) -> Result<DescribedGroup> {
+        let request = DescribeGroupsRequest::default().with_groups(vec![text(&self.group)]);
+        let answer = line.call(Duration::ZERO, |_| request).await?;
+        Ok(answer.groups.into_iter().next().unwrap_or_default())
     }
 
     pub(super) fn instance_id(&self) -> Option<StrBytes> {

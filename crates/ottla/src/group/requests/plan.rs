@@ -6,11 +6,11 @@ use std::sync::Arc;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 
 use super::Profile;
-use crate::cluster::Watch;
+use crate::cluster::{Line, Watch};
 use crate::error::Result;
 use crate::group::assign::{PartitionCounts, Racks};
 use crate::group::membership::Applicant;
-use crate::group::{AssignContext, Outcome, Strategy, payload};
+use crate::group::{AssignContext, Assignment, Outcome, Strategy, payload};
 use crate::types::TopicPartition;
 
 /// A plan for more partitions than this is worth a thread of its own.
@@ -42,11 +42,8 @@ impl Profile {
             .map(|a| payload::decode_subscription(a.id, a.instance_id, &a.subscription, &strategy));
         let members: Vec<_> = members.collect();
         let topics: BTreeSet<_> = members.iter().flat_map(|m| &m.topics).cloned().collect();
-        let mut watch = self.cluster.watch();
-        topics.iter().for_each(|topic| watch.add(topic));
-        let snapshot = watch.fresh().await?;
-        let partitions: PartitionCounts =
-            topics.iter().map(|name| (name.clone(), snapshot.partition_count(name))).collect();
+        let basis = self.basis(&topics).await?;
+        let partitions = &basis.partitions;
         let has_racks = members.iter().any(|member| member.rack.is_some());
         let racks = if has_racks { self.racks(&topics).await? } else { Racks::new() };
 
@@ -69,7 +66,34 @@ impl Profile {
             true => runtime.user_work("the assignor", limit, work).await?,
             false => runtime.job(is_heavy, work).await?,
         };
-        Ok((outcome?, Basis { watch, partitions }))
+        Ok((outcome?, basis))
+    }
+
+    /// Only a stable classic group shows its assignments. Any other is being assigned anyway.
+    pub(super) async fn audit(
+        &self,
+        line: &Line,
+        topics: BTreeSet<Arc<str>>,
+    ) -> Result<(Outcome, Basis)> {
+        let basis = self.basis(&topics).await?;
+        let group = self.describe(line).await?;
+        let shares = group
+            .members
+            .iter()
+            .filter_map(|m| payload::decode_assignment(&m.member_assignment).ok());
+        let assigned: Assignment = shares.flat_map(|(share, _)| share).collect();
+        let wanted = AssignContext::new(Vec::new(), basis.partitions.clone(), Racks::new());
+        let is_complete = group.group_state.as_str() != "Stable"
+            || wanted.partitions().all(|p| assigned.contains(&p));
+        Ok((Outcome::Audited { is_complete }, basis))
+    }
+
+    async fn basis(&self, topics: &BTreeSet<Arc<str>>) -> Result<Basis> {
+        let mut watch = self.cluster.watch();
+        watch.set(topics);
+        let snapshot = watch.fresh().await?;
+        let partitions = topics.iter().map(|name| (name.clone(), snapshot.partition_count(name)));
+        Ok(Basis { partitions: partitions.collect(), watch })
     }
 
     async fn racks(&self, topics: &BTreeSet<Arc<str>>) -> Result<Racks> {

@@ -1,0 +1,88 @@
+//! PEM as people store it. A properties file joins its lines, so line ends mean nothing here.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use pkcs8::EncryptedPrivateKeyInfoRef;
+use rustls::pki_types::PrivateKeyDer;
+
+use super::source::{Material, Unlock};
+
+const BEGIN: &str = "-----BEGIN ";
+const DASHES: &str = "-----";
+const CONVERT: &str = "convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc`";
+
+pub(super) fn is_pem(content: &[u8]) -> bool {
+    text(content).contains(BEGIN)
+}
+
+/// Dropping NULs reads the UTF-16 that PowerShell saves, since PEM is ASCII.
+fn text(content: &[u8]) -> String {
+    content.iter().filter(|byte| (1..128).contains(*byte)).map(|&byte| char::from(byte)).collect()
+}
+
+pub(super) fn read(content: &[u8], unlock: Unlock<'_>) -> Result<Material, String> {
+    let (text, mut material) = (text(content), Material::default());
+    for block in text.split(BEGIN).skip(1) {
+        let cut = || "a PEM block has no end".to_owned();
+        let (label, rest) = block.split_once(DASHES).ok_or_else(cut)?;
+        let body = rest.split_once(&format!("{DASHES}END {label}")).ok_or_else(cut)?.0;
+        let der = || {
+            // A shell leaves `\n` as it is typed.
+            let digits =
+                body.replace("\\n", "").replace("\\r", "").replace(char::is_whitespace, "");
+            BASE64_STANDARD.decode(digits).or(Err("a PEM block is not valid base64"))
+        };
+        let key = match label {
+            "CERTIFICATE" | "X509 CERTIFICATE" => {
+                material.certificates.push(der()?.into());
+                continue;
+            }
+            _ if !unlock.wants_keys => continue,
+            _ if body.contains("DEK-Info") => {
+                return Err(format!("its key is encrypted in OpenSSL's old way; {CONVERT}"));
+            }
+            "PRIVATE KEY" => PrivateKeyDer::Pkcs8(der()?.into()),
+            "RSA PRIVATE KEY" => PrivateKeyDer::Pkcs1(der()?.into()),
+            "EC PRIVATE KEY" => PrivateKeyDer::Sec1(der()?.into()),
+            "ENCRYPTED PRIVATE KEY" => decrypt(&der()?, unlock.key)?,
+            _ => continue,
+        };
+        material.keys.push(key);
+    }
+    Ok(material)
+}
+
+fn decrypt(der: &[u8], password: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
+    let password = password.ok_or("its key is encrypted, and needs its password")?;
+    let unknown = || format!("its key is encrypted in a way other than PBES2; {CONVERT}");
+    let encrypted = EncryptedPrivateKeyInfoRef::try_from(der).map_err(|_| unknown())?;
+    encrypted.encryption_algorithm.pbes2().ok_or_else(unknown)?;
+    let key = encrypted.decrypt(password).or(Err("the key's password is wrong"))?;
+    Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNLOCK: Unlock<'_> = Unlock { store: None, key: None, wants_keys: true };
+
+    #[test]
+    fn every_block_is_read_however_its_lines_are_joined() {
+        let pem = "Bag Attributes\n-----BEGIN CERTIFICATE-----\nAQID\nBA==\n-----END CERTIFICATE-----\n\
+                   -----BEGIN EC PARAMETERS-----\nAA==\n-----END EC PARAMETERS-----\n\
+                   -----BEGIN CERTIFICATE-----\nBQ==\n-----END CERTIFICATE-----";
+        let joined = ["\n", "\r\n", " ", "", "\\n"].map(|end| pem.replace('\n', end).into_bytes());
+        let utf16 = format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for content in joined.into_iter().chain([utf16]) {
+            let found = read(&content, UNLOCK).unwrap().certificates;
+            assert_eq!(found, [vec![1, 2, 3, 4].into(), vec![5].into()]);
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_is_refused_and_not_quoted() {
+        let error = read(b"-----BEGIN PRIVATE KEY-----\nhush", UNLOCK).err().unwrap();
+        assert_eq!(error, "a PEM block has no end");
+    }
+}

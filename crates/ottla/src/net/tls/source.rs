@@ -1,0 +1,164 @@
+//! Where certificates and keys come from, and telling their formats apart.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::ParsedCertificate;
+
+use super::pem;
+use crate::types::Secret;
+
+/// No bundle is near this size, so a path to the wrong thing ends here.
+const LARGEST: u64 = 16 << 20;
+
+/// Certificates, a key or both. The format is recognised from the content: PEM, one certificate
+/// in DER, or with the cargo feature `keystores`, PKCS#12 or JKS.
+#[derive(Clone)]
+#[must_use]
+pub struct TlsSource {
+    place: Place,
+    password: Option<Secret>,
+    key_password: Option<Secret>,
+}
+
+#[derive(Clone)]
+enum Place {
+    Path(PathBuf),
+    Memory(Bytes),
+}
+
+#[derive(Default)]
+pub(super) struct Material {
+    pub(super) certificates: Vec<CertificateDer<'static>>,
+    pub(super) keys: Vec<PrivateKeyDer<'static>>,
+}
+
+/// The passwords to open keys with. Without them, keys are passed over.
+#[derive(Clone, Copy)]
+pub(super) struct Unlock<'a> {
+    pub(super) store: Option<&'a str>,
+    pub(super) key: Option<&'a str>,
+    pub(super) wants_keys: bool,
+}
+
+impl TlsSource {
+    /// A file, or a directory of PEM files.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { place: Place::Path(path.into()), password: None, key_password: None }
+    }
+
+    /// What such a file would hold.
+    pub fn bytes(content: impl Into<Vec<u8>>) -> Self {
+        Self { place: Place::Memory(content.into().into()), password: None, key_password: None }
+    }
+
+    /// The password of a key store, or of an encrypted PKCS#8 key.
+    pub fn password(self, password: impl AsRef<str>) -> Self {
+        Self { password: Some(Secret::new(password)), ..self }
+    }
+
+    /// The password of the key in a JKS store, where that is not the store's own.
+    pub fn key_password(self, password: impl AsRef<str>) -> Self {
+        Self { key_password: Some(Secret::new(password)), ..self }
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        matches!(self.place, Place::Path(_))
+    }
+
+    pub(super) fn read(&self) -> io::Result<Bytes> {
+        match &self.place {
+            Place::Memory(bytes) => Ok(bytes.clone()),
+            Place::Path(path) if path.is_dir() => {
+                let mut files: Vec<_> =
+                    path.read_dir()?.flatten().map(|entry| entry.path()).collect();
+                files.sort();
+                let texts = files
+                    .iter()
+                    .filter(|file| file.is_file())
+                    .filter_map(|file| read_file(file).ok());
+                Ok(texts.filter(|text| pem::is_pem(text)).collect::<Vec<_>>().concat().into())
+            }
+            Place::Path(path) => read_file(path).map(Bytes::from),
+        }
+    }
+
+    /// An error never quotes the content.
+    pub(super) fn parse(&self, content: &[u8], wants_keys: bool) -> Result<Material, String> {
+        let store = self.password.as_ref().map(Secret::expose);
+        let unlock = Unlock {
+            store,
+            key: self.key_password.as_ref().map(Secret::expose).or(store),
+            wants_keys,
+        };
+        let certificate = CertificateDer::from(content.to_vec());
+        match content {
+            [] => Err("it is empty".into()),
+            [0xce, 0xce, 0xce, 0xce, ..] => {
+                Err("it is a JCEKS store; convert it with `keytool -importkeystore -deststoretype PKCS12`".into())
+            }
+            [0xfe, 0xed, 0xfe, 0xed, ..] => cfg_select! {
+                feature = "keystores" => super::jks::read(content, unlock),
+                _ => Err("JKS needs ottla's cargo feature `keystores`".into()),
+            },
+            _ if pem::is_pem(content) => pem::read(content, unlock),
+            _ if ParsedCertificate::try_from(&certificate).is_ok() => {
+                Ok(Material { certificates: vec![certificate], keys: Vec::new() })
+            }
+            [0x30, ..] => cfg_select! {
+                feature = "keystores" => read_pkcs12(content, unlock),
+                _ => Err("PKCS#12 needs ottla's cargo feature `keystores`".into()),
+            },
+            _ => Err("it is not PEM, DER, PKCS#12 or JKS".into()),
+        }
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    match std::fs::File::open(path)?.take(LARGEST).read_to_end(&mut content)? as u64 {
+        LARGEST => Err(io::ErrorKind::FileTooLarge.into()),
+        _ => Ok(content),
+    }
+}
+
+#[cfg(feature = "keystores")]
+fn read_pkcs12(content: &[u8], unlock: Unlock<'_>) -> Result<Material, String> {
+    use p12_keystore::error::Error::MacError;
+
+    // The crate's `KeyStore` drops certificates that lack Java's mark of trust, so read the bags.
+    let password = unlock.store.or(unlock.key);
+    let bags = p12_keystore::Pkcs12Archive::from_pkcs12(content, password.unwrap_or_default());
+    let bags = bags.map_err(|error| match (error, password) {
+        (MacError(_), None) => "it is a PKCS#12 store, and needs its password".into(),
+        (MacError(_), Some(_)) => "the password is wrong".into(),
+        (error, _) => format!("it cannot be read as PKCS#12: {error}"),
+    })?;
+    let is_own = |bag: &&p12_keystore::CertificateBag| !unlock.wants_keys || !bag.trusted;
+    let keys = bags.keys.iter().filter(|_| unlock.wants_keys);
+    Ok(Material {
+        certificates: bags
+            .certs
+            .iter()
+            .filter(is_own)
+            .map(|bag| bag.cert.as_der().to_vec().into())
+            .collect(),
+        keys: keys.map(|bag| PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into())).collect(),
+    })
+}
+
+impl fmt::Debug for TlsSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            // A key that was given in place of a path must not be shown.
+            Place::Path(path) if pem::is_pem(path.as_os_str().as_encoded_bytes()) => {
+                f.write_str("a path that is itself PEM text")
+            }
+            Place::Path(path) => path.fmt(f),
+            Place::Memory(_) => f.write_str("the bytes in memory"),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+use std::time::Duration;
+
+use super::*;
+use crate::{Acks, Position, Strategy};
+
+fn error(text: &str) -> String {
+    Properties::parse(text)
+        .and_then(|properties| properties.to_settings(Dialect::Ottla))
+        .err()
+        .unwrap()
+        .to_string()
+}
+
+#[test]
+fn both_clients_names_reach_the_settings() {
+    let text = "acks=1\nrequest.required.acks=ALL\nqueue.buffering.max.ms=0.5\nretries=2\nauto.offset.reset=Largest\n\
+                    partition.assignment.strategy=org.apache.kafka.clients.consumer.RangeAssignor, cooperative-sticky";
+    let settings = Properties::parse(text).unwrap().to_settings(Dialect::Ottla).unwrap();
+    assert_eq!(
+        (settings.producer.acks, settings.producer.linger),
+        (Acks::All, Duration::from_micros(500))
+    );
+    assert_eq!((settings.retry.attempts, settings.consumer.start), (3, Position::Latest));
+    assert_eq!(
+        settings.consumer.group.strategies(),
+        [Strategy::Range, Strategy::CooperativeSticky]
+    );
+}
+
+#[test]
+fn mistakes_are_named() {
+    assert_eq!(
+        error("lingr.ms=5"),
+        r#""lingr.ms" is not a setting that ottla supports; did you mean linger.ms?"#
+    );
+    assert_eq!(
+        error("linger.ms=-1"),
+        r#"linger.ms cannot be "-1": expected a number of milliseconds"#
+    );
+    assert_eq!(error("acks=2"), r#"acks cannot be "2": expected one of all, -1, 1, 0"#);
+    assert!(error("GROUP_ID=g").ends_with("did you mean group.id?"));
+    assert!(error("key.serialiser=x").ends_with("did you mean key.serializer?"));
+}
+
+/// `UPDATE=1` rewrites the page.
+#[test]
+fn the_manual_lists_the_table() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let mut expected = format!(
+        "{}| Name | Default | Meaning |\n|---|---|---|\n",
+        page.split("| Name |").next().unwrap()
+    );
+    for row in TABLE {
+        expected +=
+            &format!("| `{}` | {} | {} |\n", row.names.join("`, `"), row.default, row.meaning);
+    }
+    let ignored = IGNORED
+        .split(' ')
+        .map(|name| format!("`{name}{}`", if name.ends_with('.') { "*" } else { "" }));
+    expected += &format!("\n## Ignored\n\n{}.\n", Vec::from_iter(ignored).join(", "));
+    if std::env::var_os("UPDATE").is_some() {
+        return std::fs::write(path, expected).unwrap();
+    }
+    assert!(page == expected, "docs/configuration.md is stale: run `just generate`");
+}
+
+fn settings(text: &str, dialect: Dialect) -> Settings {
+    Properties::parse(text).unwrap().to_settings(dialect).unwrap()
+}
+
+#[test]
+fn a_dialect_sets_three_defaults_and_an_explicit_setting_wins() {
+    let summary = |text, dialect| {
+        let Settings { producer, consumer, .. } = settings(text, dialect);
+        let record = crate::PartitionContext {
+            topic: "t",
+            key: Some(b"123456789"),
+            value: None,
+            partitions: i32::MAX,
+        };
+        let is_crc32 = producer.partitioner.and_then(|own| own.partition(&record))
+            == Some((0xcbf4_3926_u32 % i32::MAX as u32) as i32);
+        format!(
+            "{is_crc32} {:?} {:?} {:?} {}",
+            consumer.start, consumer.reset, consumer.isolation, consumer.ack_on_receipt
+        )
+    };
+    assert_eq!(summary("", Dialect::Java), "false Latest Latest ReadUncommitted false");
+    assert_eq!(summary("", Dialect::Librdkafka), "true Latest Latest ReadCommitted false");
+    assert_eq!(summary("", Dialect::Ottla), "false Earliest Fail ReadCommitted false");
+    let explicit = "partitioner=murmur2\nauto.offset.reset=error\nisolation.level=READ_UNCOMMITTED\nenable.auto.commit=true";
+    assert_eq!(summary(explicit, Dialect::Librdkafka), "false Committed Fail ReadUncommitted true");
+}
+
+#[test]
+fn storing_offsets_by_hand_still_needs_acknowledgements() {
+    for text in [
+        "enable.auto.commit=true\nenable.auto.offset.store=false",
+        "enable.auto.offset.store=false\nenable.auto.commit=true",
+    ] {
+        assert!(!settings(text, Dialect::Librdkafka).consumer.ack_on_receipt);
+    }
+}
+
+#[test]
+fn settings_without_a_meaning_are_ignored_and_no_security_setting_is_among_them() {
+    settings(
+        "key.serializer=x\nmetrics.num.samples=2\nsocket.keepalive.enable=true",
+        Dialect::Java,
+    );
+    for name in IGNORED.split(' ') {
+        assert!(!["ssl", "sasl", "security"].iter().any(|word| name.contains(word)), "{name}");
+        assert!(TABLE.iter().all(|row| !row.names.contains(&name)), "{name}");
+    }
+    for text in [
+        "ssl.cipher.suites=x",
+        "ssl.crl.location=x",
+        "sasl.kerberos.service.name=x",
+        "sasl.mechanism=GSSAPI",
+        "ssl.keystore.type=PKCS11",
+        "config.providers=file",
+    ] {
+        assert!(error(text).contains(text.split('=').next().unwrap()), "{text}");
+    }
+    assert!(error("sasl.password=x").contains("no security.protocol"));
+}
+
+#[test]
+fn both_clients_ways_to_give_credentials_choose_the_mechanism() {
+    for (text, expected) in [
+        ("sasl.mechanisms=plain\nsasl.username=u\nsasl.password=p", "PLAIN"),
+        (
+            "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config=a.ScramLoginModule required \\\n  username=\"u\" \\\n  password=\"p\";",
+            "SCRAM-SHA-512",
+        ),
+        (
+            "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file:///token",
+            "OAUTHBEARER",
+        ),
+        #[cfg(feature = "msk-iam")]
+        (
+            "sasl.mechanism=AWS_MSK_IAM\nbootstrap.servers=b-1.x.kafka.eu-west-1.amazonaws.com:9098\n\
+          sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;\n\
+          sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler",
+            "OAUTHBEARER",
+        ),
+    ] {
+        let sasl =
+            settings(&format!("security.protocol=SASL_Plaintext\n{text}"), Dialect::Java).net.sasl;
+        assert_eq!(sasl.unwrap().unwrap().name(), expected);
+    }
+    assert!(settings("security.protocol=sasl_plaintext", Dialect::Java).net.sasl.is_err());
+}
+
+#[test]
+fn no_mistake_shows_a_secret() {
+    for text in [
+        r#"sasl.jaas.config=PlainLoginModule required password="hush"#,
+        r#"sasl.jaas.config=PlainLoginModule required password="a"hush="b";"#,
+        "sasl.jaas.config=hush required;",
+        "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIIEhush+Qw==",
+        "sasl.password=\nhush",
+        "sasl.pasword=hush",
+        "sasl.oauthbearer.extensions=hush",
+        "sasl.mechanism=oauthbearer\nsasl.oauthbearer.client.id=a\nsasl.oauthbearer.client.secret=hush\n\
+         sasl.oauthbearer.token.endpoint.url=https://a:hush@example.com",
+    ] {
+        let text = format!("security.protocol=sasl_plaintext\n{text}");
+        let shown = format!("{} {:?}", error(&text), Properties::parse(&text).unwrap());
+        assert!(!shown.contains("hush"), "{shown}");
+    }
+}

@@ -1,0 +1,52 @@
+//! Checks the static `ottla` whose path is given: that it is small and static, and that alone in
+//! an empty root it produces and consumes zstd records over SASL_SSL.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use ottla_wire::compression::Codec;
+use protocol_tests::kafka::{Listener, PASSWORD, Secured};
+
+const LARGEST: u64 = 10_000_000;
+
+#[tokio::main]
+async fn main() {
+    let (binary, root) =
+        (std::env::args().nth(1).expect("give the binary's path"), tempfile::tempdir().unwrap());
+    let size = std::fs::copy(binary, root.path().join("ottla")).unwrap();
+    assert!(size < LARGEST, "it has {size} bytes");
+
+    let broker = Secured::start();
+    let (cx, input) =
+        (broker.context("static"), (0..10_000).map(|n| format!("{n}\n")).collect::<String>());
+    cx.probe.create_topic("t", 1, 1, &[]).await;
+    run(&broker, root.path(), "produce -t t -z zstd", &input);
+    assert!(run(&broker, root.path(), "consume -t t -g g -e", "") == input, "the records differ");
+    assert!(cx.probe.records("t").await.iter().all(|record| record.codec == Some(Codec::Zstd)));
+    println!("{size} bytes; 10,000 zstd records went over SASL_SSL and back, from an empty root");
+}
+
+/// With no loader and no library in its root, only a static binary can start.
+fn run(broker: &Secured, root: &Path, arguments: &str, input: &str) -> String {
+    let settings = [
+        "security.protocol=SASL_SSL",
+        "sasl.mechanism=SCRAM-SHA-512",
+        "sasl.username=alice",
+        &format!("sasl.password={PASSWORD}"),
+        &format!("ssl.ca.pem={}", broker.pki.text("ca.crt")),
+    ];
+    let chroot: &[&str] = if rustix::process::geteuid().is_root() {
+        &["chroot"]
+    } else {
+        &["unshare", "-r", "chroot"]
+    };
+    let mut command = Command::new(chroot[0]);
+    command.args(&chroot[1..]).arg(root).args(["/ottla", "-b", &broker.address(Listener::Sasl)]);
+    command.args(settings.iter().flat_map(|setting| ["-X", setting])).args(arguments.split(' '));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "`ottla {arguments}` has failed");
+    String::from_utf8(output.stdout).unwrap()
+}
