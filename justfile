@@ -10,19 +10,28 @@ default:
 test:
     cargo test --workspace
 
-# Run the scenarios on real Kafka (needs Java 17, Maven and kcat). VERSION is 4.4.0, 3.9.1, 2.8.2 or 2.1.1.
+# Run the scenarios on real Kafka (needs Java 17, Maven, kcat and OpenSSL). VERSION is 4.4.0, 3.9.1, 2.8.2 or 2.1.1.
 test-kafka VERSION="4.4.0" *FILTER:
     KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests --no-fail-fast -- --ignored {{ FILTER }}
 
-# Check formatting, lints, the docs, and that the library builds alone, with and without its codecs.
+# Check formatting, lints and the docs.
 lint:
     cargo fmt --all --check
-    cargo clippy --workspace --all-targets -- -D warnings
-    cargo clippy -p ottla -- -D warnings
-    cargo clippy -p ottla --no-default-features -- -D warnings
+    cargo clippy --workspace --all-targets --all-features -- -D warnings
     cargo fmt --manifest-path fuzz/Cargo.toml --check
     cargo clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir target -- -D warnings
-    RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
+    RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --all-features
+
+# Check the library with each cargo feature alone, and with none.
+features:
+    for feature in "" gzip snappy lz4 zstd tls keystores rustls-0_23 oidc msk-iam fuzzing; do \
+        cargo clippy -q -p ottla --no-default-features --features "$feature" -- -D warnings || exit; \
+    done
+
+# Build a static `ottla`, and run it in an empty chroot against a secured broker.
+musl:
+    CARGO_PROFILE_RELEASE_STRIP=true .ci/musl-cargo build --release -p ottla-cli
+    cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/release/ottla
 
 # Rewrite the guard's schema table and the table in docs/configuration.md.
 generate:

@@ -94,5 +94,6 @@ pub use types::{Header, Payload, TopicPartition};
 #[doc = include_str!("../../../docs/producing.md")]
 #[doc = include_str!("../../../docs/consuming.md")]
 #[doc = include_str!("../../../docs/processing.md")]
+#[doc = include_str!("../../../docs/security.md")]
 #[doc = include_str!("../../../docs/testing.md")]
 struct ManualSamples;

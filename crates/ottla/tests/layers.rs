@@ -98,7 +98,8 @@ fn pure_machines_have_no_runtime_clock_or_lock() {
 #[test]
 fn nothing_but_the_runtime_module_can_break_a_replay() {
     for (path, code) in sources() {
-        assert_eq!(code.matches("select! {").count(), code.matches("biased;").count(), "{path}");
+        let selects = code.matches("select! {").count() - code.matches("cfg_select! {").count();
+        assert_eq!(selects, code.matches("biased;").count(), "{path}");
         for word in ["Instant::now", "SystemTime", "spawn_blocking", "tokio::spawn", "make_rng"] {
             assert!(path.starts_with("runtime/") || !code.contains(word), "{path} uses {word}");
         }

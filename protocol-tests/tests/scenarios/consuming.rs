@@ -50,7 +50,10 @@ async fn a_whole_topic_is_read_up_to_caught_up(cx: &Context) {
 
 async fn an_empty_topic_is_caught_up_at_once(cx: &Context) {
     let consumer = cx.client().consumer().fetch_max_wait(Duration::from_secs(3600));
-    assert_eq!(until_caught_up(&mut consumer.subscribe([cx.topic(3).await]).unwrap()).await, []);
+    assert_eq!(
+        until_caught_up(&mut consumer.subscribe([cx.topic(3).await]).unwrap()).await,
+        [0_u64; 0]
+    );
 }
 
 async fn reading_starts_and_seeks_where_it_is_told(cx: &Context) {

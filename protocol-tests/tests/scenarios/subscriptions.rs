@@ -50,7 +50,7 @@ async fn follow_a_pattern(cx: &Context, builder: ottla::ConsumerBuilder) {
         builder.start_at(Position::Latest).subscribe_matching(&format!("{stem}-[a-z]")).unwrap();
     let control = consumer.control();
     until_reading(&control, &[&old]).await;
-    assert_eq!(until_caught_up(&mut consumer).await, []);
+    assert_eq!(until_caught_up(&mut consumer).await, [0_u64; 0]);
 
     cx.probe.create_topic(&new, 1, 3, &[]).await;
     write(&client, &new, 5..8).await;
@@ -111,7 +111,7 @@ async fn a_partition_added_while_the_group_was_down_is_read_from_its_beginning(c
         watchful(cx).consumer().group(group).start_at(Position::Latest).subscribe([&topic]).unwrap()
     };
     let mut consumer = start(&group);
-    assert_eq!(until_caught_up(&mut consumer).await, []);
+    assert_eq!(until_caught_up(&mut consumer).await, [0_u64; 0]);
     consumer.close().await.unwrap();
 
     Peer(cx.seeds()).admin(&["grow", &topic, "2"]).await;
@@ -119,7 +119,11 @@ async fn a_partition_added_while_the_group_was_down_is_read_from_its_beginning(c
     let producer = cx.client().producer().build().unwrap();
     producer.send(Record::new(&topic).partition(1).value("5")).await.unwrap().await.unwrap();
     assert_eq!(read(&mut start(&group), 1).await, [5]);
-    assert_eq!(until_caught_up(&mut start(&cx.name())).await, [], "for a new group it is old");
+    assert_eq!(
+        until_caught_up(&mut start(&cx.name())).await,
+        [0_u64; 0],
+        "for a new group it is old"
+    );
 }
 
 async fn a_pattern_leaves_internal_topics_out(cx: &Context) {

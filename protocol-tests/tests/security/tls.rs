@@ -48,6 +48,7 @@ async fn trust_is_read_from_every_format(_: &Context) {
         .connect()
         .await
         .unwrap();
+    to(Listener::Tls).tls(Tls::new().trust(file("broker.crt"))).connect().await.unwrap();
 }
 
 /// The broker knows only the root, so the intermediate has to be sent.
@@ -73,6 +74,12 @@ async fn a_certificate_that_is_untrusted_expired_or_for_another_host_is_refused(
     is_refused(to(Listener::Tls).tls(Tls::new().trust(file("other-ca.crt"))), "not trusted").await;
     is_refused(to(Listener::SelfSigned).tls(trusting()), "self-signed and not trusted").await;
     is_refused(to(Listener::Expired).tls(trusting()), "expired").await;
+    is_refused(to(Listener::Expired).tls(Tls::new().trust(file("expired.crt"))), "expired").await;
+    is_refused(
+        to(Listener::Elsewhere).tls(Tls::new().trust(file("elsewhere.crt"))),
+        "elsewhere.invalid",
+    )
+    .await;
     is_refused(to(Listener::Elsewhere).tls(trusting()), "elsewhere.invalid").await;
 }
 

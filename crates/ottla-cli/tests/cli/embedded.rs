@@ -239,3 +239,14 @@ fn kcat_and_java_can_use_the_embedded_cluster() {
     assert_eq!(read.into_iter().map(|(_, record)| record).collect::<Vec<_>>(), records);
     assert_eq!(run(&seeds, "consume -t u -g java -e", ""), "", "Java's commit is there");
 }
+
+/// Only a debug build of graviola can be told to overlook a part of the CPU.
+#[cfg(all(debug_assertions, target_arch = "x86_64"))]
+#[test]
+fn tls_on_an_unsupported_cpu_is_an_error_that_names_the_remedy() {
+    let mut command = crate::command("127.0.0.1:1", "metadata -X security.protocol=ssl");
+    let output = command.env("GRAVIOLA_CPU_DISABLE_adx", "1").output().unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{errors}");
+    assert!(errors.contains("`Tls::from_rustls`"), "{errors}");
+}

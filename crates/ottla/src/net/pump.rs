@@ -175,9 +175,7 @@ impl Pump {
                 },
                 frame = reader.next() => self.on_frame(frame?)?,
                 command = calls.recv(), if self.held.is_none() => match command {
-                    Some(Command::Call(call)) if self.session.iter().any(|(at, _)| *at <= now()) => {
-                        self.held = Some(call)
-                    }
+                    Some(Command::Call(call)) if self.is_due_to_log_in() => self.held = Some(call),
                     Some(Command::Call(call)) => self.on_call(call, &mut writer),
                     Some(Command::LogIn(versions, mut reply)) => {
                         let outcome = tokio::select! {
@@ -196,6 +194,11 @@ impl Pump {
                 }
             }
         }
+    }
+
+    /// A request is not written before a throttle is over, and the session must last until then.
+    fn is_due_to_log_in(&self) -> bool {
+        self.session.iter().any(|(at, _)| *at <= now().max(self.since))
     }
 
     async fn log_in(

@@ -13,9 +13,18 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
             line.pop();
             line += lines.next().map_or("", |(next, _)| next);
         }
+        if drops_a_backslash(&line) {
+            tracing::warn!(line = number, "a backslash begins an escape; write two to mean one");
+        }
         entries.push(entry(&line).map_err(|why| format!("line {number} {why}"))?);
     }
     Ok(entries)
+}
+
+/// As in a Windows path, or a password from a file of kcat's, which has no escapes.
+fn drops_a_backslash(line: &str) -> bool {
+    let line = line.replace(r"\\", "");
+    line.split('\\').skip(1).any(|rest| !rest.starts_with(|c| "nrtfu:=#! \"'".contains(c)))
 }
 
 /// No setting's name needs an escape, so only values are unescaped.
@@ -70,6 +79,7 @@ mod tests {
         let entries = parse(text).unwrap();
         let entries: Vec<_> = entries.iter().map(|(name, value)| (&name[..], &value[..])).collect();
         assert_eq!(entries, [("a", "1"), ("b", "x,y"), ("c", "z"), ("d", "h:1é\\"), ("e", "")]);
+        assert!(drops_a_backslash(r"a=C:\certs") && !drops_a_backslash(r"a=C\:\\certs\n"));
     }
 
     #[test]

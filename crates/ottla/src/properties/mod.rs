@@ -15,6 +15,7 @@ use crate::consumer::{ConsumerSettings, Isolation, OffsetReset, Position};
 use crate::error::{Error, Result};
 use crate::net::NetSettings;
 use crate::producer::{KeyHash, ProducerSettings};
+use crate::types::quoted;
 use security::Security;
 use table::{IGNORED, TABLE};
 
@@ -131,7 +132,7 @@ impl Properties {
             let value = if is_password { value } else { value.trim() };
             (row.set)(&mut draft, value).map_err(|expected| {
                 let is_secret = name.ends_with("jaas.config") || name.ends_with(".extensions");
-                let given = if is_secret { "as given".into() } else { format!("{value:?}") };
+                let given = if is_secret { "as given".into() } else { quoted(value) };
                 Error::invalid(format!("{name} cannot be {given}: expected {expected}"))
             })?;
         }

@@ -1,6 +1,7 @@
 //! The security settings mean something only together, so they are gathered and then settled.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
 use super::jaas::Jaas;
 use crate::error::{Error, Result};
@@ -25,10 +26,22 @@ pub(super) enum Mechanism {
 
 /// A path, or what the file would hold.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "only TLS reads it"))]
 pub(super) enum Place {
     File(String),
     Text(String),
+}
+
+impl Place {
+    /// An empty value, as a template leaves one, unsets only the setting that it is given for.
+    /// `probe` is librdkafka's word for the system's roots.
+    pub(super) fn replace(self, slot: &mut Option<Self>) {
+        let (Self::File(value) | Self::Text(value)) = &self;
+        if !matches!(&**value, "" | "probe") {
+            *slot = Some(self);
+        } else {
+            slot.take_if(|old| discriminant(old) == discriminant(&self));
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +68,7 @@ pub(super) struct SaslDraft {
     pub(super) uses_msk: bool,
     pub(super) endpoint: Option<String>,
     pub(super) endpoint_trust: Option<Place>,
+    endpoint_trust_password: Option<String>,
     pub(super) client_id: Option<String>,
     pub(super) client_secret: Option<String>,
     pub(super) scope: Option<String>,
@@ -176,10 +190,20 @@ impl SaslDraft {
                 "username" => self.username = Some(value),
                 "password" => self.password = Some(value),
                 "tokenauth" => is_token = value.eq_ignore_ascii_case("true"),
-                "clientId" => self.client_id = Some(value),
-                "clientSecret" => self.client_secret = Some(value),
-                "scope" => self.scope = Some(value),
-                "ssl.truststore.location" => self.endpoint_trust = Some(Place::File(value)),
+                "clientId" | "oauth.client.id" => self.client_id = Some(value),
+                "clientSecret" | "oauth.client.secret" => self.client_secret = Some(value),
+                "scope" | "oauth.scope" => self.scope = Some(value),
+                "oauth.token.endpoint.uri" => self.endpoint = Some(value),
+                "ssl.truststore.location" | "oauth.ssl.truststore.location" => {
+                    self.endpoint_trust = Some(Place::File(value))
+                }
+                "ssl.truststore.password" | "oauth.ssl.truststore.password" => {
+                    self.endpoint_trust_password = Some(value)
+                }
+                "ssl.truststore.type"
+                | "oauth.ssl.truststore.type"
+                | "serviceName"
+                | "awsDebugCreds" => {}
                 _ if name.starts_with("extension_") => {
                     drop(self.extensions.insert(name["extension_".len()..].into(), value))
                 }
@@ -214,7 +238,7 @@ impl SaslDraft {
                 use crate::net::sasl::Oidc;
                 use crate::net::tls::Tls;
                 let oidc = Oidc::new(endpoint, id, secret)?.encode_credentials(self.encodes_credentials);
-                let trust = self.endpoint_trust.map(|place| place.source(None));
+                let trust = self.endpoint_trust.map(|place| place.source(self.endpoint_trust_password.as_ref()));
                 let oidc = self.scope.into_iter().fold(oidc, Oidc::scope).tls(trust.into_iter().fold(Tls::new(), Tls::trust));
                 let oidc = self.extensions.into_iter().fold(oidc, |oidc, (name, value)| oidc.extension(name, value));
                 Ok(Some(Sasl::oauth_bearer(oidc)))
@@ -234,7 +258,12 @@ fn token_file(path: String, extensions: BTreeMap<String, String>) -> Sasl {
         async move {
             let unread = format!("cannot read {path}");
             let text = blocking(move || std::fs::read_to_string(path)).await;
-            let token = Token::new(text.map_err(|error| format!("{unread}: {error}"))?.trim());
+            let text = text.map_err(|error| format!("{unread}: {error}"))?;
+            if text.trim().is_empty() {
+                // It may be in mid-write, so this is worth a retry.
+                return Err(format!("{unread}: it is empty").into());
+            }
+            let token = Token::new(text.trim());
             Ok(extensions
                 .into_iter()
                 .fold(token, |token, (name, value)| token.extension(name, value)))

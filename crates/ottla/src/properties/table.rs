@@ -62,6 +62,7 @@ const MECHANISMS: &[(&str, Mechanism)] = &[
 /// Each with whether it stands for IAM access to MSK.
 const HANDLERS: &[(&str, bool)] = &[
     ("OAuthBearerLoginCallbackHandler", false),
+    ("JaasClientOauthLoginCallbackHandler", false),
     ("IAMOAuthBearerLoginCallbackHandler", true),
     ("IAMClientCallbackHandler", true),
 ];
@@ -91,7 +92,8 @@ pub(super) const IGNORED: &str = "\
     socket.keepalive.enable socket.max.fails socket.nagle.disable socket.receive.buffer.bytes \
     socket.send.buffer.bytes statistics.interval.ms sticky.partitioning.linger.ms topic.metadata.propagation.max.ms \
     topic.metadata.refresh.fast. topic.metadata.refresh.sparse value.deserializer value.serializer \
-    auto.register.schemas basic.auth. schema.registry. specific.avro.reader";
+    auto.register.schemas basic.auth. bearer.auth. key.subject.name.strategy latest.compatibility.strict \
+    normalize.schemas schema.registry. specific.avro.reader use.latest.version value.subject.name.strategy";
 
 macro_rules! table {
     (|$settings:ident, $value:ident| $([$($name:literal),+] = $default:literal, $meaning:literal => $set:expr;)*) => {
@@ -242,31 +244,31 @@ table! { |s, v|
         => s.security.protocol = Some(choice(v, SECURITY)?);
     ["ssl.truststore.location", "ssl.ca.location"] = "the system's roots",
         "The trusted certificates: a file in any format, or a directory of PEM files."
-        => s.security.tls.trust = optional(v).filter(|path| path != "probe").map(Place::File);
+        => Place::File(v.into()).replace(&mut s.security.tls.trust);
     ["ssl.truststore.certificates", "ssl.ca.pem"] = "none",
         "The same, as PEM text."
-        => s.security.tls.trust = optional(v).map(Place::Text);
+        => Place::Text(v.into()).replace(&mut s.security.tls.trust);
     ["ssl.truststore.password"] = "none",
         "The password of that file."
         => s.security.tls.trust_password = optional(v);
     ["ssl.keystore.location"] = "none",
         "The client's key and chain, in one file of any format."
-        => s.security.tls.store = optional(v).map(Place::File);
+        => Place::File(v.into()).replace(&mut s.security.tls.store);
     ["ssl.keystore.password"] = "none",
         "The password of that file."
         => s.security.tls.store_password = optional(v);
     ["ssl.certificate.location"] = "none",
         "The client's chain, in a file of its own."
-        => s.security.tls.certificate = optional(v).map(Place::File);
+        => Place::File(v.into()).replace(&mut s.security.tls.certificate);
     ["ssl.keystore.certificate.chain", "ssl.certificate.pem"] = "none",
         "The same, as PEM text."
-        => s.security.tls.certificate = optional(v).map(Place::Text);
+        => Place::Text(v.into()).replace(&mut s.security.tls.certificate);
     ["ssl.key.location"] = "none",
         "The client's key, in a file of its own."
-        => s.security.tls.key = optional(v).map(Place::File);
+        => Place::File(v.into()).replace(&mut s.security.tls.key);
     ["ssl.keystore.key", "ssl.key.pem"] = "none",
         "The same, as PEM text."
-        => s.security.tls.key = optional(v).map(Place::Text);
+        => Place::Text(v.into()).replace(&mut s.security.tls.key);
     ["ssl.key.password"] = "the store's",
         "The password of the key."
         => s.security.tls.key_password = optional(v);
@@ -295,10 +297,10 @@ table! { |s, v|
         "For PLAIN and SCRAM."
         => s.security.sasl.password = Some(v.to_owned());
     ["sasl.jaas.config"] = "none",
-        "One of Kafka's login modules, or AWS's. It takes `username`, `password`, `tokenauth`, `clientId`, `clientSecret`, `scope`, `extension_NAME` and `ssl.truststore.location`, which win over the settings of their own."
+        "One of Kafka's login modules, or AWS's. It takes `username`, `password`, `tokenauth`, `clientId`, `clientSecret`, `scope`, `extension_NAME`, `ssl.truststore.*` and Strimzi's `oauth.*` names for those, which win over the settings of their own."
         => s.security.sasl.jaas = optional(v).as_deref().map(jaas::parse).transpose()?;
     ["sasl.login.callback.handler.class"] = "none",
-        "Kafka's `OAuthBearerLoginCallbackHandler`, or one of AWS's, which selects IAM."
+        "Kafka's or Strimzi's handler for OAuth, or one of AWS's, which selects IAM."
         => s.security.sasl.uses_msk |= class(v, HANDLERS)?;
     ["sasl.client.callback.handler.class"] = "none",
         "Likewise."
@@ -324,7 +326,10 @@ table! { |s, v|
     ["sasl.oauthbearer.extensions"] = "none",
         "SASL extensions, as `NAME=VALUE` pairs separated by commas."
         => s.security.sasl.extensions = pairs(v)?;
+    ["sasl.login.connect.timeout.ms", "sasl.login.read.timeout.ms"] = "the connection's",
+        "The time to get a token. It raises `socket.connection.setup.timeout.ms`, which covers that."
+        => s.all.net.connect_timeout = s.all.net.connect_timeout.max(millis(v)?);
     ["https.ca.location"] = "the system's roots",
         "The certificates to trust for the token endpoint."
-        => s.security.sasl.endpoint_trust = optional(v).filter(|path| path != "probe").map(Place::File);
+        => Place::File(v.into()).replace(&mut s.security.sasl.endpoint_trust);
 }

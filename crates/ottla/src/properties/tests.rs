@@ -171,3 +171,23 @@ fn no_mistake_shows_a_secret() {
         assert!(!shown.contains("hush"), "{shown}");
     }
 }
+
+#[test]
+fn settings_that_share_a_line_show_no_secret() {
+    assert!(!error("security.protocol=SASL_SSL sasl.password=hush").contains("hush"));
+    for seed in ["sasl.password=hush", "user:hush@k:9092", "Endpoint=sb://k/;SharedAccessKey=hush"]
+    {
+        assert!(!crate::types::Address::parse(seed).unwrap_err().contains("hush"));
+    }
+}
+
+#[test]
+fn an_empty_path_leaves_trust_that_was_given_as_text() {
+    use super::security::Place;
+    let mut slot = None;
+    Place::Text("ca".into()).replace(&mut slot);
+    Place::File(String::new()).replace(&mut slot);
+    assert!(slot.is_some());
+    Place::Text(String::new()).replace(&mut slot);
+    assert!(slot.is_none());
+}

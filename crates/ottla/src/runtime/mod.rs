@@ -25,7 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) use budget::{Budget, Charge};
 pub(crate) use buffers::BufferPool;
 pub(crate) use codecs::Codecs;
-pub(crate) use user::{blocking, panic_text};
+pub(crate) use user::{blocking, detached, panic_text};
 
 /// Where the simulated wall clock starts: 2030-01-01.
 const SIMULATED_START_MS: i64 = 1_893_456_000_000;

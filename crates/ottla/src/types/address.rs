@@ -21,7 +21,8 @@ impl Address {
     /// Reads `host`, `host:port`, `[v6]:port` or a bare IPv6 address, with or without
     /// a listener's name such as `PLAINTEXT://` in front.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let invalid = |why: &str| format!("{text:?} is not a valid broker address: {why}");
+        let invalid =
+            |why: &str| format!("{} is not a valid broker address: {why}", super::quoted(text));
         let rest = match text.split_once("://") {
             Some((scheme, _)) if scheme.to_ascii_lowercase().starts_with("http") => {
                 return Err(invalid("Kafka does not speak HTTP"));
@@ -37,7 +38,7 @@ impl Address {
             _ => (rest, DEFAULT_PORT),
         };
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        if host.is_empty() || host.contains(|c: char| c.is_whitespace() || "/[]".contains(c)) {
+        if host.is_empty() || host.contains(|c: char| c.is_whitespace() || "/[]=@;\"".contains(c)) {
             return Err(invalid("expected HOST:PORT"));
         }
         Ok(Self { host: host.into(), port })

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use address::Address;
 use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
-pub(crate) use secret::Secret;
+pub(crate) use secret::{Secret, quoted};
 
 /// One partition of one topic. Cloning it is cheap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

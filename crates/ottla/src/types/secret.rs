@@ -21,3 +21,13 @@ impl fmt::Debug for Secret {
         f.write_str("<hidden>")
     }
 }
+
+/// Settings that have run together on one line, or a connection string, may bring a secret where
+/// none belongs. An error quotes no such text.
+pub(crate) fn quoted(text: &str) -> String {
+    if text.contains(['=', '@', ';', '"']) {
+        "what was given (not shown, since it may hold a secret)".into()
+    } else {
+        format!("{text:?}")
+    }
+}

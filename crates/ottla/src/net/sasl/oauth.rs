@@ -7,13 +7,14 @@ use parking_lot::Mutex;
 
 use super::{SaslContext, SaslMechanism, SaslSession};
 use crate::error::{BoxError, Error, ErrorKind, Result, UserFuture};
-use crate::runtime::now;
+use crate::runtime::{detached, now};
 use crate::types::Secret;
 
 /// No token is kept for longer, whatever its life.
 const LONGEST_LIFE: Duration = Duration::from_secs(86_400);
 /// While a token is still valid, its successor is waited for only so long.
 const RENEWAL_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_RENEWAL: Duration = Duration::from_secs(30);
 
 /// A bearer token. `Debug` does not show it.
 #[derive(Debug, Clone)]
@@ -68,7 +69,7 @@ impl Token {
 
 /// Where OAUTHBEARER tokens come from. Any suitable async closure is one.
 ///
-/// A client makes one call at a time, in a task of its own and under the connect timeout. A
+/// A client makes one call at a time, in a task of its own and under a deadline. A
 /// failure is retried as a failed connection is.
 ///
 /// ```
@@ -100,7 +101,7 @@ pub(super) struct OAuthBearer(Arc<Source>);
 struct Source {
     provider: Box<dyn TokenProvider>,
     /// Held while the provider is asked, so that many connections make one call.
-    asking: tokio::sync::Mutex<()>,
+    asking: Arc<tokio::sync::Mutex<()>>,
     cached: Mutex<Option<Cached>>,
 }
 
@@ -130,22 +131,37 @@ impl SaslMechanism for OAuthBearer {
 
 impl Source {
     /// The opening message, and whether it came from the cache.
-    async fn message(&self) -> Result<(Vec<u8>, bool)> {
+    async fn message(self: &Arc<Self>) -> Result<(Vec<u8>, bool)> {
+        if let Some(renewal) = self.renew_if_due() {
+            let _ = tokio::time::timeout(RENEWAL_PATIENCE, renewal).await;
+        }
+        if let Some(cached) = self.valid() {
+            return Ok((cached.message, true));
+        }
         let _turn = self.asking.lock().await;
-        let (asked, cached) = (now(), self.cached.lock().clone());
-        let Some(mut old) = cached.filter(|old| asked < old.expires_at) else {
-            return Ok((self.ask().await?, false));
-        };
-        if asked >= old.renew_at {
-            match tokio::time::timeout(RENEWAL_PATIENCE, self.ask()).await {
-                Ok(Ok(fresh)) => return Ok((fresh, false)),
+        match self.valid() {
+            Some(cached) => Ok((cached.message, true)),
+            None => Ok((self.ask().await?, false)),
+        }
+    }
+
+    fn valid(&self) -> Option<Cached> {
+        self.cached.lock().clone().filter(|cached| now() < cached.expires_at)
+    }
+
+    /// The renewal carries on when a login stops waiting for it.
+    fn renew_if_due(self: &Arc<Self>) -> Option<impl Future + use<>> {
+        let left = self.valid().filter(|old| now() >= old.renew_at)?.expires_at - now();
+        let (turn, source) = (self.asking.clone().try_lock_owned().ok()?, self.clone());
+        self.cached.lock().as_mut()?.renew_at = now() + left / 4;
+        Some(detached(async move {
+            match tokio::time::timeout(left.min(LONGEST_RENEWAL), source.ask()).await {
+                Ok(Ok(_)) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "using the old token"),
                 Err(_) => tracing::warn!("the token provider is slow, so the old token is used"),
             }
-            old.renew_at = now() + (old.expires_at - asked) / 4;
-            *self.cached.lock() = Some(old.clone());
-        }
-        Ok((old.message, true))
+            drop(turn);
+        }))
     }
 
     async fn ask(&self) -> Result<Vec<u8>> {
@@ -212,6 +228,22 @@ mod tests {
             token().extension("a", "hush\x01"),
         ] {
             assert!(!format!("{} {wrong:?}", wrong.message().unwrap_err()).contains("hush"));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_provider_renews_in_the_background() {
+        let calls = AtomicU32::new(0);
+        let mechanism = OAuthBearer::new(move || {
+            let token = Token::new(calls.fetch_add(1, Ordering::Relaxed).to_string());
+            async move {
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                Ok(token.expires_in(Duration::from_secs(100)))
+            }
+        });
+        for (wait, token) in [(0, b'0'), (80, b'0'), (0, b'0'), (2, b'1')] {
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+            assert_eq!(mechanism.0.message().await.unwrap().0[16], token);
         }
     }
 

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use pkcs8::EncryptedPrivateKeyInfoRef;
+use pkcs8::pkcs5::pbes2::Kdf;
 use rustls::pki_types::PrivateKeyDer;
 
 use super::source::{Material, Unlock};
@@ -56,9 +57,23 @@ fn decrypt(der: &[u8], password: Option<&str>) -> Result<PrivateKeyDer<'static>,
     let password = password.ok_or("its key is encrypted, and needs its password")?;
     let unknown = || format!("its key is encrypted in a way other than PBES2; {CONVERT}");
     let encrypted = EncryptedPrivateKeyInfoRef::try_from(der).map_err(|_| unknown())?;
-    encrypted.encryption_algorithm.pbes2().ok_or_else(unknown)?;
+    if !is_affordable(&encrypted.encryption_algorithm.pbes2().ok_or_else(unknown)?.kdf) {
+        return Err(format!("its key would take too much time or memory to decrypt; {CONVERT}"));
+    }
     let key = encrypted.decrypt(password).or(Err("the key's password is wrong"))?;
     Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
+}
+
+/// The file sets the cost, and scrypt aborts or panics on a wild one.
+fn is_affordable(kdf: &Kdf) -> bool {
+    match kdf {
+        Kdf::Pbkdf2(pbkdf2) => pbkdf2.iteration_count <= 10_000_000,
+        Kdf::Scrypt(scrypt) => {
+            let blocks = u128::from(scrypt.cost_parameter) * u128::from(scrypt.block_size);
+            scrypt.cost_parameter >= 2 && blocks * 128 <= 256 << 20 && scrypt.parallelization <= 16
+        }
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -78,6 +93,22 @@ mod tests {
             let found = read(&content, UNLOCK).unwrap().certificates;
             assert_eq!(found, [vec![1, 2, 3, 4].into(), vec![5].into()]);
         }
+    }
+
+    #[test]
+    fn a_wild_cost_is_refused() {
+        let costs = [0, 1 << 14, 1 << 40].map(|cost_parameter| {
+            let salt = [0; 8].as_slice().try_into().unwrap();
+            let scrypt = pkcs8::pkcs5::pbes2::ScryptParams {
+                salt,
+                cost_parameter,
+                block_size: 8,
+                parallelization: 1,
+                key_length: None,
+            };
+            is_affordable(&Kdf::Scrypt(scrypt))
+        });
+        assert_eq!(costs, [false, true, false]);
     }
 
     #[test]

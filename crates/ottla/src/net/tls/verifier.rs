@@ -5,7 +5,7 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::Checks;
 use super::explain::is_called;
@@ -42,6 +42,9 @@ impl ServerCertVerifier for Verifier {
             // `openssl req -x509` marks a self-signed certificate as an authority. Other clients
             // accept one that is itself trusted. Its dates have been checked by this point.
             Err(error) if is_called(&error, "CaUsedAsEndEntity") && self.named.contains(leaf) => {}
+            // Java accepts a broker's own certificate in the trust store, without its issuer.
+            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+                if self.named.contains(leaf) => {}
             verdict => verdict?,
         }
         if self.checks == Checks::All {
