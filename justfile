@@ -30,8 +30,8 @@ features:
 
 # Build a static `ottla`, and run it in an empty chroot against a secured broker.
 musl:
-    CARGO_PROFILE_RELEASE_STRIP=true .ci/musl-cargo build --release -p ottla-cli
-    cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/release/ottla
+    .ci/musl-cargo build --profile static -p ottla-cli
+    cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/static/ottla
 
 # Rewrite the guard's schema table and the table in docs/configuration.md.
 generate:

@@ -37,6 +37,10 @@ public final class Peer {
             member(args[2], args[3], Arrays.copyOfRange(args, 4, args.length));
             return;
         }
+        if (args[1].equals("share")) {
+            watchdog.cancel();
+            share(args[2], args[3]);
+        }
         List<String> input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8)).lines().toList();
         switch (args[1]) {
             case "produce" -> produce(args[2], args[3], input);
@@ -107,6 +111,19 @@ public final class Peer {
         }
     }
 
+    private static void share(String topic, String group) {
+        Map<String, Object> settings = settings(Map.of("group.id", group));
+        ShareConsumer<byte[], byte[]> consumer =
+            new KafkaShareConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        consumer.subscribe(List.of(topic));
+        while (true) {
+            for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMillis(100))) {
+                OUT.println(new String(record.value(), StandardCharsets.UTF_8) + ",");
+            }
+            OUT.flush();
+        }
+    }
+
     private static void transact(String topic, List<String> script) throws Exception {
         Map<String, Producer<byte[], byte[]>> producers = new HashMap<>();
         Set<String> open = new HashSet<>();
@@ -140,6 +157,11 @@ public final class Peer {
             case "delete-records" -> admin.deleteRecords(
                 Map.of(new TopicPartition(args[2], 0), RecordsToDelete.beforeOffset(Long.parseLong(args[3])))).all().get();
             case "elect" -> admin.electLeaders(ElectionType.valueOf(args[2]), null).partitions().get();
+            case "feature" -> {
+                short level = Short.parseShort(args[3]);
+                var type = level == 0 ? FeatureUpdate.UpgradeType.SAFE_DOWNGRADE : FeatureUpdate.UpgradeType.UPGRADE;
+                admin.updateFeatures(Map.of(args[2], new FeatureUpdate(level, type)), new UpdateFeaturesOptions()).all().get();
+            }
             case "await-forgotten" -> {
                 TopicPartition partition = new TopicPartition(args[2], 0);
                 while (!admin.describeProducers(List.of(partition)).partitionResult(partition).get().activeProducers().isEmpty()) {

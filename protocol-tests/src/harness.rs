@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use ottla::{Client, ClientBuilder, Dialer, GroupProtocol, Properties};
+use ottla_wire::messages::ApiVersionsRequest;
 
 use crate::{Probe, Tap};
 
@@ -79,6 +80,29 @@ impl Context {
             self.probe.set_session(&name, session).await;
         }
         name
+    }
+
+    /// A name for a share group that starts at the beginning.
+    pub async fn share_group(&self) -> String {
+        let name = self.name();
+        self.probe.set_group(&name, &[("share.auto.offset.reset", "earliest")]).await;
+        name
+    }
+
+    /// Changes the level of a feature on real Kafka, and waits until every broker says so.
+    pub async fn set_feature(&self, name: &str, level: i16) {
+        crate::kafka::Peer(self.seeds()).admin(&["feature", name, &level.to_string()]).await;
+        let request = &ApiVersionsRequest::default()
+            .with_client_software_name("probe".into())
+            .with_client_software_version("1".into());
+        for broker in 1..=3 {
+            eventually("the feature's level", || async {
+                let features = self.probe.call(broker, 3, request).await?.finalized_features;
+                let found = features.iter().find(|feature| feature.name.as_str() == name);
+                (found.map_or(0, |found| found.max_version_level) == level).then_some(())
+            })
+            .await;
+        }
     }
 
     /// Creates a topic with three replicas.

@@ -141,19 +141,26 @@ impl Probe {
 
     /// Sets the session of a KIP-848 group, and has its members beat twice a second.
     pub async fn set_session(&self, group: &str, session: Duration) {
-        let configs = [
-            ("consumer.session.timeout.ms", session.as_millis()),
-            ("consumer.heartbeat.interval.ms", 500),
-        ];
-        let configs = configs.map(|(name, millis)| {
-            AlterableConfig::default()
-                .with_name(text(name))
-                .with_value(Some(text(&millis.to_string())))
+        let [session, interval] = [session.as_millis(), 500].map(|millis| millis.to_string());
+        self.set_group(
+            group,
+            &[
+                ("consumer.session.timeout.ms", &session),
+                ("consumer.heartbeat.interval.ms", &interval),
+            ],
+        )
+        .await;
+    }
+
+    /// Changes a group's settings on the cluster.
+    pub async fn set_group(&self, group: &str, configs: &[(&str, &str)]) {
+        let configs = configs.iter().map(|(name, value)| {
+            AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
         let resource = AlterConfigsResource::default()
             .with_resource_type(GROUP_RESOURCE)
             .with_resource_name(text(group))
-            .with_configs(configs.to_vec());
+            .with_configs(configs.collect());
         let request = &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
         let answer = eventually("a group's settings", || self.call_any(1, request)).await;
         assert_eq!(answer.responses[0].error_code, 0, "{answer:?}");
@@ -188,6 +195,11 @@ impl Probe {
             Some(Some(found.committed_offset).filter(|offset| *offset >= 0))
         })
         .await
+    }
+
+    /// A partition's high watermark.
+    pub async fn end(&self, topic: &str, partition: i32) -> i64 {
+        self.fetch(topic, partition, 0).await.high_watermark
     }
 
     /// Every record of a topic, partition by partition.

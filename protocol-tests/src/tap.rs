@@ -34,6 +34,7 @@ type Rewrite<T> = Box<dyn FnMut(&T) -> Option<Bytes> + Send>;
 #[derive(Default)]
 struct State {
     hold_requests: bool,
+    isolate_at: Option<ApiKey>,
     severed: bool,
     redirect: Option<(Arc<dyn Dialer>, String)>,
     rewrite_request: Option<Rewrite<Incoming>>,
@@ -91,6 +92,11 @@ impl Tap {
     /// While set, nothing that the client sends arrives: to the cluster it is dead or frozen.
     pub fn isolate(&self, isolated: bool) {
         self.change(|state| state.hold_requests = isolated);
+    }
+
+    /// Isolates the client as soon as it sends a request of this kind, which is held too.
+    pub fn isolate_at(&self, key: ApiKey) {
+        self.change(|state| state.isolate_at = Some(key));
     }
 
     /// While set, batches reach their brokers but the answers do not come back.
@@ -235,6 +241,7 @@ impl Tap {
 impl State {
     fn on_request(&mut self, request: &Incoming) -> Option<Bytes> {
         *self.requests.entry(request.key as i16).or_default() += 1;
+        self.hold_requests |= self.isolate_at.take_if(|key| *key == request.key).is_some();
         if request.key == ApiKey::Produce {
             self.count_resends(request);
         }

@@ -62,9 +62,11 @@ fn the_invariants_hold_under_every_seed() {
         total(|s| s.losses),
         total(|s| s.streamed),
         total(|s| s.processed),
+        total(|s| s.transformed),
+        total(|s| s.shared),
     ];
     println!(
-        "{} seeds; confirmed, not written, in doubt, delivered, losses, streamed, processed: {totals:?}",
+        "{} seeds; confirmed, not written, in doubt, delivered, losses, streamed, processed, transformed, shared: {totals:?}",
         results.len()
     );
     assert!(results.len() < 100 || totals.iter().all(|total| *total > 0), "the faults do not bite");

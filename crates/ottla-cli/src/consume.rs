@@ -3,7 +3,10 @@
 use std::io::{BufWriter, StdoutLock, Write};
 
 use futures_util::FutureExt;
-use ottla::{Batch, Consumer, Control, Event, Position, Receipt};
+use ottla::{
+    Batch, Consumer, Control, Event, Position, Receipt, RecordRef, ShareConsumer, ShareMessage,
+    TopicPartition,
+};
 
 use crate::connection::Connection;
 use crate::failure::Result;
@@ -24,6 +27,9 @@ pub(crate) struct Args {
     /// Read in this group, and commit what has been written out
     #[arg(short, long)]
     group: Option<String>,
+    /// The group is a share group: members share partitions, and records come in no order
+    #[arg(long, requires = "group", conflicts_with_all = ["partition", "offset", "exit"])]
+    share: bool,
     /// Read only this partition
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
@@ -57,7 +63,16 @@ fn start(text: &str) -> std::result::Result<Position, &'static str> {
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
-    let builder = connection.connect().await?.consumer();
+    let client = connection.connect().await?;
+    if let Some(group) = args.group.as_ref().filter(|_| args.share) {
+        let most = args.count.map(|count| count.max(1) as usize).filter(|count| *count < 500);
+        let builder = most.into_iter().fold(client.share_consumer(), |b, most| b.max_records(most));
+        let mut consumer = builder.group(group).subscribe(&args.topics)?;
+        let copied = copy_shared(&mut consumer, &args).await;
+        consumer.close().await?;
+        return copied;
+    }
+    let builder = client.consumer();
     let builder = args.group.iter().fold(builder, |builder, group| builder.group(group));
     let builder = args.offset.into_iter().fold(builder, |builder, start| builder.start_at(start));
     let mut consumer = match args.partition {
@@ -109,6 +124,51 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
     output.flush()
 }
 
+/// Records are acknowledged once they have left this process. Any others are released.
+async fn copy_shared(consumer: &mut ShareConsumer, args: &Args) -> Result<()> {
+    let (mut out, mut unflushed) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
+    let mut interrupted = std::pin::pin!(signals::interrupted()?);
+    for left in (0..args.count.unwrap_or(u64::MAX)).rev() {
+        let message = match consumer.recv().now_or_never() {
+            Some(message) => message,
+            None => {
+                out.flush()?;
+                unflushed.drain(..).for_each(ShareMessage::ack);
+                tokio::select! {
+                    biased;
+                    () = &mut interrupted => break,
+                    message = consumer.recv() => message,
+                }
+            }
+        };
+        let is_last = left == 0 || message.is_err();
+        if let Ok(message) = &message {
+            args.print(&mut out, message.topic_partition(), message.record())?;
+        }
+        let message = message.map(|message| unflushed.push(message));
+        if is_last {
+            out.flush()?;
+            unflushed.drain(..).for_each(ShareMessage::ack);
+        }
+        message?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn print(
+        &self,
+        out: &mut impl Write,
+        partition: &TopicPartition,
+        record: RecordRef<'_>,
+    ) -> std::io::Result<()> {
+        match self.json {
+            true => json::write(out, partition, record),
+            false => self.format.write(out, partition, record),
+        }
+    }
+}
+
 struct Output<'a> {
     args: &'a Args,
     out: BufWriter<StdoutLock<'static>>,
@@ -123,10 +183,7 @@ impl Output<'_> {
     fn print(&mut self, batch: Batch) -> Result<()> {
         let partition = batch.topic_partition();
         for record in &batch {
-            match self.args.json {
-                true => json::write(&mut self.out, partition, record)?,
-                false => self.args.format.write(&mut self.out, partition, record)?,
-            }
+            self.args.print(&mut self.out, partition, record)?;
             self.left -= 1;
             if self.left == 0 {
                 self.flush()?;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use ottla::{Compression, Delivery, Header, Producer, Record, WriteOutcome, Written};
+use ottla::{Compression, Delivery, Header, ProducerBuilder, Record, WriteOutcome, Written};
 
 use crate::connection::{Connection, pair};
 use crate::failure::{Failure, Result};
@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Read JSON lines, as `consume --json` writes them
     #[arg(long)]
     json: bool,
+    /// Write all of the input in one transaction, or none of it
+    #[arg(long, value_name = "ID")]
+    transactional_id: Option<String>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -44,17 +47,19 @@ pub(crate) enum Codec {
     Zstd,
 }
 
-pub(crate) async fn producer(connection: &Connection, codec: Option<Codec>) -> Result<Producer> {
+pub(crate) async fn builder(
+    connection: &Connection,
+    codec: Option<Codec>,
+) -> Result<ProducerBuilder> {
     let builder = connection.connect().await?.producer();
-    let builder = match codec {
+    Ok(match codec {
         None => builder,
         Some(Codec::None) => builder.compression(Compression::None),
         Some(Codec::Gzip) => builder.compression(Compression::Gzip),
         Some(Codec::Snappy) => builder.compression(Compression::Snappy),
         Some(Codec::Lz4) => builder.compression(Compression::Lz4),
         Some(Codec::Zstd) => builder.compression(Compression::Zstd),
-    };
-    Ok(builder.build()?)
+    })
 }
 
 fn delimiter(text: &str) -> std::result::Result<String, String> {
@@ -62,7 +67,39 @@ fn delimiter(text: &str) -> std::result::Result<String, String> {
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
-    let mut producer = producer(connection, args.compression).await?;
+    let (builder, properties) =
+        (builder(connection, args.compression).await?, connection.properties()?);
+    let id = args
+        .transactional_id
+        .as_deref()
+        .or(properties.get("transactional.id").filter(|id| !id.is_empty()));
+    let Some(id) = id else {
+        let mut producer = builder.build()?;
+        let mut tally = copy(&args, async |record| producer.send(record).await).await?;
+        // Each failure is also in its delivery, which knows its line.
+        let _ = producer.flush().await;
+        while tally.settle_some().await.is_some() {}
+        return tally.verdict();
+    };
+
+    let mut producer = builder.transactional_id(id).build_transactional().await?;
+    let transaction = producer.begin().await?;
+    let mut tally = copy(&args, async |record| transaction.send(record).await).await?;
+    let why = match tally.first_failure.take() {
+        Some((line, why)) => format!("line {line}: {why}"),
+        None if tally.was_interrupted => "interrupted".to_owned(),
+        None => return Ok(transaction.commit().await?),
+    };
+    // If this fails, the coordinator aborts it when its time is up.
+    let _ = transaction.abort().await;
+    Err(Failure::Failed(format!("{why} (the transaction was aborted, so nothing is written)")))
+}
+
+/// Sends lines until the input ends, one fails, or a signal comes.
+async fn copy(
+    args: &Args,
+    send: impl AsyncFn(Record<'_>) -> ottla::Result<Delivery>,
+) -> Result<Tally> {
     let headers: Vec<_> =
         args.headers.iter().map(|(name, value)| Header::new(name, value)).collect();
     let (mut input, mut interrupted) = (lines::from_stdin(), pin!(signals::interrupted()?));
@@ -70,7 +107,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     while tally.first_failure.is_none() {
         let chunk = tokio::select! {
             biased;
-            () = &mut interrupted => break,
+            () = &mut interrupted => return Ok(Tally { was_interrupted: true, ..tally }),
             Some(()) = tally.settle_some() => continue,
             chunk = input.recv() => chunk,
         };
@@ -85,7 +122,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         for text in lines::split(&chunk) {
             line += 1;
             let sent = match args.record(text, &headers) {
-                Ok(Some(record)) => producer.send(record).await.map_err(|error| error.to_string()),
+                Ok(Some(record)) => send(record).await.map_err(|error| error.to_string()),
                 Ok(None) => continue,
                 Err(why) => Err(why),
             };
@@ -98,10 +135,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
             }
         }
     }
-    // Each failure is also in its delivery, which knows its line.
-    let _ = producer.flush().await;
-    while tally.settle_some().await.is_some() {}
-    tally.verdict()
+    Ok(tally)
 }
 
 impl Args {
@@ -136,6 +170,7 @@ struct Tally {
     pending: VecDeque<(u64, Delivery)>,
     written: u64,
     in_doubt: u64,
+    was_interrupted: bool,
     first_failure: Option<(u64, String)>,
 }
 

@@ -20,6 +20,7 @@ pub struct ClusterBuilder {
     in_memory: bool,
     cluster_id: String,
     release: Release,
+    transaction_version: i16,
     failover_delay: Duration,
 }
 
@@ -31,6 +32,7 @@ impl ClusterBuilder {
             in_memory: false,
             cluster_id: "ottla-testkit".to_owned(),
             release: Release::default(),
+            transaction_version: 2,
             failover_delay: Duration::ZERO,
         }
     }
@@ -62,6 +64,11 @@ impl ClusterBuilder {
         Self { release, ..self }
     }
 
+    /// The level of the feature `transaction.version`. The default is 2, which is KIP-890.
+    pub fn transaction_version(self, transaction_version: i16) -> Self {
+        Self { transaction_version, ..self }
+    }
+
     /// How long a stopped or frozen broker keeps its partitions and groups. The default is no
     /// time at all; Kafka's is 9 s.
     pub fn failover_delay(self, failover_delay: Duration) -> Self {
@@ -80,6 +87,7 @@ impl ClusterBuilder {
 
         let mut state = State::default();
         state.cluster_id = self.cluster_id;
+        state.transaction_version = self.transaction_version;
         (state.release, state.failover_delay) = (self.release, self.failover_delay);
         let mut listeners = Vec::new();
         for (index, id) in (0..self.brokers).zip(1..) {

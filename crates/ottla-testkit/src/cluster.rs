@@ -7,6 +7,7 @@ use ottla_wire::batch::RawBatch;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
+use crate::log::READ_COMMITTED;
 use crate::state::{Broker, Condition, Partition, Shared};
 use crate::{Api, ClusterBuilder, Fault, StoredRecord, api, serve};
 
@@ -91,9 +92,16 @@ impl Cluster {
         count.unwrap_or_else(|| panic!("no topic {topic}"))
     }
 
-    /// The records of a partition.
+    /// The records of a partition, those of aborted and open transactions included.
     pub fn records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
-        self.partition(topic, partition, |partition| partition.log.records().collect())
+        self.partition(topic, partition, |partition| partition.log.records(0).collect())
+    }
+
+    /// The records of a partition, as a consumer under read_committed sees them.
+    pub fn committed_records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
+        self.partition(topic, partition, |partition| {
+            partition.log.records(READ_COMMITTED).collect()
+        })
     }
 
     /// Appends an encoded record batch at the end of the log, checking only its header. This

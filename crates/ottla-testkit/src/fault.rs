@@ -26,8 +26,15 @@ pub enum Api {
     DeleteTopics = 20,
     InitProducerId = 22,
     OffsetForLeaderEpoch = 23,
+    AddPartitionsToTxn = 24,
+    AddOffsetsToTxn = 25,
+    EndTxn = 26,
+    TxnOffsetCommit = 28,
     IncrementalAlterConfigs = 44,
     ConsumerGroupHeartbeat = 68,
+    ShareGroupHeartbeat = 76,
+    ShareFetch = 78,
+    ShareAcknowledge = 79,
 }
 
 /// What happens to a request.
@@ -36,7 +43,7 @@ pub enum Api {
 pub enum Effect {
     /// It is refused with this Kafka error code, and changes nothing.
     Error(i16),
-    /// A Produce or OffsetCommit is applied, and then answered with this error code. Any other
+    /// A Produce, OffsetCommit or EndTxn is applied, and then answered with this error code. Any other
     /// request is simply refused.
     ErrorAfterApplying(i16),
     /// It waits this long before it is applied, even if its client has gone by then.

@@ -20,7 +20,7 @@
 //!
 //! Every broker holds every partition, and replication is instant, so only
 //! [`Cluster::truncate`] loses records. Broker `N` stands in the rack `rack-N`. A group may use
-//! either protocol, but not both at once. There is no TLS, SASL, transaction or retention.
+//! either protocol, but not both at once. There is no TLS, SASL or retention.
 
 mod api;
 mod builder;
@@ -31,6 +31,7 @@ mod log;
 mod release;
 mod serve;
 mod state;
+mod transaction;
 
 pub use builder::ClusterBuilder;
 pub use cluster::Cluster;

@@ -1,15 +1,17 @@
 //! One partition's log, with the producer state that makes appends idempotent.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use bytes::Bytes;
-use ottla_wire::batch::{BatchHeader, RawBatch, RecordLayout};
+use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord, RawBatch, RecordLayout};
 use ottla_wire::compression::Contexts;
 use ottla_wire::{ResponseError, WireError};
 
 /// A broker remembers this many batches of each producer, to recognise a resend.
 const REMEMBERED: usize = 5;
 const MAX_DECOMPRESSED: usize = 1 << 30;
+pub(crate) const READ_COMMITTED: i8 = 1;
 
 /// A record as it lies in the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +38,10 @@ pub(crate) struct Log {
     epochs: Vec<(i32, i64)>,
     /// The latest batches of each producer, all of its current epoch.
     producers: BTreeMap<i64, VecDeque<BatchHeader>>,
+    /// The first offset of each producer's open transaction.
+    open: BTreeMap<i64, i64>,
+    /// Each aborted transaction's producer, with its offsets up to its marker.
+    aborted: Vec<(i64, Range<i64>)>,
 }
 
 impl Log {
@@ -68,7 +74,45 @@ impl Log {
         if let Some(offset) = self.check_sequence(&batch.header)? {
             return Ok(offset);
         }
+        if batch.header.attributes.has(Attributes::TRANSACTIONAL) {
+            self.open.entry(batch.header.producer_id).or_insert(self.end);
+        }
         Ok(self.append_unchecked(&batch))
+    }
+
+    /// Ends a producer's transaction with a marker.
+    pub(crate) fn mark(&mut self, (producer_id, producer_epoch): (i64, i16), committed: bool) {
+        let first = self.open.remove(&producer_id).filter(|_| !committed);
+        self.aborted.extend(first.map(|first| (producer_id, first..self.end + 1)));
+        // The key is a version and the marker's type, and the value a version and a coordinator epoch.
+        let (mut writer, mut body, key) =
+            (BatchWriter::default(), Vec::new(), [0, 0, 0, committed.into()]);
+        writer.append(&mut body, &NewRecord::new(0, Some(&key), Some(&[0; 6]), std::iter::empty()));
+        let header = writer.header(Attributes(Attributes::TRANSACTIONAL | Attributes::CONTROL));
+        let bytes =
+            [&BatchHeader { producer_id, producer_epoch, ..header }.encode(&body)[..], &body]
+                .concat();
+        if let Ok(Some(marker)) = RawBatch::split_off(&mut &bytes[..]) {
+            self.append_unchecked(&marker);
+        }
+    }
+
+    /// The last stable offset under read_committed, and otherwise the end.
+    pub(crate) fn visible_end(&self, isolation: i8) -> i64 {
+        self.open
+            .values()
+            .copied()
+            .filter(|_| isolation == READ_COMMITTED)
+            .min()
+            .unwrap_or(self.end)
+    }
+
+    /// The producer and first offset of each aborted transaction that reaches `offset`.
+    pub(crate) fn aborted_from(&self, offset: i64) -> impl Iterator<Item = (i64, i64)> {
+        self.aborted
+            .iter()
+            .filter(move |(_, span)| span.end > offset)
+            .map(|(id, span)| (*id, span.start))
     }
 
     pub(crate) fn append_unchecked(&mut self, batch: &RawBatch<'_>) -> i64 {
@@ -118,6 +162,8 @@ impl Log {
         self.batches.retain(|(header, _)| header.next_offset() <= offset);
         self.end = self.batches.last().map_or(0, |(header, _)| header.next_offset());
         self.start = self.start.min(self.end);
+        self.open.retain(|_, first| *first < self.end);
+        self.aborted.retain(|(_, span)| span.end <= self.end);
         for (_, start) in &mut self.epochs {
             *start = self.end.min(*start);
         }
@@ -127,12 +173,15 @@ impl Log {
         }
     }
 
-    /// Up to `limit` bytes from the batch that holds `offset`. As on a broker, the last batch is
+    /// Up to `limit` bytes of the batches that hold `offsets`. As on a broker, the last batch is
     /// cut off at the limit, unless it is the first and `whole_first` is set.
-    pub(crate) fn read(&self, offset: i64, limit: usize, whole_first: bool) -> Vec<u8> {
-        let first = self.batches.partition_point(|(header, _)| header.next_offset() <= offset);
+    pub(crate) fn read(&self, offsets: Range<i64>, limit: usize, whole_first: bool) -> Vec<u8> {
+        let first =
+            self.batches.partition_point(|(header, _)| header.next_offset() <= offsets.start);
         let mut out = Vec::new();
-        for (_, bytes) in &self.batches[first..] {
+        for (_, bytes) in
+            self.batches[first..].iter().take_while(|(header, _)| header.base_offset < offsets.end)
+        {
             let room = limit.saturating_sub(out.len());
             if bytes.len() <= room || (out.is_empty() && whole_first) {
                 out.extend_from_slice(bytes);
@@ -147,8 +196,16 @@ impl Log {
     }
 
     /// Every record that can be read, from the start of the log.
-    pub(crate) fn records(&self) -> impl Iterator<Item = StoredRecord> {
-        let readable = self.batches.iter().filter_map(|(header, bytes)| {
+    pub(crate) fn records(&self, isolation: i8) -> impl Iterator<Item = StoredRecord> {
+        let end = self.visible_end(isolation);
+        let shown = self.batches.iter().filter(move |(header, _)| {
+            let covers = |(id, span): &(i64, Range<i64>)| {
+                *id == header.producer_id && span.contains(&header.base_offset)
+            };
+            let is_aborted = isolation == READ_COMMITTED && self.aborted.iter().any(covers);
+            header.base_offset < end && !is_aborted && !header.attributes.has(Attributes::CONTROL)
+        });
+        let readable = shown.filter_map(|(header, bytes)| {
             Some((header, body(&RawBatch::split_off(&mut &bytes[..]).ok()??).ok()?))
         });
         let records = readable.flat_map(|(header, body)| {
@@ -167,7 +224,7 @@ impl Log {
 }
 
 fn remember(producers: &mut BTreeMap<i64, VecDeque<BatchHeader>>, header: BatchHeader) {
-    if header.producer_id >= 0 {
+    if header.producer_id >= 0 && !header.attributes.has(Attributes::CONTROL) {
         let known = producers.entry(header.producer_id).or_default();
         known.retain(|old| old.producer_epoch == header.producer_epoch);
         known.push_back(header);

@@ -18,10 +18,13 @@ pub enum Release {
 
 /// The newest version of each API in Kafka 2.1 and in Kafka 2.8.
 const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
+    (ApiKey::AddOffsetsToTxn, 1, 3),
+    (ApiKey::AddPartitionsToTxn, 1, 3),
     (ApiKey::ApiVersions, 2, 3),
     (ApiKey::CreateTopics, 3, 7),
     (ApiKey::DeleteTopics, 3, 6),
     (ApiKey::DescribeGroups, 2, 5),
+    (ApiKey::EndTxn, 1, 3),
     (ApiKey::Fetch, 10, 12),
     (ApiKey::FindCoordinator, 2, 3),
     (ApiKey::Heartbeat, 2, 4),
@@ -35,6 +38,7 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::Produce, 7, 9),
     (ApiKey::SyncGroup, 2, 5),
+    (ApiKey::TxnOffsetCommit, 2, 3),
 ];
 
 impl Release {

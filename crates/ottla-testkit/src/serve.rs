@@ -37,7 +37,8 @@ pub(crate) async fn serve(
     broker: i32,
     socket: impl AsyncRead + AsyncWrite + Unpin,
 ) {
-    let incarnation = shared.peek(|state| state.brokers[&broker].incarnation);
+    let (incarnation, connection) =
+        shared.peek(|state| (state.brokers[&broker].incarnation, state.next_id()));
     let cut = shared.until(|state| {
         let now = &state.brokers[&broker];
         (now.condition == Condition::Stopped || now.incarnation != incarnation).then_some(())
@@ -45,15 +46,16 @@ pub(crate) async fn serve(
     tokio::select! {
         biased;
         () = cut => {}
-        Err(error) = converse(&shared, broker, socket) => {
+        Err(error) = converse(&shared, (broker, connection), socket) => {
             tracing::debug!(broker, %error, "connection closed");
         }
     }
+    shared.change(|state| api::share::on_disconnect(state, broker, connection));
 }
 
 async fn converse(
     shared: &Shared,
-    broker: i32,
+    (broker, connection): (i32, u32),
     mut socket: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let thawed = || {
@@ -74,8 +76,9 @@ async fn converse(
             }
             _ => {}
         }
-        let answer =
-            api::answer(shared, broker, &request, effect).await.map_err(io::Error::other)?;
+        let answer = api::answer(shared, (broker, connection), &request, effect)
+            .await
+            .map_err(io::Error::other)?;
         match effect {
             Some(Effect::LoseAnswer) => return Err(io::Error::other("injected fault")),
             Some(Effect::DelayAnswer(delay)) => tokio::time::sleep(delay).await,

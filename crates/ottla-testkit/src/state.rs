@@ -10,10 +10,12 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::api::fetch::Session;
+use crate::api::share;
 use crate::fault::Fault;
 use crate::group::Group;
 use crate::log::Log;
 use crate::release::Release;
+use crate::transaction::Transactor;
 
 /// A broker's default for `message.max.bytes`.
 const DEFAULT_MAX_BATCH: usize = 1_048_588;
@@ -80,6 +82,7 @@ pub(crate) struct Broker {
     pub(crate) fenced: bool,
     pub(crate) fence_at: Option<Instant>,
     pub(crate) sessions: BTreeMap<i32, Session>,
+    pub(crate) share_sessions: BTreeMap<share::Holder, share::Session>,
     /// What it answers to Metadata while it lags behind the controller.
     pub(crate) stale_view: Option<MetadataResponse>,
 }
@@ -94,6 +97,7 @@ impl Broker {
             fenced: false,
             fence_at: None,
             sessions: BTreeMap::new(),
+            share_sessions: BTreeMap::new(),
             stale_view: None,
         }
     }
@@ -127,6 +131,8 @@ pub(crate) struct State {
     pub(crate) brokers: BTreeMap<i32, Broker>,
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
+    pub(crate) transactors: BTreeMap<String, Transactor>,
+    pub(crate) transaction_version: i16,
     pub(crate) faults: Vec<Fault>,
     pub(crate) requests_seen: BTreeMap<i16, u64>,
     ids_issued: u32,
@@ -176,6 +182,10 @@ impl State {
         })
     }
 
+    pub(crate) fn transaction_coordinator(&self, id: &str) -> Option<i32> {
+        spread(&self.live_brokers(), id.len())
+    }
+
     pub(crate) fn set_condition(&mut self, id: i32, condition: Condition) {
         let Some(broker) = self.brokers.get_mut(&id) else { return };
         broker.condition = condition;
@@ -194,7 +204,11 @@ impl State {
     fn next_deadline(&self) -> Option<Instant> {
         let groups = self.groups.values().filter(|group| self.is_running(group.coordinator));
         let fences = self.brokers.values().filter_map(|broker| broker.fence_at);
-        groups.filter_map(Group::next_deadline).chain(fences).min()
+        groups
+            .filter_map(Group::next_deadline)
+            .chain(fences)
+            .chain(self.transactors.values().filter_map(Transactor::deadline))
+            .min()
     }
 
     fn is_running(&self, broker: Option<i32>) -> bool {
@@ -202,6 +216,9 @@ impl State {
     }
 
     fn expire(&mut self, now: Instant) {
+        let overdue =
+            self.transactors.iter().filter(|(_, own)| own.deadline().is_some_and(|at| at <= now));
+        overdue.map(|(id, _)| id.clone()).collect::<Vec<_>>().iter().for_each(|id| self.oust(id));
         for broker in self.brokers.values_mut() {
             broker.fenced |= broker.fence_at.take_if(|at| *at <= now).is_some();
         }

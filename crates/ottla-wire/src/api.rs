@@ -61,11 +61,14 @@ macro_rules! apis {
 }
 
 apis! {
+    AddOffsetsToTxn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse,
     ApiVersions: ApiVersionsRequest => ApiVersionsResponse,
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse,
     CreateTopics: CreateTopicsRequest => CreateTopicsResponse,
     DeleteTopics: DeleteTopicsRequest => DeleteTopicsResponse,
     DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse,
+    EndTxn: EndTxnRequest => EndTxnResponse,
     Fetch: FetchRequest => FetchResponse,
     FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse,
     Heartbeat: HeartbeatRequest => HeartbeatResponse,
@@ -81,5 +84,9 @@ apis! {
     Produce: ProduceRequest => ProduceResponse,
     SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse | unthrottled,
     SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse | unthrottled,
+    ShareAcknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse,
+    ShareFetch: ShareFetchRequest => ShareFetchResponse,
+    ShareGroupHeartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse,
     SyncGroup: SyncGroupRequest => SyncGroupResponse,
+    TxnOffsetCommit: TxnOffsetCommitRequest => TxnOffsetCommitResponse,
 }

@@ -12,6 +12,7 @@ pub mod guard;
 pub mod member;
 pub mod produce;
 mod reader;
+pub mod share;
 mod varint;
 pub mod version;
 

@@ -15,6 +15,8 @@ const FIRST_FLEXIBLE: i16 = 9;
 /// A Produce request.
 #[derive(Debug, Clone)]
 pub struct Produce<'a> {
+    /// The id of the producer, if it writes in transactions.
+    pub transactional_id: Option<&'a str>,
     /// 0, 1, or -1 for all in-sync replicas.
     pub acks: i16,
     /// How long the leader may wait for its followers.
@@ -45,7 +47,7 @@ impl Produce<'_> {
         let mut glue = Glue { out: head.begin::<ProduceRequest>(), flexible };
         let mut gaps = Vec::with_capacity(self.batches.len());
 
-        glue.string(None);
+        glue.string(self.transactional_id);
         glue.out.put_i16(self.acks);
         glue.out.put_i32(self.timeout_ms);
         let topics = self.batches.chunk_by(|a, b| a.topic == b.topic);

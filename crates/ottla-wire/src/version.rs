@@ -12,13 +12,32 @@ use crate::{WireError, guard};
 
 /// The versions that one broker accepts.
 #[derive(Debug, Clone, Default)]
-pub struct Versions(BTreeMap<i16, (i16, i16)>);
+pub struct Versions {
+    apis: BTreeMap<i16, (i16, i16)>,
+    features: BTreeMap<String, i16>,
+}
 
 impl Versions {
     /// Reads the ranges out of a broker's answer.
     pub fn new(response: &ApiVersionsResponse) -> Self {
         let apis = response.api_keys.iter();
-        Self(apis.map(|api| (api.api_key, (api.min_version, api.max_version))).collect())
+        let features = response.finalized_features.iter();
+        Self {
+            apis: apis.map(|api| (api.api_key, (api.min_version, api.max_version))).collect(),
+            features: features
+                .map(|feature| (feature.name.to_string(), feature.max_version_level))
+                .collect(),
+        }
+    }
+
+    /// The level at which the cluster has finalised a feature (KIP-584), or 0.
+    pub fn feature_level(&self, name: &str) -> i16 {
+        self.features.get(name).copied().unwrap_or(0)
+    }
+
+    /// Whether the broker accepts this version of `R`.
+    pub fn accepts<R: Request>(&self, version: i16) -> bool {
+        self.apis.get(&(R::KEY as i16)).is_some_and(|&(min, max)| (min..=max).contains(&version))
     }
 
     /// The newest version of `R` that both sides speak.
@@ -29,7 +48,7 @@ impl Versions {
     /// The newest version of `R`, no newer than `cap`, that both sides speak.
     pub fn pick_up_to<R: Request>(&self, cap: i16) -> Result<i16, WireError> {
         let (api, oldest, newest) = (R::KEY, R::VERSIONS.min, R::VERSIONS.max.min(cap));
-        match self.0.get(&(api as i16)) {
+        match self.apis.get(&(api as i16)) {
             Some(&(min, max)) if min.max(oldest) <= max.min(newest) => Ok(max.min(newest)),
             Some((min, max)) => Err(WireError::NoCommonVersion(format!(
                 "the broker speaks {api:?} v{min} to v{max}, and ottla needs v{oldest} to \

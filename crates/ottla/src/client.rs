@@ -14,6 +14,7 @@ use crate::net::{DialTarget, Dialer};
 use crate::producer::{ProducerBuilder, ProducerSettings};
 use crate::properties::{Dialect, Properties, Settings};
 use crate::runtime::Runtime;
+use crate::share::{ShareConsumerBuilder, ShareSettings};
 
 /// A connection to one Kafka cluster. Clones, and everything made from them, share its metadata.
 ///
@@ -22,7 +23,7 @@ use crate::runtime::Runtime;
 #[derive(Clone)]
 pub struct Client {
     cluster: Cluster,
-    defaults: Arc<(ProducerSettings, ConsumerSettings)>,
+    defaults: Arc<(ProducerSettings, ConsumerSettings, ShareSettings)>,
 }
 
 impl Client {
@@ -68,6 +69,11 @@ impl Client {
     /// Configures a new consumer.
     pub fn consumer(&self) -> ConsumerBuilder {
         ConsumerBuilder::new(self.cluster.clone(), self.defaults.1.clone())
+    }
+
+    /// Configures a new member of a share group, which reads topics as a queue.
+    pub fn share_consumer(&self) -> ShareConsumerBuilder {
+        ShareConsumerBuilder::new(self.cluster.clone(), self.defaults.2.clone())
     }
 
     /// Inspects and changes the cluster.
@@ -195,10 +201,10 @@ impl ClientBuilder {
     ///
     /// If a seed, a setting or such a file is not valid, or no tokio runtime is running.
     pub fn build(self) -> Result<Client> {
-        let Settings { retry, net, cluster, producer, consumer } = self.settings;
+        let Settings { retry, net, cluster, producer, consumer, share } = self.settings;
         retry.validate()?;
         let cluster = Cluster::start(cluster, net, Runtime::new(retry, self.seed)?)?;
-        Ok(Client { cluster, defaults: Arc::new((producer, consumer)) })
+        Ok(Client { cluster, defaults: Arc::new((producer, consumer, share)) })
     }
 
     /// Makes the client, and tries each seed once, so that a wrong address shows at once. To wait

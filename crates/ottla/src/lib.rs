@@ -60,6 +60,8 @@ mod process;
 mod producer;
 mod properties;
 mod runtime;
+mod share;
+mod transaction;
 mod types;
 
 pub use admin::{Admin, BrokerInfo, Metadata, NewTopic, PartitionInfo, TopicInfo};
@@ -70,7 +72,7 @@ pub use consumer::{
     Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Position, Receipt,
     Revoked, StoreContext, StoredOffset, StoredOffsets,
 };
-pub use error::{BoxError, Error, ErrorKind, Result, UserFuture, WriteOutcome};
+pub use error::{BoxError, Error, ErrorKind, Recovery, Result, UserFuture, WriteOutcome};
 pub use fetch::{HeaderIter, RecordRef, Records};
 pub use group::{AssignContext, Assignor, CustomStrategy, GroupMember, GroupProtocol, Strategy};
 #[cfg(feature = "msk-iam")]
@@ -87,6 +89,8 @@ pub use producer::{
     Record, TrySendError, Written,
 };
 pub use properties::{Dialect, Properties};
+pub use share::{ShareConsumer, ShareConsumerBuilder, ShareMessage};
+pub use transaction::{Transaction, TransactionalProducer};
 pub use types::{Header, Payload, TopicPartition};
 
 #[cfg(doctest)]
@@ -95,5 +99,7 @@ pub use types::{Header, Payload, TopicPartition};
 #[doc = include_str!("../../../docs/consuming.md")]
 #[doc = include_str!("../../../docs/processing.md")]
 #[doc = include_str!("../../../docs/security.md")]
+#[doc = include_str!("../../../docs/transactions.md")]
+#[doc = include_str!("../../../docs/share-groups.md")]
 #[doc = include_str!("../../../docs/testing.md")]
 struct ManualSamples;

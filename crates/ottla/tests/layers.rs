@@ -7,8 +7,8 @@ const LAYERS: &[&[&str]] = &[
     &["fuzz"],
     &["client"],
     &["properties"],
-    &["process"],
-    &["producer", "consumer", "admin"],
+    &["process", "transaction"],
+    &["producer", "consumer", "share", "admin"],
     &["group", "fetch"],
     &["cluster"],
     &["net"],
@@ -35,6 +35,8 @@ const PURE: &[&str] = &[
     "process/schedule.rs",
     "producer/dispatch.rs",
     "producer/partition/",
+    "producer/session/standing.rs",
+    "share/verdicts.rs",
 ];
 
 /// Each file's path under src/, and its code less comments and tests.

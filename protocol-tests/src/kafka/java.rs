@@ -73,6 +73,13 @@ impl Peer {
         command
     }
 
+    /// The command of a share group's member. It prints each value and a comma, and acknowledges it.
+    pub fn share_member(&self, topic: &str, group: &str) -> Command {
+        let mut command = jvm();
+        command.args(["Peer", &self.0.join(","), "share", topic, group]);
+        command
+    }
+
     /// Runs transactions. Each line is a producer's name and `send VALUE`, `commit` or `abort`.
     /// A transaction that is not ended stays open.
     pub async fn transact(&self, topic: &str, script: &str) {

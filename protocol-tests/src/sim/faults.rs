@@ -14,6 +14,8 @@ const COORDINATOR: &[ResponseError] =
     &[NotCoordinator, CoordinatorNotAvailable, CoordinatorLoadInProgress];
 const MEMBER: &[ResponseError] =
     &[NotCoordinator, RebalanceInProgress, UnknownMemberId, IllegalGeneration];
+const TRANSACTIONS: &[ResponseError] =
+    &[NotCoordinator, ConcurrentTransactions, UnknownServerError];
 const LEADER: &[ResponseError] =
     &[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, KafkaStorageError];
 
@@ -52,6 +54,14 @@ const REFUSALS: &[(Api, &[ResponseError])] = &[
     (Api::LeaveGroup, COORDINATOR),
     (Api::ConsumerGroupHeartbeat, COORDINATOR),
     (Api::ConsumerGroupHeartbeat, &[NotCoordinator, UnknownMemberId, FencedMemberEpoch]),
+    (Api::AddPartitionsToTxn, TRANSACTIONS),
+    (Api::AddOffsetsToTxn, TRANSACTIONS),
+    (Api::EndTxn, TRANSACTIONS),
+    (Api::EndTxn, TRANSACTIONS),
+    (Api::TxnOffsetCommit, MEMBER),
+    (Api::ShareGroupHeartbeat, &[NotCoordinator, UnknownMemberId, FencedMemberEpoch]),
+    (Api::ShareFetch, &[NotLeaderOrFollower, ShareSessionNotFound, ShareSessionLimitReached]),
+    (Api::ShareAcknowledge, &[NotLeaderOrFollower, InvalidShareSessionEpoch, InvalidRecordState]),
 ];
 
 pub(super) async fn run(world: &World, mut dice: Dice) {

@@ -7,7 +7,9 @@
 mod faults;
 mod history;
 mod members;
+mod pipelines;
 mod producers;
+mod queues;
 mod workers;
 
 use std::sync::Arc;
@@ -49,6 +51,10 @@ pub struct Summary {
     pub streamed: u64,
     /// Records that were finished by a handler of `process`.
     pub processed: u64,
+    /// Records that went through a pipeline exactly once.
+    pub transformed: u64,
+    /// Records that a share group finished.
+    pub shared: u64,
 }
 
 struct World {
@@ -66,6 +72,8 @@ struct World {
     /// The session of a KIP-848 group.
     session: Duration,
     members: Mutex<Vec<Control>>,
+    pipelines: pipelines::Ledger,
+    queues: queues::Ledger,
     quiet_at: Instant,
 }
 
@@ -132,7 +140,10 @@ pub fn run(seed: u64) -> Summary {
         let release =
             dice.pick(&[Release::Newest, Release::Newest, Release::Kafka2_8, Release::Kafka2_1]);
         let cluster = Embedded::start(
-            Cluster::builder().pose_as(release).failover_delay(dice.millis(0..2500)),
+            Cluster::builder()
+                .pose_as(release)
+                .transaction_version(dice.pick(&[0, 2]))
+                .failover_delay(dice.millis(0..2500)),
         )
         .await;
         let tasks_at_rest = alive_tasks();
@@ -145,6 +156,13 @@ pub fn run(seed: u64) -> Summary {
         let (session, store) = (dice.millis(1500..4000), dice.one_in(5).then(MemoryStore::default));
         if is_modern {
             context.probe.set_session(GROUP, session).await;
+        }
+        let has_pipelines = release != Release::Kafka2_1 && dice.one_in(3);
+        let has_queues = release == Release::Newest && dice.one_in(3);
+        cluster.create_topic(pipelines::OUTPUT, 2);
+        if release == Release::Newest {
+            context.probe.set_session(pipelines::GROUP, session).await;
+            context.probe.set_group(queues::GROUP, queues::SETTINGS).await;
         }
         let limit = dice.pick(&["600", "1000000"]);
         context
@@ -164,6 +182,8 @@ pub fn run(seed: u64) -> Summary {
             store,
             session,
             members: Mutex::default(),
+            pipelines: Default::default(),
+            queues: Default::default(),
             quiet_at,
         });
 
@@ -174,6 +194,16 @@ pub fn run(seed: u64) -> Summary {
         for id in 0..=dice.below(3) {
             users.spawn(members::come_and_go(world.clone(), id, dice.fork()));
         }
+        if has_pipelines {
+            users.spawn(pipelines::watch_output(world.clone(), dice.fork()));
+            // Two of them may have the same id, and fence each other.
+            for id in [0, 1, dice.below(6)].into_iter().take(1 + dice.below(3) as usize) {
+                users.spawn(pipelines::come_and_go(world.clone(), id, dice.fork()));
+            }
+        }
+        for _ in 0..u64::from(has_queues) * (1 + dice.below(3)) {
+            users.spawn(queues::come_and_go(world.clone(), dice.fork()));
+        }
         faults::run(&world, dice.fork()).await;
         within("every user's calls to end", users.join_all()).await;
 
@@ -181,12 +211,20 @@ pub fn run(seed: u64) -> Summary {
         world.history.lock().check_log();
         within("every record to arrive", members::read_the_rest(&world, dice.fork())).await;
 
+        let (mut transformed, mut shared) = (0, 0);
+        if has_pipelines {
+            transformed = within("every output", pipelines::finish(&world, dice.fork())).await;
+        }
+        if has_queues {
+            shared = within("every shared record", queues::finish(&world, dice.fork())).await;
+        }
+
         // The testkit notices that a client has gone only once it has answered what it holds.
         sleep(CLOSE_TIMEOUT).await;
         (1..=3).for_each(|broker| world.cluster.cut_connections(broker));
         sleep(Duration::from_millis(1)).await;
         assert_eq!(alive_tasks(), tasks_at_rest, "a task has outlived its handles");
-        world.history.lock().summary()
+        Summary { transformed, shared, ..world.history.lock().summary() }
     })
 }
 

@@ -12,6 +12,8 @@ mod mixed;
 mod processing;
 mod producing;
 mod rebalances;
+mod sharing;
 mod stores;
 mod streams;
 mod subscriptions;
+mod transactions;

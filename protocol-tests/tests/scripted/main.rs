@@ -7,6 +7,7 @@ mod groups;
 mod limits;
 mod producing;
 mod services;
+mod transactions;
 
 use std::time::Duration;
 

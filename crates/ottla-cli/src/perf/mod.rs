@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
-use crate::produce::{Codec, producer};
+use crate::produce::{Codec, builder};
 
 /// About this many sends are timed.
 const SAMPLES: u64 = 2000;
@@ -72,7 +72,7 @@ async fn produce(
 ) -> Result<()> {
     let pool = workload::pool(size);
     let meter = Meter::start();
-    let mut producer = producer(connection, codec).await?;
+    let mut producer = builder(connection, codec).await?.build()?;
     let (sample, mut samples) = mpsc::unbounded_channel::<(Instant, Delivery)>();
     let timing = tokio::spawn(async move {
         let mut latencies = Vec::new();

@@ -250,3 +250,26 @@ fn tls_on_an_unsupported_cpu_is_an_error_that_names_the_remedy() {
     assert_eq!(output.status.code(), Some(1), "{errors}");
     assert!(errors.contains("`Tls::from_rustls`"), "{errors}");
 }
+
+#[test]
+fn a_transactional_produce_writes_all_of_its_input_or_none() {
+    let (_cluster, seeds) = cluster();
+    let input = "{\"value\":\"0\"}\n".repeat(5000) + "broken\n";
+    let (status, _, errors) = attempt(&seeds, "produce -t t --json --transactional-id a", input);
+    assert!(
+        status == 1 && errors.contains("line 5001") && errors.contains("nothing is written"),
+        "{errors}"
+    );
+
+    let (mut process, _) = start(&seeds, "produce -t t --transactional-id a");
+    process.0.stdin.as_mut().unwrap().write_all(b"interrupted\n").unwrap();
+    while !run(&seeds, "consume -t t -e -X isolation.level=read_uncommitted", "")
+        .contains("interrupted")
+    {}
+    process.signal(Signal::TERM);
+    let _input = process.0.stdin.take();
+    assert_eq!(process.0.wait().unwrap().code(), Some(1));
+
+    run(&seeds, "produce -t t --transactional-id a", numbers(0..100));
+    assert_eq!(run(&seeds, "consume -t t -e", ""), numbers(0..100));
+}

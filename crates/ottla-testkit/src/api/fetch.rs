@@ -4,11 +4,14 @@
 use std::time::Duration;
 
 use ottla_wire::messages::fetch_request::FetchPartition;
-use ottla_wire::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use ottla_wire::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use ottla_wire::messages::{BrokerId, FetchRequest, FetchResponse, TopicName};
 use ottla_wire::{ResponseError, Uuid};
 
 use super::{Call, leader_hint, topic_name};
+use crate::log::READ_COMMITTED;
 use crate::state::{Shared, State, rack};
 
 const FIRST_FOR_FOLLOWERS: i16 = 11;
@@ -127,7 +130,8 @@ fn read_all(
     let mut used = 0;
     let answers = session.wanted.iter().map(|wanted| {
         let room = (request.max_bytes.max(0) as usize).saturating_sub(used);
-        let answer = read_one(state, call, wanted, near, room, used == 0);
+        let answer =
+            read_one(state, call, wanted, (near, request.isolation_level), room, used == 0);
         used += records_len(&answer);
         answer
     });
@@ -138,7 +142,7 @@ fn read_one(
     state: &mut State,
     call: &Call<'_>,
     wanted: &Wanted,
-    near: Option<i32>,
+    (near, isolation): (Option<i32>, i8),
     room: usize,
     first: bool,
 ) -> PartitionData {
@@ -155,9 +159,18 @@ fn read_one(
         let limit = room.min(fetch.partition_max_bytes.max(0) as usize);
         match near.filter(|&near| near != call.broker && partition.leader == Some(call.broker)) {
             Some(follower) => answer.preferred_read_replica = BrokerId(follower),
-            None => answer.records = Some(log.read(fetch.fetch_offset, limit, first).into()),
+            None => {
+                answer.records = Some(
+                    log.read(fetch.fetch_offset..log.visible_end(isolation), limit, first).into(),
+                )
+            }
         }
-        (answer.high_watermark, answer.last_stable_offset) = (log.end, log.end);
+        (answer.high_watermark, answer.last_stable_offset) =
+            (log.end, log.visible_end(READ_COMMITTED));
+        let aborted = log.aborted_from(fetch.fetch_offset).map(|(id, first)| {
+            AbortedTransaction::default().with_producer_id(id.into()).with_first_offset(first)
+        });
+        answer.aborted_transactions = (isolation == READ_COMMITTED).then(|| aborted.collect());
         answer.log_start_offset = log.start;
         Ok(())
     });

@@ -25,7 +25,12 @@ pub(super) fn find_coordinator(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let mut find = |key: StrBytes| {
-        let id = state.group(&key).coordinator.ok_or(ResponseError::CoordinatorNotAvailable);
+        let id = if request.key_type == 1 {
+            state.transaction_coordinator(&key)
+        } else {
+            state.group(&key).coordinator
+        };
+        let id = id.ok_or(ResponseError::CoordinatorNotAvailable);
         let id = call.admit().and(id);
         let found = Coordinator::default().with_key(key).with_error_code(code(&id));
         match id {
@@ -143,7 +148,7 @@ pub(super) fn consumer_heartbeat(
     let topics = topics.collect();
     let answer = call.coordinated(state, &request.group_id).and_then(|group| {
         match group.classic.members().count() {
-            0 => group.consumer.heartbeat(request, &topics),
+            0 if !group.share.is_in_use() => group.consumer.heartbeat(request, &topics),
             _ => Err(ResponseError::GroupIdNotFound),
         }
     });
@@ -169,7 +174,7 @@ pub(super) fn describe(
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-/// Only the two timeouts of a KIP-848 group can be set.
+/// Only a few of a group's settings can be set.
 pub(super) fn alter_configs(
     state: &mut State,
     call: &Call<'_>,
@@ -181,12 +186,22 @@ pub(super) fn alter_configs(
             if resource.resource_type != GROUP_RESOURCE {
                 return Err(ResponseError::InvalidRequest);
             }
-            let group = &mut state.group(&resource.resource_name).consumer;
-            let millis = config.value.as_ref().and_then(|value| value.parse::<u32>().ok());
-            let time = Duration::from_millis(millis.ok_or(ResponseError::InvalidConfig)?.into());
-            match config.name.as_str() {
-                "consumer.session.timeout.ms" => group.session = time,
-                "consumer.heartbeat.interval.ms" => group.heartbeat_interval = time,
+            let (group, value) = (state.group(&resource.resource_name), config.value.as_deref());
+            let millis = value.and_then(|value| value.parse::<u32>().ok());
+            let time = millis
+                .map(|ms| Duration::from_millis(ms.into()))
+                .ok_or(ResponseError::InvalidConfig);
+            match (config.name.as_str(), value) {
+                ("consumer.session.timeout.ms", _) => group.consumer.session = time?,
+                ("consumer.heartbeat.interval.ms", _) => group.consumer.heartbeat_interval = time?,
+                ("share.record.lock.duration.ms", _) => group.share.lock = time?,
+                ("share.delivery.count.limit", Some(limit)) => {
+                    group.share.most_deliveries =
+                        limit.parse().or(Err(ResponseError::InvalidConfig))?
+                }
+                ("share.auto.offset.reset", Some(end @ ("earliest" | "latest"))) => {
+                    group.share.starts_at_beginning = end == "earliest"
+                }
                 _ => return Err(ResponseError::InvalidConfig),
             }
             Ok(())

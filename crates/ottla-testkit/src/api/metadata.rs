@@ -1,6 +1,6 @@
 //! ApiVersions, Metadata, and creating and deleting topics.
 
-use ottla_wire::messages::api_versions_response::ApiVersion;
+use ottla_wire::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey};
 use ottla_wire::messages::create_topics_request::CreatableTopic;
 use ottla_wire::messages::create_topics_response::CreatableTopicResult;
 use ottla_wire::messages::delete_topics_response::DeletableTopicResult;
@@ -10,6 +10,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, text};
 
 use super::{Call, code, topic_name};
+use crate::release::Release;
 use crate::state::{State, Topic, rack};
 
 /// Keeps one request from taking all the memory there is.
@@ -21,7 +22,15 @@ pub(super) fn api_versions(
     _: ApiVersionsRequest,
 ) -> ApiVersionsResponse {
     let apis = state.release.apis().map(api_version).collect();
-    ApiVersionsResponse::default().with_error_code(code(&call.admit())).with_api_keys(apis)
+    let feature = FinalizedFeatureKey::default()
+        .with_name(text("transaction.version"))
+        .with_min_version_level(state.transaction_version)
+        .with_max_version_level(state.transaction_version);
+    let has_features = state.release == Release::Newest && call.version >= 3;
+    ApiVersionsResponse::default()
+        .with_error_code(code(&call.admit()))
+        .with_api_keys(apis)
+        .with_finalized_features(Vec::from_iter(has_features.then_some(feature)))
 }
 
 pub(super) fn refuse_version(state: &mut State) -> ApiVersionsResponse {

@@ -5,6 +5,8 @@ mod groups;
 pub(crate) mod metadata;
 mod offsets;
 mod produce;
+pub(crate) mod share;
+mod transactions;
 
 use bytes::Bytes;
 use ottla_wire::frame::{Incoming, encode_response};
@@ -19,11 +21,11 @@ use crate::state::{Partition, Shared, State};
 /// connection.
 pub(crate) async fn answer(
     shared: &Shared,
-    broker: i32,
+    (broker, connection): (i32, u32),
     request: &Incoming,
     effect: Option<Effect>,
 ) -> Result<Bytes, WireError> {
-    let applies = matches!(request.key, ApiKey::Produce | ApiKey::OffsetCommit);
+    let applies = matches!(request.key, ApiKey::Produce | ApiKey::OffsetCommit | ApiKey::EndTxn);
     let (refusal, late_error) = match effect {
         Some(Effect::ErrorAfterApplying(code)) if applies => (None, Some(code)),
         Some(Effect::Error(code) | Effect::ErrorAfterApplying(code)) => {
@@ -32,7 +34,8 @@ pub(crate) async fn answer(
         _ => (None, None),
     };
     let (id, version) = (request.correlation_id, request.version);
-    let call = &Call { broker, version, client_id: &request.client_id, refusal, late_error };
+    let call =
+        &Call { broker, connection, version, client_id: &request.client_id, refusal, late_error };
 
     let mut offered = shared.peek(|state| state.release).apis();
     if !offered.any(|(key, min, max)| key == request.key && (min..=max).contains(&version)) {
@@ -59,7 +62,14 @@ pub(crate) async fn answer(
         ApiKey::Metadata => at_once!(metadata::metadata),
         ApiKey::CreateTopics => at_once!(metadata::create_topics),
         ApiKey::DeleteTopics => at_once!(metadata::delete_topics),
-        ApiKey::InitProducerId => at_once!(produce::init_producer_id),
+        ApiKey::InitProducerId => at_once!(transactions::init_producer_id),
+        ApiKey::AddPartitionsToTxn => at_once!(transactions::add_partitions),
+        ApiKey::AddOffsetsToTxn => at_once!(transactions::add_offsets),
+        ApiKey::TxnOffsetCommit => at_once!(transactions::commit_offsets),
+        ApiKey::EndTxn => at_once!(transactions::end),
+        ApiKey::ShareGroupHeartbeat => at_once!(share::heartbeat),
+        ApiKey::ShareFetch => parked!(share::fetch),
+        ApiKey::ShareAcknowledge => at_once!(share::acknowledge),
         ApiKey::Produce => {
             let request = guard::decode(request.body.clone(), version)?;
             let response = shared.change(|state| produce::produce(state, call, request))?;
@@ -85,6 +95,7 @@ pub(crate) async fn answer(
 /// The circumstances of one request.
 pub(crate) struct Call<'a> {
     broker: i32,
+    connection: u32,
     version: i16,
     client_id: &'a str,
     refusal: Option<ResponseError>,

@@ -8,7 +8,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, StrBytes, text};
 
 use super::{Call, code};
-use crate::group::Committed;
+use crate::group::{Committed, Group};
 use crate::state::State;
 
 const LATEST: i64 = -1;
@@ -29,10 +29,10 @@ pub(super) fn list_offsets(
             match (led.map(|partition| &partition.log), asked.timestamp) {
                 (Err(_), _) => answer,
                 (Ok(log), LATEST) => answer
-                    .with_offset(log.end)
+                    .with_offset(log.visible_end(request.isolation_level))
                     .with_leader_epoch(if call.version >= 4 { log.epoch() } else { -1 }),
                 (Ok(log), EARLIEST) => answer.with_offset(log.start),
-                (Ok(log), time) => match log.records().find(|record| record.timestamp >= time) {
+                (Ok(log), time) => match log.records(0).find(|record| record.timestamp >= time) {
                     Some(record) => {
                         answer.with_offset(record.offset).with_timestamp(record.timestamp)
                     }
@@ -90,10 +90,11 @@ pub(super) fn commit(
                     leader_epoch: asked.committed_leader_epoch,
                     metadata: asked.committed_metadata,
                 };
-                state
-                    .group(&request.group_id)
-                    .offsets
-                    .insert((topic.name.to_string(), index), committed);
+                let (group, key) =
+                    (state.group(&request.group_id), (topic.name.to_string(), index));
+                // Whichever was written last wins, even if a transaction's becomes final later.
+                group.pending.values_mut().for_each(|pending| drop(pending.remove(&key)));
+                group.offsets.insert(key, committed);
             }
             OffsetCommitResponsePartition::default()
                 .with_partition_index(index)
@@ -112,16 +113,18 @@ pub(super) fn fetch_committed(
     call: &Call<'_>,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
+    let require_stable = request.require_stable;
     macro_rules! answer {
         ($asked:expr, $into:ident, $topic:ident, $partition:ident) => {{
             let wanted = $asked
                 .topics
                 .map(|all| all.into_iter().map(|t| (t.name, t.partition_indexes)).collect());
-            let found = look_up(state, call, &$asked.group_id, wanted);
+            let found = look_up(state, call, &$asked.group_id, wanted, require_stable);
             let answer = $into::default().with_error_code(code(&found));
             let topics = found.unwrap_or_default().into_iter().map(|(name, partitions)| {
-                let partitions = partitions.into_iter().map(|(index, committed)| {
+                let partitions = partitions.into_iter().map(|(index, error, committed)| {
                     $partition::default()
+                        .with_error_code(error)
                         .with_partition_index(index)
                         .with_committed_offset(committed.offset)
                         .with_committed_leader_epoch(committed.leader_epoch)
@@ -159,13 +162,19 @@ fn look_up(
     call: &Call<'_>,
     group: &str,
     wanted: Option<ByTopic<i32>>,
-) -> Result<ByTopic<(i32, Committed)>, ResponseError> {
-    let offsets = &call.coordinated(state, group)?.offsets;
+    require_stable: bool,
+) -> Result<ByTopic<(i32, i16, Committed)>, ResponseError> {
+    let Group { offsets, pending, .. } = call.coordinated(state, group)?;
     let everything = || offsets.keys().map(|(topic, index)| (text(topic), vec![*index])).collect();
     let nothing = Committed { offset: -1, leader_epoch: -1, metadata: Some(StrBytes::new()) };
     let topics = wanted.unwrap_or_else(everything).into_iter().map(|(name, indexes)| {
-        let find =
-            |index| (index, offsets.get(&(name.to_string(), index)).unwrap_or(&nothing).clone());
+        let find = |index| {
+            let key = (name.to_string(), index);
+            match require_stable && pending.values().any(|offsets| offsets.contains_key(&key)) {
+                true => (index, ResponseError::UnstableOffsetCommit.code(), nothing.clone()),
+                false => (index, 0, offsets.get(&key).unwrap_or(&nothing).clone()),
+            }
+        };
         let partitions = indexes.into_iter().map(find).collect();
         (name, partitions)
     });

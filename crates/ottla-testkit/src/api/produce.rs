@@ -1,27 +1,15 @@
-//! InitProducerId and Produce.
+//! Produce.
 
+use ottla_wire::batch::RawBatch;
 use ottla_wire::messages::produce_request::PartitionProduceData;
 use ottla_wire::messages::produce_response::*;
 use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, WireError};
 
-use super::{Call, leader_hint, topic_name};
+use super::{Call, leader_hint, topic_name, transactions};
 use crate::state::State;
 
 const FIRST_WITH_HINTS: i16 = 10;
-
-pub(super) fn init_producer_id(
-    state: &mut State,
-    call: &Call<'_>,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let response = InitProducerIdResponse::default();
-    let transactional = request.transactional_id.map(|_| ResponseError::UnsupportedVersion);
-    match call.refusal.or(transactional) {
-        Some(error) => response.with_error_code(error.code()),
-        None => response.with_producer_id(ProducerId(state.next_id().into())),
-    }
-}
 
 /// Without acknowledgements there is no response, and a failure closes the connection.
 pub(super) fn produce(
@@ -30,6 +18,7 @@ pub(super) fn produce(
     request: ProduceRequest,
 ) -> Result<Option<ProduceResponse>, WireError> {
     let mut response = ProduceResponse::default();
+    let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
     let mut failed = false;
     for topic in request.topic_data {
         let name = topic_name(state, &topic.name, topic.topic_id);
@@ -38,7 +27,8 @@ pub(super) fn produce(
         for data in topic.partition_data {
             let mut answer =
                 PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
-            match name.clone().and_then(|name| append(state, call, &name, &data)) {
+            match name.clone().and_then(|name| append(state, call, &name, &data, transactional_id))
+            {
                 Ok(offset) => match call.late_error {
                     Some(code) => answer.error_code = code,
                     None => answer.base_offset = offset,
@@ -69,12 +59,19 @@ fn append(
     call: &Call<'_>,
     topic: &str,
     data: &PartitionProduceData,
+    transactional_id: Option<&str>,
 ) -> Result<i64, ResponseError> {
     let limit = state.topics.get(topic).map_or(0, |topic| topic.max_batch);
-    let partition = call.led(state, topic, data.index, -1)?;
+    call.led(state, topic, data.index, -1)?;
     let batch = data.records.as_deref().unwrap_or_default();
     if batch.len() > limit {
         return Err(ResponseError::MessageTooLarge);
     }
-    partition.log.append(batch)
+    if let (Some(id), Ok(Some(RawBatch { header, .. }))) =
+        (transactional_id, RawBatch::split_off(&mut &batch[..]))
+    {
+        let producer = (header.producer_id, header.producer_epoch);
+        transactions::verify_write(state, call, id, producer, (topic.to_owned(), data.index))?;
+    }
+    call.led(state, topic, data.index, -1)?.log.append(batch)
 }

@@ -4,6 +4,7 @@
 
 mod classic;
 mod consumer;
+mod share;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub(crate) use classic::{Classic, Identity, Parked};
 pub(crate) use consumer::Consumer;
 use ottla_wire::{ResponseError, StrBytes};
+pub(crate) use share::{Queue, Share};
 use tokio::time::Instant;
 
 #[derive(Debug, Clone)]
@@ -24,11 +26,18 @@ pub(crate) struct Committed {
 pub(crate) struct Group {
     pub(crate) coordinator: Option<i32>,
     pub(crate) offsets: BTreeMap<(String, i32), Committed>,
+    /// The offsets of open transactions, by producer id.
+    pub(crate) pending: BTreeMap<i64, BTreeMap<(String, i32), Committed>>,
     pub(crate) classic: Classic,
     pub(crate) consumer: Consumer,
+    pub(crate) share: Share,
 }
 
 impl Group {
+    pub(crate) fn has_consumers(&self) -> bool {
+        !self.consumer.is_empty() || self.classic.members().next().is_some()
+    }
+
     /// `epoch` is a generation under the classic protocol.
     pub(crate) fn admit_commit(
         &mut self,
@@ -50,12 +59,18 @@ impl Group {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.classic.next_deadline().into_iter().chain(self.consumer.next_deadline()).min()
+        self.classic
+            .next_deadline()
+            .into_iter()
+            .chain(self.consumer.next_deadline())
+            .chain(self.share.next_deadline())
+            .min()
     }
 
     pub(crate) fn expire(&mut self, now: Instant) {
         self.classic.expire(now);
         self.consumer.expire(now);
+        self.share.expire(now);
     }
 }
 

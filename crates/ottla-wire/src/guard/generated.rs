@@ -41,6 +41,78 @@ mod consumer_protocol_subscription {
 }
 
 #[cfg(feature = "broker")]
+mod add_offsets_to_txn_request {
+    use super::*;
+    use kafka_protocol::messages::add_offsets_to_txn_request as m;
+    static ADD_OFFSETS_TO_TXN_REQUEST: Schema = Schema { size: size_of::<m::AddOffsetsToTxnRequest>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // transactional_id
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(2)), // producer_epoch
+        field(0, LAST, String), // group_id
+    ], tagged: &[] };
+    impl Guarded for m::AddOffsetsToTxnRequest { const SCHEMA: &'static Schema = &ADD_OFFSETS_TO_TXN_REQUEST; }
+}
+
+mod add_offsets_to_txn_response {
+    use super::*;
+    use kafka_protocol::messages::add_offsets_to_txn_response as m;
+    static ADD_OFFSETS_TO_TXN_RESPONSE: Schema = Schema { size: size_of::<m::AddOffsetsToTxnResponse>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    impl Guarded for m::AddOffsetsToTxnResponse { const SCHEMA: &'static Schema = &ADD_OFFSETS_TO_TXN_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod add_partitions_to_txn_request {
+    use super::*;
+    use kafka_protocol::messages::add_partitions_to_txn_request as m;
+    static ADD_PARTITIONS_TO_TXN_REQUEST: Schema = Schema { size: size_of::<m::AddPartitionsToTxnRequest>(), flexible_from: 3, fields: &[
+        field(4, LAST, Array(&Struct(&ADD_PARTITIONS_TO_TXN_TRANSACTION))), // transactions
+        field(0, 3, String), // v3_and_below_transactional_id
+        field(0, 3, Fixed(8)), // v3_and_below_producer_id
+        field(0, 3, Fixed(2)), // v3_and_below_producer_epoch
+        field(0, 3, Array(&Struct(&ADD_PARTITIONS_TO_TXN_TOPIC))), // v3_and_below_topics
+    ], tagged: &[] };
+    static ADD_PARTITIONS_TO_TXN_TOPIC: Schema = Schema { size: size_of::<m::AddPartitionsToTxnTopic>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    static ADD_PARTITIONS_TO_TXN_TRANSACTION: Schema = Schema { size: size_of::<m::AddPartitionsToTxnTransaction>(), flexible_from: 3, fields: &[
+        field(4, LAST, String), // transactional_id
+        field(4, LAST, Fixed(8)), // producer_id
+        field(4, LAST, Fixed(2)), // producer_epoch
+        field(4, LAST, Fixed(1)), // verify_only
+        field(4, LAST, Array(&Struct(&ADD_PARTITIONS_TO_TXN_TOPIC))), // topics
+    ], tagged: &[] };
+    impl Guarded for m::AddPartitionsToTxnRequest { const SCHEMA: &'static Schema = &ADD_PARTITIONS_TO_TXN_REQUEST; }
+}
+
+mod add_partitions_to_txn_response {
+    use super::*;
+    use kafka_protocol::messages::add_partitions_to_txn_response as m;
+    static ADD_PARTITIONS_TO_TXN_PARTITION_RESULT: Schema = Schema { size: size_of::<m::AddPartitionsToTxnPartitionResult>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // partition_error_code
+    ], tagged: &[] };
+    static ADD_PARTITIONS_TO_TXN_RESPONSE: Schema = Schema { size: size_of::<m::AddPartitionsToTxnResponse>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(4, LAST, Fixed(2)), // error_code
+        field(4, LAST, Array(&Struct(&ADD_PARTITIONS_TO_TXN_RESULT))), // results_by_transaction
+        field(0, 3, Array(&Struct(&ADD_PARTITIONS_TO_TXN_TOPIC_RESULT))), // results_by_topic_v3_and_below
+    ], tagged: &[] };
+    static ADD_PARTITIONS_TO_TXN_RESULT: Schema = Schema { size: size_of::<m::AddPartitionsToTxnResult>(), flexible_from: 3, fields: &[
+        field(4, LAST, String), // transactional_id
+        field(4, LAST, Array(&Struct(&ADD_PARTITIONS_TO_TXN_TOPIC_RESULT))), // topic_results
+    ], tagged: &[] };
+    static ADD_PARTITIONS_TO_TXN_TOPIC_RESULT: Schema = Schema { size: size_of::<m::AddPartitionsToTxnTopicResult>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&ADD_PARTITIONS_TO_TXN_PARTITION_RESULT))), // results_by_partition
+    ], tagged: &[] };
+    impl Guarded for m::AddPartitionsToTxnResponse { const SCHEMA: &'static Schema = &ADD_PARTITIONS_TO_TXN_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod api_versions_request {
     use super::*;
     use kafka_protocol::messages::api_versions_request as m;
@@ -251,6 +323,31 @@ mod describe_groups_response {
         field(0, LAST, Bytes), // member_assignment
     ], tagged: &[] };
     impl Guarded for m::DescribeGroupsResponse { const SCHEMA: &'static Schema = &DESCRIBE_GROUPS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod end_txn_request {
+    use super::*;
+    use kafka_protocol::messages::end_txn_request as m;
+    static END_TXN_REQUEST: Schema = Schema { size: size_of::<m::EndTxnRequest>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // transactional_id
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(2)), // producer_epoch
+        field(0, LAST, Fixed(1)), // committed
+    ], tagged: &[] };
+    impl Guarded for m::EndTxnRequest { const SCHEMA: &'static Schema = &END_TXN_REQUEST; }
+}
+
+mod end_txn_response {
+    use super::*;
+    use kafka_protocol::messages::end_txn_response as m;
+    static END_TXN_RESPONSE: Schema = Schema { size: size_of::<m::EndTxnResponse>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(5, LAST, Fixed(8)), // producer_id
+        field(5, LAST, Fixed(2)), // producer_epoch
+    ], tagged: &[] };
+    impl Guarded for m::EndTxnResponse { const SCHEMA: &'static Schema = &END_TXN_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -909,6 +1006,180 @@ mod sasl_handshake_response {
 }
 
 #[cfg(feature = "broker")]
+mod share_acknowledge_request {
+    use super::*;
+    use kafka_protocol::messages::share_acknowledge_request as m;
+    static ACKNOWLEDGE_PARTITION: Schema = Schema { size: size_of::<m::AcknowledgePartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Array(&Struct(&ACKNOWLEDGEMENT_BATCH))), // acknowledgement_batches
+    ], tagged: &[] };
+    static ACKNOWLEDGE_TOPIC: Schema = Schema { size: size_of::<m::AcknowledgeTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&ACKNOWLEDGE_PARTITION))), // partitions
+    ], tagged: &[] };
+    static ACKNOWLEDGEMENT_BATCH: Schema = Schema { size: size_of::<m::AcknowledgementBatch>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // first_offset
+        field(0, LAST, Fixed(8)), // last_offset
+        field(0, LAST, Array(&Fixed(1))), // acknowledge_types
+    ], tagged: &[] };
+    static SHARE_ACKNOWLEDGE_REQUEST: Schema = Schema { size: size_of::<m::ShareAcknowledgeRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // share_session_epoch
+        field(0, LAST, Array(&Struct(&ACKNOWLEDGE_TOPIC))), // topics
+    ], tagged: &[] };
+    impl Guarded for m::ShareAcknowledgeRequest { const SCHEMA: &'static Schema = &SHARE_ACKNOWLEDGE_REQUEST; }
+}
+
+mod share_acknowledge_response {
+    use super::*;
+    use kafka_protocol::messages::share_acknowledge_response as m;
+    static LEADER_ID_AND_EPOCH: Schema = Schema { size: size_of::<m::LeaderIdAndEpoch>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // leader_id
+        field(0, LAST, Fixed(4)), // leader_epoch
+    ], tagged: &[] };
+    static NODE_ENDPOINT: Schema = Schema { size: size_of::<m::NodeEndpoint>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // node_id
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(4)), // port
+        field(0, LAST, String), // rack
+    ], tagged: &[] };
+    static PARTITION_DATA: Schema = Schema { size: size_of::<m::PartitionData>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Struct(&LEADER_ID_AND_EPOCH)), // current_leader
+    ], tagged: &[] };
+    static SHARE_ACKNOWLEDGE_RESPONSE: Schema = Schema { size: size_of::<m::ShareAcknowledgeResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&SHARE_ACKNOWLEDGE_TOPIC_RESPONSE))), // responses
+        field(0, LAST, Array(&Struct(&NODE_ENDPOINT))), // node_endpoints
+    ], tagged: &[] };
+    static SHARE_ACKNOWLEDGE_TOPIC_RESPONSE: Schema = Schema { size: size_of::<m::ShareAcknowledgeTopicResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&PARTITION_DATA))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ShareAcknowledgeResponse { const SCHEMA: &'static Schema = &SHARE_ACKNOWLEDGE_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod share_fetch_request {
+    use super::*;
+    use kafka_protocol::messages::share_fetch_request as m;
+    static ACKNOWLEDGEMENT_BATCH: Schema = Schema { size: size_of::<m::AcknowledgementBatch>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // first_offset
+        field(0, LAST, Fixed(8)), // last_offset
+        field(0, LAST, Array(&Fixed(1))), // acknowledge_types
+    ], tagged: &[] };
+    static FETCH_PARTITION: Schema = Schema { size: size_of::<m::FetchPartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Array(&Struct(&ACKNOWLEDGEMENT_BATCH))), // acknowledgement_batches
+    ], tagged: &[] };
+    static FETCH_TOPIC: Schema = Schema { size: size_of::<m::FetchTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&FETCH_PARTITION))), // partitions
+    ], tagged: &[] };
+    static FORGOTTEN_TOPIC: Schema = Schema { size: size_of::<m::ForgottenTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    static SHARE_FETCH_REQUEST: Schema = Schema { size: size_of::<m::ShareFetchRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // share_session_epoch
+        field(0, LAST, Fixed(4)), // max_wait_ms
+        field(0, LAST, Fixed(4)), // min_bytes
+        field(0, LAST, Fixed(4)), // max_bytes
+        field(0, LAST, Fixed(4)), // max_records
+        field(0, LAST, Fixed(4)), // batch_size
+        field(0, LAST, Array(&Struct(&FETCH_TOPIC))), // topics
+        field(0, LAST, Array(&Struct(&FORGOTTEN_TOPIC))), // forgotten_topics_data
+    ], tagged: &[] };
+    impl Guarded for m::ShareFetchRequest { const SCHEMA: &'static Schema = &SHARE_FETCH_REQUEST; }
+}
+
+mod share_fetch_response {
+    use super::*;
+    use kafka_protocol::messages::share_fetch_response as m;
+    static ACQUIRED_RECORDS: Schema = Schema { size: size_of::<m::AcquiredRecords>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // first_offset
+        field(0, LAST, Fixed(8)), // last_offset
+        field(0, LAST, Fixed(2)), // delivery_count
+    ], tagged: &[] };
+    static LEADER_ID_AND_EPOCH: Schema = Schema { size: size_of::<m::LeaderIdAndEpoch>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // leader_id
+        field(0, LAST, Fixed(4)), // leader_epoch
+    ], tagged: &[] };
+    static NODE_ENDPOINT: Schema = Schema { size: size_of::<m::NodeEndpoint>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // node_id
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(4)), // port
+        field(0, LAST, String), // rack
+    ], tagged: &[] };
+    static PARTITION_DATA: Schema = Schema { size: size_of::<m::PartitionData>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Fixed(2)), // acknowledge_error_code
+        field(0, LAST, String), // acknowledge_error_message
+        field(0, LAST, Struct(&LEADER_ID_AND_EPOCH)), // current_leader
+        field(0, LAST, Bytes), // records
+        field(0, LAST, Array(&Struct(&ACQUIRED_RECORDS))), // acquired_records
+    ], tagged: &[] };
+    static SHARE_FETCH_RESPONSE: Schema = Schema { size: size_of::<m::ShareFetchResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Fixed(4)), // acquisition_lock_timeout_ms
+        field(0, LAST, Array(&Struct(&SHARE_FETCHABLE_TOPIC_RESPONSE))), // responses
+        field(0, LAST, Array(&Struct(&NODE_ENDPOINT))), // node_endpoints
+    ], tagged: &[] };
+    static SHARE_FETCHABLE_TOPIC_RESPONSE: Schema = Schema { size: size_of::<m::ShareFetchableTopicResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&PARTITION_DATA))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ShareFetchResponse { const SCHEMA: &'static Schema = &SHARE_FETCH_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod share_group_heartbeat_request {
+    use super::*;
+    use kafka_protocol::messages::share_group_heartbeat_request as m;
+    static SHARE_GROUP_HEARTBEAT_REQUEST: Schema = Schema { size: size_of::<m::ShareGroupHeartbeatRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, String), // rack_id
+        field(0, LAST, Array(&String)), // subscribed_topic_names
+    ], tagged: &[] };
+    impl Guarded for m::ShareGroupHeartbeatRequest { const SCHEMA: &'static Schema = &SHARE_GROUP_HEARTBEAT_REQUEST; }
+}
+
+mod share_group_heartbeat_response {
+    use super::*;
+    use kafka_protocol::messages::share_group_heartbeat_response as m;
+    static ASSIGNMENT: Schema = Schema { size: size_of::<m::Assignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+    ], tagged: &[] };
+    static SHARE_GROUP_HEARTBEAT_RESPONSE: Schema = Schema { size: size_of::<m::ShareGroupHeartbeatResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, String), // member_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, Fixed(4)), // heartbeat_interval_ms
+        field(0, LAST, Optional(&ASSIGNMENT)), // assignment
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ShareGroupHeartbeatResponse { const SCHEMA: &'static Schema = &SHARE_GROUP_HEARTBEAT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod sync_group_request {
     use super::*;
     use kafka_protocol::messages::sync_group_request as m;
@@ -939,4 +1210,49 @@ mod sync_group_response {
         field(0, LAST, Bytes), // assignment
     ], tagged: &[] };
     impl Guarded for m::SyncGroupResponse { const SCHEMA: &'static Schema = &SYNC_GROUP_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod txn_offset_commit_request {
+    use super::*;
+    use kafka_protocol::messages::txn_offset_commit_request as m;
+    static TXN_OFFSET_COMMIT_REQUEST: Schema = Schema { size: size_of::<m::TxnOffsetCommitRequest>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // transactional_id
+        field(0, LAST, String), // group_id
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(2)), // producer_epoch
+        field(3, LAST, Fixed(4)), // generation_id
+        field(3, LAST, String), // member_id
+        field(3, LAST, String), // group_instance_id
+        field(0, LAST, Array(&Struct(&TXN_OFFSET_COMMIT_REQUEST_TOPIC))), // topics
+    ], tagged: &[] };
+    static TXN_OFFSET_COMMIT_REQUEST_PARTITION: Schema = Schema { size: size_of::<m::TxnOffsetCommitRequestPartition>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // committed_offset
+        field(2, LAST, Fixed(4)), // committed_leader_epoch
+        field(0, LAST, String), // committed_metadata
+    ], tagged: &[] };
+    static TXN_OFFSET_COMMIT_REQUEST_TOPIC: Schema = Schema { size: size_of::<m::TxnOffsetCommitRequestTopic>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&TXN_OFFSET_COMMIT_REQUEST_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::TxnOffsetCommitRequest { const SCHEMA: &'static Schema = &TXN_OFFSET_COMMIT_REQUEST; }
+}
+
+mod txn_offset_commit_response {
+    use super::*;
+    use kafka_protocol::messages::txn_offset_commit_response as m;
+    static TXN_OFFSET_COMMIT_RESPONSE: Schema = Schema { size: size_of::<m::TxnOffsetCommitResponse>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&TXN_OFFSET_COMMIT_RESPONSE_TOPIC))), // topics
+    ], tagged: &[] };
+    static TXN_OFFSET_COMMIT_RESPONSE_PARTITION: Schema = Schema { size: size_of::<m::TxnOffsetCommitResponsePartition>(), flexible_from: 3, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static TXN_OFFSET_COMMIT_RESPONSE_TOPIC: Schema = Schema { size: size_of::<m::TxnOffsetCommitResponseTopic>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&TXN_OFFSET_COMMIT_RESPONSE_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::TxnOffsetCommitResponse { const SCHEMA: &'static Schema = &TXN_OFFSET_COMMIT_RESPONSE; }
 }

@@ -30,7 +30,7 @@ proptest! {
             }
             expected.topic_data.push(data);
         }
-        let buffers = Produce { acks: -1, timeout_ms: 9, batches: &batches }.encode(head).unwrap();
+        let buffers = Produce { transactional_id: None, acks: -1, timeout_ms: 9, batches: &batches }.encode(head).unwrap();
         prop_assert_eq!(buffers.concat(), frame::encode_request(head, &expected).unwrap());
     }
 }

@@ -117,6 +117,13 @@ fn the_guard_and_the_decoder_read_the_same_bytes_of_every_message() {
         IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse
         SaslAuthenticateRequest SaslAuthenticateResponse
         SaslHandshakeRequest SaslHandshakeResponse
+        AddOffsetsToTxnRequest AddOffsetsToTxnResponse
+        AddPartitionsToTxnRequest AddPartitionsToTxnResponse
+        EndTxnRequest EndTxnResponse
+        TxnOffsetCommitRequest TxnOffsetCommitResponse
+        ShareAcknowledgeRequest ShareAcknowledgeResponse
+        ShareFetchRequest ShareFetchResponse
+        ShareGroupHeartbeatRequest ShareGroupHeartbeatResponse
     );
     assert_eq!(checked, 2 + 2 * ottla_wire::api::SUPPORTED.len(), "an API is missing above");
 }

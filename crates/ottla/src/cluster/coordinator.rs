@@ -1,4 +1,4 @@
-//! One member's line to its group's coordinator.
+//! A line to the coordinator of a group, or of a producer's transactions.
 //!
 //! A dead broker sends no error code, so a failed dial, a lost connection and a long silence all
 //! lead to a new look-up.
@@ -24,7 +24,9 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub(crate) struct Coordinator {
     cluster: Cluster,
-    group: Arc<str>,
+    /// A group's id, or a transactional id.
+    key: Arc<str>,
+    key_type: i8,
     lane: Lane,
 }
 
@@ -38,7 +40,20 @@ pub(crate) struct Line {
 
 impl Coordinator {
     pub(crate) fn new(cluster: &Cluster, group: Arc<str>) -> Self {
-        Self { cluster: cluster.clone(), group, lane: cluster.lane("coordinator") }
+        Self {
+            cluster: cluster.clone(),
+            key: group,
+            key_type: 0,
+            lane: cluster.lane("coordinator"),
+        }
+    }
+
+    pub(super) fn of_transactions(self) -> Self {
+        Self { key_type: 1, ..self }
+    }
+
+    pub(super) fn key(&self) -> &str {
+        &self.key
     }
 
     /// Finds the coordinator and connects to it. While it cannot be reached, live brokers are asked
@@ -64,11 +79,10 @@ impl Coordinator {
     }
 
     async fn find(&self) -> Result<Broker> {
+        let request = FindCoordinatorRequest::default().with_key_type(self.key_type);
         let request = |version| match version {
-            FIRST_BATCHED.. => {
-                FindCoordinatorRequest::default().with_coordinator_keys(vec![text(&self.group)])
-            }
-            _ => FindCoordinatorRequest::default().with_key(text(&self.group)),
+            FIRST_BATCHED.. => request.clone().with_coordinator_keys(vec![text(&self.key)]),
+            _ => request.clone().with_key(text(&self.key)),
         };
         let answer = self.cluster.ask_any(request).await?;
         let (code, id, host, port) = match answer.coordinators.first() {
@@ -111,7 +125,16 @@ impl Line {
         wait: Duration,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
-        let version = self.connection.version::<R>()?;
+        self.call_up_to(i16::MAX, wait, build).await
+    }
+
+    pub(crate) async fn call_up_to<R: Request>(
+        &self,
+        cap: i16,
+        wait: Duration,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response> {
+        let version = self.connection.version_up_to::<R>(cap)?;
         let every = if wait.is_zero() { LOOK_AGAIN } else { SILENCE };
         tokio::select! {
             biased;

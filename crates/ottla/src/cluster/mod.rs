@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod coordinator;
+mod desk;
 mod metadata;
 mod pool;
 mod refresh;
@@ -21,6 +22,7 @@ use crate::net::{Connection, Net, NetSettings};
 use crate::runtime::{OwnedTask, Runtime};
 use crate::types::Address;
 pub(crate) use coordinator::{Coordinator, Line};
+pub(crate) use desk::Desk;
 pub(crate) use metadata::{Broker, Hint, Leader, MISSING_GRACE, Snapshot, Topic};
 pub(crate) use pool::Lane;
 use refresh::Board;

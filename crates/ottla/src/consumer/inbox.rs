@@ -12,8 +12,10 @@ use tokio::sync::{Notify, oneshot};
 
 use super::event::{Assigned, Hold, Revoked};
 use super::feed::Feed;
+use super::input::Claims;
 use super::{ConsumerSettings, Event, Interest};
 use crate::error::{Error, ErrorKind, Result};
+use crate::group::offsets::Pledge;
 use crate::runtime::{Budget, now};
 use crate::types::TopicPartition;
 
@@ -40,12 +42,15 @@ pub(super) enum Notice {
     Stopped,
 }
 
+pub(super) type PledgeRequest = (Claims, oneshot::Sender<Result<Pledge>>);
+
 /// What the handles want of the driver.
 #[derive(Default)]
 pub(super) struct Requests {
     /// Some feed has been changed.
     pub(super) touched: bool,
     pub(super) commits: Vec<oneshot::Sender<Result<()>>>,
+    pub(super) pledges: Vec<PledgeRequest>,
     pub(super) close: Option<Instant>,
     pub(super) interest: Option<Interest>,
 }
@@ -215,6 +220,14 @@ impl Inbox {
     pub(super) fn request_commit(&self) -> oneshot::Receiver<Result<()>> {
         let (waiter, outcome) = oneshot::channel();
         self.ask_driver(|state| (!state.driver_ended).then(|| state.requests.commits.push(waiter)));
+        outcome
+    }
+
+    pub(super) fn request_pledge(&self, claims: Claims) -> oneshot::Receiver<Result<Pledge>> {
+        let (waiter, outcome) = oneshot::channel();
+        self.ask_driver(|state| {
+            (!state.driver_ended).then(|| state.requests.pledges.push((claims, waiter)))
+        });
         outcome
     }
 

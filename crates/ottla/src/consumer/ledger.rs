@@ -35,6 +35,13 @@ impl Claim {
     }
 }
 
+/// Why some claims cannot be committed.
+#[derive(Debug, PartialEq)]
+pub(super) enum Hindrance {
+    WentBack,
+    Unacknowledged(i64),
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     /// False while the position is being looked up.
@@ -176,6 +183,20 @@ impl Ledger {
 
     pub(super) fn committable(&self) -> Option<Bookmark> {
         self.started.then(|| self.bookmark(self.floor))
+    }
+
+    /// Where the floor would be if `claims` were acknowledged, unless that leaves some of them above it.
+    pub(super) fn floor_after(&self, claims: &[Claim]) -> Result<Bookmark, Hindrance> {
+        if claims.iter().any(|claim| self.live(*claim) != (claim.start..claim.end)) {
+            return Err(Hindrance::WentBack);
+        }
+        let claimed = claims.iter().map(|claim| (claim.start, claim.end));
+        let mut runs: Vec<_> = self.done.iter().map(|(a, b)| (*a, *b)).chain(claimed).collect();
+        runs.sort_unstable();
+        let rise = |floor: i64, (start, end)| if start <= floor { floor.max(end) } else { floor };
+        let floor = runs.into_iter().fold(self.floor, rise);
+        let is_whole = claims.iter().all(|claim| claim.end <= floor);
+        is_whole.then(|| self.bookmark(floor)).ok_or(Hindrance::Unacknowledged(floor))
     }
 
     pub(super) fn bookmark(&self, offset: i64) -> Bookmark {

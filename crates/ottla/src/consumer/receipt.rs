@@ -85,7 +85,7 @@ impl Receipt {
         }
     }
 
-    fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Claim)> {
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Claim)> {
         self.earlier.drain(..).chain(self.latest.take())
     }
 }

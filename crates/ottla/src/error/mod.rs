@@ -29,11 +29,12 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
-    code: Option<i16>,
+    refusal: Option<Refusal>,
     passing: bool,
     partition: Option<TopicPartition>,
     outcome: Option<WriteOutcome>,
     cause: Option<Error>,
+    recovery: Option<Recovery>,
     foreign: Option<Arc<BoxError>>,
 }
 
@@ -77,7 +78,7 @@ pub enum ErrorKind {
     NotAssigned,
     /// The application has made no progress for the stall timeout, and its partitions have gone.
     Stalled,
-    /// Another client has taken over this one's identity. This one has ended.
+    /// Another client has taken over this one's identity, or its transaction has timed out. It has ended.
     Fenced,
     /// An offset store cannot be read or written.
     OffsetStore,
@@ -96,6 +97,18 @@ pub enum WriteOutcome {
     Unknown,
 }
 
+/// What to do after an error from a [`TransactionalProducer`](crate::TransactionalProducer).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Recovery {
+    /// Nothing was committed, and the same work may succeed in a new transaction.
+    Retry,
+    /// Give this transaction up: it would fail again as it is. The producer can do other work.
+    Abort,
+    /// The producer has ended. Build another, unless it was fenced by a rightful successor.
+    Rebuild,
+}
+
 impl Error {
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
@@ -104,7 +117,7 @@ impl Error {
 
     /// The Kafka error code behind it, if a broker sent one.
     pub fn broker_code(&self) -> Option<i16> {
-        self.0.code.or_else(|| self.last_cause()?.broker_code())
+        self.0.refusal.map(Refusal::code).or_else(|| self.last_cause()?.broker_code())
     }
 
     /// The partition that it concerns, if it concerns one.
@@ -115,6 +128,12 @@ impl Error {
     /// What became of the records, for every error from a [`Producer`](crate::Producer).
     pub fn write_outcome(&self) -> Option<WriteOutcome> {
         self.0.outcome
+    }
+
+    /// What to do next, for every error from a [`Transaction`](crate::Transaction) or its producer
+    /// but that of a wrong setting.
+    pub fn recovery(&self) -> Option<Recovery> {
+        self.0.recovery
     }
 
     /// The last thing that went wrong on the way. This error's text already includes it.
@@ -142,11 +161,12 @@ impl Error {
         Self(Arc::new(Inner {
             kind,
             message,
-            code: None,
+            refusal: None,
             passing,
             partition: None,
             outcome: None,
             cause: None,
+            recovery: None,
             foreign: None,
         }))
     }
@@ -187,6 +207,10 @@ impl Error {
         self.edit(|inner| inner.outcome = Some(outcome))
     }
 
+    pub(crate) fn with_recovery(self, recovery: Recovery) -> Self {
+        self.edit(|inner| inner.recovery = Some(recovery))
+    }
+
     /// Not a `From`, which would put the wire crate in the public API.
     pub(crate) fn wire(error: WireError) -> Self {
         let kind = match error {
@@ -203,6 +227,24 @@ impl Error {
     /// Whether the same attempt may succeed later with nobody's help.
     pub(crate) fn is_passing(&self) -> bool {
         self.0.passing
+    }
+
+    /// Whether the work of a transaction that this has aborted may succeed in the next.
+    pub(crate) fn is_worth_repeating(&self) -> bool {
+        self.is_passing()
+            || matches!(self.kind(), ErrorKind::NotAssigned | ErrorKind::BufferFull)
+            || matches!(self.remedy(), Some(Remedy::Renumber | Remedy::Abort | Remedy::Yield))
+            || self
+                .last_cause()
+                .is_some_and(|cause| cause.kind() == self.kind() && cause.is_worth_repeating())
+    }
+
+    pub(crate) fn remedy(&self) -> Option<Remedy> {
+        self.0.refusal.map(Refusal::remedy)
+    }
+
+    pub(crate) fn needs_new_coordinator(&self) -> bool {
+        self.remedy().map_or(self.is_passing(), |remedy| remedy == Remedy::FindCoordinator)
     }
 
     /// Whether the application should hear of it even though the client goes on trying.

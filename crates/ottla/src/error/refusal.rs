@@ -32,6 +32,8 @@ pub(crate) enum Remedy {
     AwaitRelease,
     /// Another client has this one's identity, so this one must stop.
     Yield,
+    /// The transaction cannot commit, but a later one may.
+    Abort,
     /// The batch is too large: send it in halves.
     Split,
     /// The broker does not expect this sequence number.
@@ -58,6 +60,10 @@ impl Refusal {
         ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(Self { api, error }))
     }
 
+    pub(crate) fn code(self) -> i16 {
+        self.error.code()
+    }
+
     pub(crate) fn remedy(self) -> Remedy {
         match (self.api, self.error) {
             (_, RebootstrapRequired) => Remedy::Rebootstrap,
@@ -69,17 +75,27 @@ impl Refusal {
             }
             (Api::Produce, NotEnoughReplicas | NotEnoughReplicasAfterAppend) => Remedy::Retry,
 
+            (_, ConcurrentTransactions | OperationNotAttempted) => Remedy::Retry,
+            (_, TransactionAbortable | InvalidTxnState) => Remedy::Abort,
+            (_, ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping) => Remedy::Yield,
+            // Under KIP-848 this may only mean a stale epoch. The consumer finds out, and says.
+            (Api::TxnOffsetCommit, IllegalGeneration | UnknownMemberId | GroupIdNotFound) => {
+                Remedy::Retry
+            }
+
+            (
+                Api::ShareFetch | Api::ShareAcknowledge,
+                ShareSessionNotFound | InvalidShareSessionEpoch,
+            ) => Remedy::ResetSession,
+            (_, ShareSessionLimitReached | FencedStateEpoch) => Remedy::Retry,
+
             (Api::Fetch, OffsetOutOfRange) => Remedy::ResetPosition,
             (
                 Api::Fetch,
                 FetchSessionIdNotFound | InvalidFetchSessionEpoch | FetchSessionTopicIdError,
             ) => Remedy::ResetSession,
 
-            // Without a transaction any broker hands out ids, once it has a block of them.
-            (
-                Api::InitProducerId | Api::FindCoordinator,
-                CoordinatorNotAvailable | NotCoordinator,
-            ) => Remedy::Retry,
+            (Api::FindCoordinator, CoordinatorNotAvailable | NotCoordinator) => Remedy::Retry,
             (_, CoordinatorNotAvailable | NotCoordinator) => Remedy::FindCoordinator,
             (_, RebalanceInProgress) => Remedy::Rejoin,
             (_, MemberIdRequired) => Remedy::AdoptMemberId,
@@ -145,7 +161,25 @@ impl Refusal {
                 | InvalidProducerEpoch
                 | UnknownTopicId
                 | PolicyViolation
+                | ConcurrentTransactions
+                | TransactionAbortable
+                | InvalidTxnState
+                | InvalidProducerIdMapping
+                | TransactionalIdAuthorizationFailed
         )
+    }
+
+    /// The same for an EndTxn. A coordinator that loses its place in mid-write cannot tell.
+    pub(crate) fn may_follow_ending(self) -> bool {
+        !matches!(
+            self.error,
+            ConcurrentTransactions | CoordinatorLoadInProgress | TransactionalIdAuthorizationFailed
+        ) && !matches!(self.remedy(), Remedy::Abort | Remedy::Yield)
+    }
+
+    /// Whether it was refused only because another part of the request was.
+    pub(crate) fn is_bystander(self) -> bool {
+        self.error == OperationNotAttempted
     }
 
     /// Whether the code says that a topic or partition does not exist.
@@ -160,9 +194,10 @@ impl Refusal {
 
     fn kind(self) -> ErrorKind {
         match self.error {
-            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
-                ErrorKind::Unauthorized
-            }
+            TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed => ErrorKind::Unauthorized,
             UnsupportedVersion | UnsupportedForMessageFormat | UnsupportedCompressionType => {
                 ErrorKind::Unsupported
             }
@@ -170,7 +205,7 @@ impl Refusal {
             SaslAuthenticationFailed | UnsupportedSaslMechanism | IllegalSaslState => {
                 ErrorKind::Authentication
             }
-            FencedInstanceId => ErrorKind::Fenced,
+            _ if self.remedy() == Remedy::Yield => ErrorKind::Fenced,
             _ if self.is_absence() => ErrorKind::UnknownTopic,
             _ => ErrorKind::Refused,
         }
@@ -190,8 +225,18 @@ impl Refusal {
             InconsistentGroupProtocol => {
                 "the group's members have no assignor in common with this one"
             }
-            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
-                "check the ACLs"
+            TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed => "check the ACLs",
+            ProducerFenced | InvalidProducerEpoch if self.remedy() == Remedy::Yield => {
+                "another producer has taken over the transactional id, or the transaction has timed out"
+            }
+            InvalidProducerIdMapping => {
+                "the transactional id has expired, or another producer has it"
+            }
+            InvalidTransactionTimeout => {
+                "the transaction timeout exceeds the broker's transaction.max.timeout.ms"
             }
             _ => return None,
         })
@@ -213,7 +258,7 @@ impl Refusal {
                 | Remedy::RenewEpoch
         );
         Error::new(self.kind(), message)
-            .edit(|inner| (inner.code, inner.passing) = (Some(self.error.code()), passing))
+            .edit(|inner| (inner.refusal, inner.passing) = (Some(self), passing))
     }
 }
 

@@ -33,6 +33,15 @@ pub(crate) struct Commit {
 
 pub(crate) type Offsets = BTreeMap<TopicPartition, Commit>;
 
+/// What a transaction commits for one consumer, and in whose name.
+#[derive(Debug)]
+pub(crate) struct Pledge {
+    pub(crate) group: String,
+    pub(crate) member: Option<Credentials>,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) offsets: Offsets,
+}
+
 /// A result for each partition that the coordinator answered for.
 pub(crate) type Results<T> = BTreeMap<TopicPartition, Result<T, Refusal>>;
 

@@ -124,7 +124,7 @@ fn partitions<'a>(topic: &str, all: &'a [i32]) -> impl Iterator<Item = TopicPart
     indexes.map(move |&index| TopicPartition::new(topic.clone(), index))
 }
 
-pub(super) fn indexes(assignment: &Assignment) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
+pub(crate) fn indexes(assignment: &Assignment) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
     let topics = by_topic(assignment.iter().map(|partition| (partition, partition.partition)));
     topics.into_iter().map(|(topic, indexes)| (text(topic), indexes))
 }

@@ -92,6 +92,16 @@ impl Connection {
             .map_err(|error| Error::wire(error).context(self.address()))
     }
 
+    /// The level at which the cluster had finalised a feature when this connection was made.
+    pub(crate) fn feature_level(&self, name: &str) -> i16 {
+        self.versions.feature_level(name)
+    }
+
+    /// Whether the broker accepts a version that the wire crate's types do not have.
+    pub(crate) fn accepts<R: Request>(&self, version: i16) -> bool {
+        self.versions.accepts::<R>(version)
+    }
+
     /// Sends a request that the broker answers at once, built for the version in use.
     pub(crate) async fn call<R: Request>(
         &self,

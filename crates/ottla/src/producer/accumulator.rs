@@ -46,6 +46,8 @@ pub(super) struct News {
     pub(super) watchful: bool,
     /// Set by the driver when it has ended.
     pub(super) stopped: bool,
+    /// Set by the driver: what held records up when it last looked.
+    pub(super) obstacle: Option<Error>,
 }
 
 /// The batch in which a record waited for its topic.
@@ -258,6 +260,17 @@ impl Accumulator {
         if !std::mem::replace(&mut self.news.lock().hurry, true) {
             self.wake_driver.notify_one();
         }
+    }
+
+    /// Sends every record accepted so far, and waits until each is settled.
+    pub(super) async fn drain(&self) {
+        let generation = self.tally.end_generation();
+        self.hurry();
+        self.tally.settled(generation).await;
+    }
+
+    pub(super) fn obstacle(&self) -> Option<Error> {
+        self.news.lock().obstacle.clone()
     }
 
     /// Refuses further records, and starts the close timeout.

@@ -1,12 +1,14 @@
-//! Getting a producer id, from any broker.
+//! Getting what partitions need before they send: a producer id from any broker, or a place in
+//! the open transaction.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use ottla_wire::messages::{ApiKey, InitProducerIdRequest};
 
 use super::partition::Identity;
+use super::session::Session;
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::error::{Error, Refusal, Result};
@@ -19,37 +21,59 @@ pub(super) struct IdentitySource {
     cluster: Cluster,
     backoff: Backoff,
     retry_at: Instant,
-    asking: Option<BoxFuture<'static, Result<Identity>>>,
+    session: Option<Arc<Session>>,
+    asking: Option<BoxFuture<'static, Result<Option<Identity>>>>,
 }
 
 impl IdentitySource {
-    pub(super) fn new(cluster: Cluster) -> Self {
-        let backoff = cluster.runtime().backoff();
-        Self { current: None, trouble: None, cluster, backoff, retry_at: now(), asking: None }
+    pub(super) fn new(cluster: Cluster, session: Option<Arc<Session>>) -> Self {
+        let policy = session.as_ref().map_or(cluster.runtime().retry, |session| session.policy());
+        let backoff = Backoff::new(&policy, cluster.runtime().random());
+        Self {
+            current: None,
+            trouble: None,
+            cluster,
+            backoff,
+            retry_at: now(),
+            session,
+            asking: None,
+        }
     }
 
-    /// Asks for a new id, unless that is under way.
+    /// Asks, unless that is under way.
     pub(super) fn renew(&mut self) {
         self.current = None;
-        self.asking.get_or_insert_with(|| ask(self.cluster.clone(), self.retry_at).boxed());
+        self.asking.get_or_insert_with(|| {
+            let (cluster, session, not_before) =
+                (self.cluster.clone(), self.session.clone(), self.retry_at);
+            Box::pin(async move {
+                if not_before > now() {
+                    sleep_until(Some(not_before)).await;
+                }
+                match session {
+                    Some(session) => session.enrol().await.map(|()| None),
+                    None => ask(cluster).await.map(Some),
+                }
+            })
+        });
     }
 
     /// Ends when an attempt has. It is cancel-safe.
     pub(super) async fn answered(&mut self) {
         let outcome = finish(&mut self.asking).await;
         match &outcome {
-            Ok(Identity { id, .. }) => tracing::debug!(id, "got a producer id"),
-            Err(error) => tracing::debug!(%error, "cannot get a producer id"),
+            Ok(Some(Identity { id, .. })) => tracing::debug!(id, "got a producer id"),
+            Ok(None) => self.backoff.reset(),
+            Err(error) => tracing::debug!(%error, "records must wait"),
         }
-        self.retry_at = now() + self.backoff.next();
-        (self.current, self.trouble) = (outcome.as_ref().ok().copied(), outcome.err());
+        if !matches!(outcome, Ok(None)) {
+            self.retry_at = now() + self.backoff.next();
+        }
+        (self.current, self.trouble) = (outcome.clone().ok().flatten(), outcome.err());
     }
 }
 
-async fn ask(cluster: Cluster, not_before: Instant) -> Result<Identity> {
-    if not_before > now() {
-        sleep_until(Some(not_before)).await;
-    }
+async fn ask(cluster: Cluster) -> Result<Identity> {
     let request = |_| {
         InitProducerIdRequest::default()
             .with_transactional_id(None)

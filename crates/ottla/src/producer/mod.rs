@@ -15,6 +15,7 @@ mod partitioner;
 mod record;
 mod request;
 mod routes;
+mod session;
 mod settings;
 mod slot;
 mod tally;
@@ -28,6 +29,7 @@ pub use delivery::{Delivery, Written};
 use driver::Driver;
 pub use partitioner::{KeyHash, PartitionContext, Partitioner};
 pub use record::Record;
+pub(crate) use session::Session;
 pub(crate) use settings::ProducerSettings;
 pub use settings::{Acks, Compression, ProducerBuilder};
 use tally::Failures;
@@ -72,15 +74,17 @@ impl Drop for CloseOnDrop {
 }
 
 impl Producer {
-    fn start(cluster: Cluster, settings: ProducerSettings, delivery_timeout: Duration) -> Self {
-        let runtime = cluster.runtime().clone();
+    fn start(
+        cluster: Cluster,
+        settings: ProducerSettings,
+        delivery_timeout: Duration,
+    ) -> (Self, Option<Arc<Session>>) {
+        let (runtime, id) = (cluster.runtime().clone(), settings.transactional_id.clone());
         let accumulator = Arc::new(Accumulator::new(settings, delivery_timeout, runtime.clone()));
-        runtime.spawn(Driver::new(cluster, accumulator.clone()).run());
-        Self {
-            _closer: Arc::new(CloseOnDrop(accumulator.clone())),
-            accumulator,
-            reported: Failures::default(),
-        }
+        let session = id.map(|id| Arc::new(Session::new(cluster.clone(), accumulator.clone(), id)));
+        runtime.spawn(Driver::new(cluster, accumulator.clone(), session.clone()).run());
+        let _closer = Arc::new(CloseOnDrop(accumulator.clone()));
+        (Self { _closer, accumulator, reported: Failures::default() }, session)
     }
 
     /// Copies a record into the buffer, waiting only for room there. The [`Delivery`] tells what
@@ -147,11 +151,8 @@ impl Producer {
     ///
     /// It is cancel-safe: the next flush reports the same failures.
     pub async fn flush(&mut self) -> Result<()> {
-        let tally = &self.accumulator.tally;
-        let generation = tally.end_generation();
-        self.accumulator.hurry();
-        tally.settled(generation).await;
-        tally.report(&mut self.reported)
+        self.accumulator.drain().await;
+        self.accumulator.tally.report(&mut self.reported)
     }
 
     /// Refuses further records on every clone, and gives those in the buffer the close timeout

@@ -10,15 +10,18 @@ use ottla_wire::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use ottla_wire::produce::{FIRST_WITH_TOPIC_IDS, Outgoing, Produce};
 use ottla_wire::{Uuid, guard};
 
-use super::Acks;
 use super::delivery::Appended;
 use super::partition::{Answer, Then, Token};
 use super::slot::SlotId;
+use super::{Acks, ProducerSettings};
 use crate::cluster::{Hint, Watch};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::net::{Connection, Reply, Unanswered};
 use crate::runtime::now;
 use crate::types::{TopicPartition, answer_key, known, millis};
+
+/// By a later version, a transactional producer says that it speaks KIP-890.
+const LAST_OF_OLDER_TRANSACTIONS: i16 = 11;
 
 /// One batch of a request.
 pub(super) struct Attempt {
@@ -47,9 +50,11 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    pub(super) fn of(connection: &Connection) -> Result<Self> {
-        let by_name = connection.version_up_to::<ProduceRequest>(FIRST_WITH_TOPIC_IDS - 1).ok();
-        Ok(Self { newest: connection.version::<ProduceRequest>()?, by_name })
+    pub(super) fn of(connection: &Connection, is_older_transaction: bool) -> Result<Self> {
+        let cap = if is_older_transaction { LAST_OF_OLDER_TRANSACTIONS } else { i16::MAX };
+        let by_name =
+            connection.version_up_to::<ProduceRequest>(cap.min(FIRST_WITH_TOPIC_IDS - 1)).ok();
+        Ok(Self { newest: connection.version_up_to::<ProduceRequest>(cap)?, by_name })
     }
 }
 
@@ -57,10 +62,11 @@ impl Request {
     pub(super) fn send(
         connection: Connection,
         versions: Versions,
-        acks: Acks,
+        settings: &ProducerSettings,
         timeout: Duration,
         mut attempts: Vec<Attempt>,
     ) -> Self {
+        let (acks, transactional_id) = (settings.acks, settings.transactional_id.as_deref());
         attempts.sort_by(|a, b| a.partition.cmp(&b.partition));
         // Some services offer versions that need topic ids, and supply none.
         let lacks_ids = attempts.iter().any(|attempt| attempt.topic_id.is_none());
@@ -78,6 +84,7 @@ impl Request {
         let batches: Vec<_> = batches.collect();
         // The broker's own time-out comes first, so that it can say what held it up.
         let produce = Produce {
+            transactional_id,
             acks: acks as i16,
             timeout_ms: millis(timeout - timeout / 10),
             batches: &batches,
@@ -161,7 +168,7 @@ impl Request {
             Remedy::AlreadyWritten => return appended(result.index, -1, -1),
             Remedy::Split => Then::Split,
             Remedy::Renumber => Then::Renumber,
-            Remedy::Fail => Then::GiveUp,
+            Remedy::Fail | Remedy::Abort | Remedy::Yield => Then::GiveUp,
             _ => {
                 watch.refresh();
                 Then::Retry

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use ottla_wire::compression::Codec;
 
-use super::{Partitioner, Producer};
+use super::{Partitioner, Producer, Session};
 use crate::backoff::check_duration;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::net::check_size;
+use crate::net::{check_name, check_size};
 
 /// Who must have a record before it counts as written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -66,6 +66,8 @@ pub(crate) struct ProducerSettings {
     pub(crate) delivery_timeout: Option<Duration>,
     pub(crate) close_timeout: Duration,
     pub(crate) partitioner: Option<Arc<dyn Partitioner>>,
+    pub(crate) transactional_id: Option<Arc<str>>,
+    pub(crate) transaction_timeout: Duration,
 }
 
 impl Default for ProducerSettings {
@@ -81,6 +83,8 @@ impl Default for ProducerSettings {
             delivery_timeout: None,
             close_timeout: Duration::from_secs(30),
             partitioner: None,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -93,6 +97,13 @@ impl ProducerSettings {
     fn validate(&self, delivery_timeout: Duration) -> Result<()> {
         if self.is_idempotent() && self.acks != Acks::All {
             return Err(Error::invalid("idempotence needs acks=all"));
+        }
+        if let Some(id) = &self.transactional_id {
+            check_name("a transactional id", id)?;
+            check_duration("the transaction timeout", self.transaction_timeout)?;
+            if !self.is_idempotent() {
+                return Err(Error::invalid("transactions need idempotence and acks=all"));
+            }
         }
         self.compression.codec().map_or(Ok(()), Codec::ensure_enabled).map_err(Error::wire)?;
         check_size("the batch size", self.batch_size)?;
@@ -194,12 +205,43 @@ impl ProducerBuilder {
         self
     }
 
+    /// The name under which [`build_transactional`](Self::build_transactional) writes. Give each
+    /// instance of a service its own, and keep it across restarts.
+    pub fn transactional_id(mut self, id: impl AsRef<str>) -> Self {
+        self.settings.transactional_id = Some(id.as_ref().into());
+        self
+    }
+
+    /// How long a transaction may stay open before the coordinator aborts it and fences the
+    /// producer. It is also how long a dead producer holds readers up. The default is 60 s.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.transaction_timeout = timeout;
+        self
+    }
+
     /// Starts the producer. It connects when it first has a record to send.
     ///
     /// # Errors
     ///
     /// If a setting is out of range or contradicts another, or the codec is not in this build.
     pub fn build(self) -> Result<Producer> {
+        if self.settings.transactional_id.is_some() {
+            return Err(Error::invalid(
+                "a producer with a transactional id needs `build_transactional`",
+            ));
+        }
+        Ok(self.start()?.0)
+    }
+
+    pub(crate) fn start_session(self) -> Result<(Producer, Arc<Session>)> {
+        let (producer, session) = self.start()?;
+        Ok((
+            producer,
+            session.ok_or_else(|| Error::invalid("transactions need a transactional id"))?,
+        ))
+    }
+
+    fn start(self) -> Result<(Producer, Option<Arc<Session>>)> {
         let delivery_timeout =
             self.settings.delivery_timeout.unwrap_or(self.cluster.runtime().retry.deadline);
         self.settings.validate(delivery_timeout)?;

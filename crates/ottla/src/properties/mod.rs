@@ -15,6 +15,7 @@ use crate::consumer::{ConsumerSettings, Isolation, OffsetReset, Position};
 use crate::error::{Error, Result};
 use crate::net::NetSettings;
 use crate::producer::{KeyHash, ProducerSettings};
+use crate::share::ShareSettings;
 use crate::types::quoted;
 use security::Security;
 use table::{IGNORED, TABLE};
@@ -27,6 +28,7 @@ pub(crate) struct Settings {
     pub(crate) cluster: ClusterSettings,
     pub(crate) producer: ProducerSettings,
     pub(crate) consumer: ConsumerSettings,
+    pub(crate) share: ShareSettings,
 }
 
 /// The settings while they are being read.
@@ -138,6 +140,13 @@ impl Properties {
         }
         let Draft { mut all, security, stores_by_hand } = draft;
         all.consumer.ack_on_receipt &= !stores_by_hand;
+        all.share = ShareSettings {
+            group_id: all.consumer.group_id.clone(),
+            rack: all.consumer.rack.clone(),
+            max_wait: all.consumer.fetch_max_wait,
+            max_bytes: all.consumer.fetch_max_bytes,
+            ..all.share
+        };
         security.apply(&mut all.net, &all.cluster.seeds)?;
         Ok(all)
     }

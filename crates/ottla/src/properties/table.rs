@@ -83,12 +83,12 @@ pub(super) const IGNORED: &str = "\
     delivery.report.only.error enable.gapless.guarantee enable.metrics.push enable.partition.eof \
     enable.random.seed exclude.internal.topics fetch.error.backoff.ms fetch.queue.backoff.ms interceptor.classes \
     internal.termination.signal key.deserializer key.serializer log.connection.close log.queue log.thread.name \
-    log_level max.block.ms max.in.flight max.in.flight.requests.per.connection max.poll.records \
+    log_level max.block.ms max.in.flight max.in.flight.requests.per.connection \
     message.copy.max.bytes metadata.cluster.check.enable metadata.max.idle.ms metadata.recovery. metric.reporters \
     metrics. offset.store.method partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms \
     partitioner.rack.aware produce.offset.report queue.buffering.backpressure.threshold \
     queue.buffering.max.messages queued.min.messages queuing.strategy receive.buffer.bytes \
-    reconnect.backoff.jitter.ms send.buffer.bytes socket.blocking.max.ms socket.connection.setup.timeout.max.ms \
+    reconnect.backoff.jitter.ms send.buffer.bytes share.acknowledgement.mode share.acquire.mode socket.blocking.max.ms socket.connection.setup.timeout.max.ms \
     socket.keepalive.enable socket.max.fails socket.nagle.disable socket.receive.buffer.bytes \
     socket.send.buffer.bytes statistics.interval.ms sticky.partitioning.linger.ms topic.metadata.propagation.max.ms \
     topic.metadata.refresh.fast. topic.metadata.refresh.sparse value.deserializer value.serializer \
@@ -182,6 +182,12 @@ table! { |s, v|
     ["partitioner.ignore.keys"] = "`false`",
         "Whether every record is spread as keyless."
         => s.all.producer.partitioner = flag(v)?.then(keyless).or(s.all.producer.partitioner.take());
+    ["transactional.id"] = "none",
+        "The producer's name in transactions. With it, a producer needs `build_transactional`."
+        => s.all.producer.transactional_id = optional(v).map(Into::into);
+    ["transaction.timeout.ms"] = "60000",
+        "How long a transaction may stay open."
+        => s.all.producer.transaction_timeout = millis(v)?;
     ["group.id"] = "none",
         "The consumer group."
         => s.all.consumer.group_id = optional(v).map(Into::into);
@@ -239,6 +245,9 @@ table! { |s, v|
     ["max.partition.fetch.bytes", "fetch.message.max.bytes"] = "4100000",
         "The most that one fetch asks of one partition."
         => s.all.consumer.partition_max_bytes = size(v)?;
+    ["max.poll.records"] = "500",
+        "The most records that a share consumer takes from a broker at once. Other consumers ignore it."
+        => s.all.share.max_records = number(v)?;
     ["security.protocol"] = "`plaintext`",
         "`plaintext`, `ssl`, `sasl_plaintext` or `sasl_ssl`."
         => s.security.protocol = Some(choice(v, SECURITY)?);

@@ -117,24 +117,34 @@ impl Runtime {
     pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
         &self,
         what: &str,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        self.retry_under(self.retry, what, attempt).await
+    }
+
+    pub(crate) async fn retry_under<T, F: Future<Output = Result<T>>>(
+        &self,
+        policy: RetryPolicy,
+        what: &str,
         mut attempt: impl FnMut() -> F,
     ) -> Result<T> {
-        let (deadline, mut backoff) = (now() + self.retry.deadline, self.backoff());
+        let (deadline, mut backoff) =
+            (now() + policy.deadline, Backoff::new(&policy, self.random()));
         let (mut last, mut attempts) = (None, 0);
         loop {
             attempts += 1;
             let error = match tokio::time::timeout_at(deadline.into(), attempt()).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(error)) => error,
-                Err(_) => return Err(timed_out(what, self.retry.deadline).because(last)),
+                Err(_) => return Err(timed_out(what, policy.deadline).because(last)),
             };
-            if !error.is_passing() || attempts >= self.retry.attempts {
+            if !error.is_passing() || attempts >= policy.attempts {
                 return Err(error.context(format_args!("cannot {what}")));
             }
             last = Some(error);
             sleep_until(Some(deadline.min(now() + backoff.next()))).await;
             if now() >= deadline {
-                return Err(timed_out(what, self.retry.deadline).because(last));
+                return Err(timed_out(what, policy.deadline).because(last));
             }
         }
     }

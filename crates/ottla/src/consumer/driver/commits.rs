@@ -84,6 +84,10 @@ impl Commits {
         self.forfeited = Some(error);
     }
 
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
     /// Whether the commit that a revocation asked for has just ended.
     pub(super) fn take_revocation_done(&mut self) -> bool {
         std::mem::take(&mut self.revocation_done)

@@ -11,6 +11,7 @@ mod lookup;
 mod member;
 mod owned;
 mod partitions;
+mod pledges;
 mod subscription;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ use partitions::Partitions;
 use subscription::{Found, Subscription};
 
 use super::feed::Appetite;
-use super::inbox::Inbox;
+use super::inbox::{Inbox, PledgeRequest};
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
 use crate::cluster::{Cluster, Snapshot, Watch};
@@ -50,6 +51,8 @@ pub(super) struct Driver {
     /// The member has left, or is leaving, until the application receives again.
     stalled: bool,
     closing: Option<Closing>,
+    /// The transactions that wait to hear what to commit.
+    pledges: Vec<PledgeRequest>,
 }
 
 impl Driver {
@@ -78,6 +81,7 @@ impl Driver {
                 .map(|limit| Watchdog::new(now, limit)),
             stalled: false,
             closing: None,
+            pledges: Vec::new(),
             inbox,
         };
         // Partitions that were assigned by hand can be steered as soon as the consumer exists.
@@ -135,6 +139,7 @@ impl Driver {
             }
             self.reconciler.on_committed(now);
         }
+        self.answer_pledges();
         if !self.inbox.budget.has_room() {
             let idle = self.partitions.owned.values().filter(|o| o.appetite == Appetite::None);
             idle.for_each(|owned| owned.feed.shed());
@@ -162,6 +167,7 @@ impl Driver {
         if let Some(keeper) = &mut self.keeper {
             requests.commits.into_iter().for_each(|caller| keeper.commits.on_caller(now, caller));
         }
+        self.pledges.extend(requests.pledges);
         if let Some(interest) = requests.interest {
             self.subscription.on_interest(now, interest);
             self.on_metadata(now);

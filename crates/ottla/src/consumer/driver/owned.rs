@@ -126,11 +126,15 @@ impl Owned {
     }
 
     pub(super) fn committable(&self) -> Option<Commit> {
-        let (at, text) = (self.offset_to_commit()?, self.feed.text());
+        self.offset_to_commit().map(|at| self.commit_at(at))
+    }
+
+    pub(super) fn commit_at(&self, at: Bookmark) -> Commit {
+        let text = self.feed.text();
         let topic_id = self.topic_id.filter(|_| self.notes_topic_id);
         let note =
             Note { origin: self.origin, topic_id, text: text.as_deref().unwrap_or_default() };
-        Some(Commit { at, metadata: note.write() })
+        Commit { at, metadata: note.write() }
     }
 
     /// What to commit, if the coordinator or the store may not have it.

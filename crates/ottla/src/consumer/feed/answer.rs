@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::{Feed, Phase, State};
 use crate::consumer::Position;
-use crate::consumer::ledger::Claim;
+use crate::consumer::ledger::{Claim, Hindrance};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::now;
+use crate::types::Bookmark;
 
 /// A longer delay would overflow the clock, and means "never" all the same.
 const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -67,6 +69,19 @@ impl Feed {
         if report {
             self.inbox.report_abandoned(self.clone());
         }
+    }
+
+    pub(in crate::consumer) fn on_transacted(&self) {
+        self.state.lock().is_transacted = true;
+    }
+
+    /// What a transaction that holds `claims` is to commit.
+    pub(in crate::consumer) fn after(&self, claims: &[Claim]) -> Result<Bookmark> {
+        let (floor, name) = (self.state.lock().ledger.floor_after(claims), &self.name);
+        floor.map_err(|hindrance| match hindrance {
+        Hindrance::WentBack => Error::new(ErrorKind::NotAssigned, format!("{name} has gone back since its records were received")),
+        Hindrance::Unacknowledged(offset) => Error::new(ErrorKind::Abandoned, format!("offset {offset} of {name} is neither acknowledged nor in the transaction, and later ones are")),
+    })
     }
 
     /// Gives false if the partition is no longer this consumer's.

@@ -170,7 +170,9 @@ impl Feed {
         self.state.lock().metadata.clone()
     }
 
+    /// What a plain commit may hold.
     pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
-        self.state.lock().ledger.committable()
+        let state = self.state.lock();
+        state.ledger.committable().filter(|_| !state.is_transacted)
     }
 }

@@ -74,6 +74,8 @@ struct State {
     ledger: Ledger,
     /// Whether what is delivered needs an answer.
     tracks_acks: bool,
+    /// Whether any of its receipts has entered a transaction.
+    is_transacted: bool,
     /// The application's text for commits, once it has been read back or set.
     metadata: Option<Arc<str>>,
     buffer: Buffer,
@@ -174,6 +176,10 @@ impl Feed {
         let state =
             Mutex::new(State { tracks_acks: inbox.settings.tracks_acks(), ..State::default() });
         Arc::new(Self { name, inbox, state, changed: Notify::new() })
+    }
+
+    pub(super) fn inbox(&self) -> &Arc<Inbox> {
+        &self.inbox
     }
 
     /// Changes the state, and then tells everyone whom that concerns.

@@ -1,6 +1,7 @@
 //! The producer's task. It carries batches from the slots, through their partitions' machines, to
 //! the brokers. Every event ends in a *review* of the partitions that it touches.
 
+mod admission;
 mod review;
 mod send;
 mod topics;
@@ -20,6 +21,7 @@ use super::batch::Batch;
 use super::identity::IdentitySource;
 use super::link::{Link, LinkEvent};
 use super::partition::{Partition, Token};
+use super::session::Session;
 use super::slot::{Slot, SlotId};
 use crate::cluster::{Cluster, Lane, Snapshot, Topic, Watch};
 use crate::error::{Error, ErrorKind};
@@ -36,6 +38,8 @@ pub(super) struct Driver {
     lane: Lane,
     snapshot: Arc<Snapshot>,
     identity: IdentitySource,
+    /// If it writes in transactions.
+    session: Option<Arc<Session>>,
     topics: BTreeMap<Arc<str>, TopicEntry>,
     queues: BTreeMap<SlotId, Queue>,
     links: BTreeMap<NodeId, Link>,
@@ -76,13 +80,18 @@ struct Queue {
 type Job = Vec<(SlotId, Token, Vec<Batch>)>;
 
 impl Driver {
-    pub(super) fn new(cluster: Cluster, accumulator: Arc<Accumulator>) -> Self {
+    pub(super) fn new(
+        cluster: Cluster,
+        accumulator: Arc<Accumulator>,
+        session: Option<Arc<Session>>,
+    ) -> Self {
         Self {
             accumulator,
             watch: cluster.watch(),
             lane: cluster.lane("produce"),
             snapshot: cluster.snapshot(),
-            identity: IdentitySource::new(cluster.clone()),
+            identity: IdentitySource::new(cluster.clone(), session.clone()),
+            session,
             cluster,
             topics: BTreeMap::new(),
             queues: BTreeMap::new(),
@@ -147,6 +156,9 @@ impl Driver {
             self.on_slot(slot, now);
         }
         if hurry {
+            if let Some(doom) = self.session.as_ref().and_then(|session| session.doom()) {
+                self.fail_waiting(&doom);
+            }
             self.review_all(self.busy.clone(), now);
         }
         closed_at
@@ -195,6 +207,8 @@ impl Driver {
             self.watch.refresh();
         }
         self.leave_silent_leaders(now);
+        let obstacle = self.busy.iter().find_map(|id| self.obstacle(&self.queues[id]));
+        self.accumulator.news.lock().obstacle = obstacle.or_else(|| self.waiting_obstacle());
     }
 
     /// Hangs up on a silent broker that has lost a partition. Idempotence makes the resend safe.

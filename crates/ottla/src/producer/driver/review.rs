@@ -28,16 +28,18 @@ impl Driver {
 
     pub(super) fn review(&mut self, id: SlotId, now: Instant) {
         let (linger, longest_open) = (self.accumulator.settings.linger, self.longest_open());
-        let open = self.collect(id, |open| now >= open.opened + longest_open);
+        let mut open = self.collect(id, |open| now >= open.opened + longest_open);
         self.expire(id, now);
         self.settle(id);
-
-        let Some(queue) = self.queues.get_mut(&id) else { return };
-        let busy = open.is_some() || !queue.machine.is_idle();
-        let numbered = queue.machine.on_identity(self.identity.current);
-        if busy && !numbered {
-            self.identity.renew();
+        if self.void(id, now) {
+            open = None;
+            self.settle(id);
         }
+
+        let busy =
+            open.is_some() || self.queues.get(&id).is_some_and(|queue| !queue.machine.is_idle());
+        let numbered = busy && self.admit(id);
+        let Some(queue) = self.queues.get_mut(&id) else { return };
         set(&mut self.busy, id, busy);
         if set(&mut self.stalled, id, busy && (queue.leader.is_none() || !numbered))
             && queue.leader.is_none()
@@ -157,9 +159,14 @@ impl Driver {
             match action {
                 Action::Settle(batch, result) => {
                     let name = &queue.name;
-                    batch.promise.settle(result.map_err(|error| {
+                    let result = result.map_err(|error| {
                         error.context(format_args!("cannot write to {name}")).about(name)
-                    }));
+                    });
+                    if let (Some(session), Err(error)) = (&self.session, &result) {
+                        queue.machine.gap_under().map(|under| session.on_gap(under));
+                        session.fail(error);
+                    }
+                    batch.promise.settle(result);
                 }
                 Action::Split(token, batch) => self.start_splitting(id, token, batch),
             }

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use ottla_wire::batch::{BatchHeader, HEADER_LEN};
+use ottla_wire::batch::{Attributes, BatchHeader, HEADER_LEN};
 
 use super::Driver;
 use crate::producer::request::{Attempt, Request, Versions};
@@ -33,8 +33,9 @@ impl Driver {
     fn send_one(&mut self, node: NodeId, now: Instant) -> Option<()> {
         let link = self.links.get_mut(&node).filter(|link| link.wants_to_send())?;
         let connection = link.connection(&self.lane, self.snapshot.broker(node)?, now)?;
-        let versions =
-            Versions::of(&connection).inspect_err(|error| self.fail_at(node, error)).ok()?;
+        let versions = Versions::of(&connection, self.session.as_ref().is_some_and(|s| !s.is_v2()))
+            .inspect_err(|error| self.fail_at(node, error))
+            .ok()?;
 
         let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
         while let Some(id) = self.links[&node].line.front() {
@@ -56,20 +57,20 @@ impl Driver {
             served.push(id);
         }
         if !attempts.is_empty() {
-            let (acks, timeout) =
-                (self.accumulator.settings.acks, self.cluster.net().settings.request_timeout);
-            self.links
-                .get_mut(&node)?
-                .in_flight
-                .push_back(Request::send(connection, versions, acks, timeout, attempts));
+            let timeout = self.cluster.net().settings.request_timeout;
+            let request =
+                Request::send(connection, versions, &self.accumulator.settings, timeout, attempts);
+            self.links.get_mut(&node)?.in_flight.push_back(request);
         }
         served.into_iter().for_each(|id| self.review(id, now));
         Some(())
     }
 
     fn take_turn(&mut self, id: SlotId, node: NodeId, room: usize, now: Instant) -> Turn {
+        // Its place in line may date from an earlier transaction.
+        let is_barred = self.session.is_some() && !(self.busy.contains(&id) && self.admit(id));
         let queue = &self.queues[&id];
-        if queue.leader != Some(node) {
+        if queue.leader != Some(node) || is_barred {
             return Turn::Passes;
         }
         if queue.machine.wants_more(now) {
@@ -88,7 +89,9 @@ impl Driver {
         }
         let Some((token, batch, number)) = queue.machine.dispatch(now) else { return Turn::Passes };
         batch.promise.mark_sent();
+        let flag = if self.session.is_some() { Attributes::TRANSACTIONAL } else { 0 };
         let header = number.map_or(batch.header, |(identity, base_sequence)| BatchHeader {
+            attributes: Attributes(batch.header.attributes.0 | flag),
             producer_id: identity.id,
             producer_epoch: identity.epoch,
             base_sequence,

@@ -35,7 +35,10 @@ impl Driver {
             }
             self.patrol_at.get_or_insert(now + PATROL);
             // The producer id is fetched while the topic is, not after it.
-            if accumulator.settings.is_idempotent() && self.identity.current.is_none() {
+            if accumulator.settings.is_idempotent()
+                && self.session.is_none()
+                && self.identity.current.is_none()
+            {
                 self.identity.renew();
             }
             return self.rehome_if_found(&slot.topic);
@@ -43,6 +46,7 @@ impl Driver {
         if let Entry::Vacant(vacant) = self.queues.entry(id) {
             let rules = Rules {
                 idempotent: accumulator.settings.is_idempotent(),
+                transactional: self.session.is_some(),
                 attempts: accumulator.runtime.retry.attempts,
                 delivery_timeout: accumulator.delivery_timeout,
             };
@@ -165,6 +169,10 @@ impl Driver {
         for (slot, _) in self.waiting_slots() {
             fail(slot.take(|_| true).0, &error.clone().because(self.why_waiting(slot)));
         }
+    }
+
+    pub(super) fn waiting_obstacle(&self) -> Option<Error> {
+        self.waiting_slots().next().map(|(slot, _)| self.why_waiting(slot))
     }
 
     fn waiting_slots(&self) -> impl Iterator<Item = (&Arc<Slot>, &Arc<Topic>)> {

@@ -15,6 +15,7 @@
 //!   doubt fail, the epoch rises, and the rest are numbered again from 0.
 //! - A broker with no state for a producer accepts any sequence, so a second batch goes in flight
 //!   only after this leader has recently accepted one.
+//! - In a transaction only the coordinator raises the epoch, so a break lasts until it has.
 
 #[cfg(test)]
 mod tests;
@@ -52,6 +53,7 @@ pub(super) struct Identity {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rules {
     pub(super) idempotent: bool,
+    pub(super) transactional: bool,
     pub(super) attempts: u32,
     pub(super) delivery_timeout: Duration,
 }
@@ -108,6 +110,8 @@ pub(super) struct Partition<B> {
     spent_id: Option<i64>,
     next_sequence: i32,
     broken: bool,
+    /// Its transaction has not admitted it.
+    is_barred: bool,
     leader: Option<NodeId>,
     /// Where attempts are in flight, and how many. Some may be of batches that have expired.
     in_flight: Option<(NodeId, usize)>,
@@ -128,6 +132,7 @@ impl<B: Records> Partition<B> {
             spent_id: None,
             next_sequence: 0,
             broken: false,
+            is_barred: rules.transactional,
             leader: None,
             in_flight: None,
             proven_until: None,
@@ -175,6 +180,21 @@ impl<B: Records> Partition<B> {
             self.identity = offered.filter(|offered| Some(offered.id) != self.spent_id);
         }
         self.identity.is_some() || !self.rules.idempotent
+    }
+
+    /// In a transaction: what it may send under now, if it may. Gives false if it may not.
+    pub(super) fn on_admitted(&mut self, identity: Option<Identity>) -> bool {
+        if identity.is_some() && identity != self.identity {
+            (self.identity, self.broken, self.next_sequence) = (identity, false, 0);
+            (self.proven_until, self.last_error, self.retry_at) = (None, None, None);
+        }
+        self.is_barred = identity.is_none();
+        !self.is_barred
+    }
+
+    /// The identity under which its sequence is broken.
+    pub(super) fn gap_under(&self) -> Option<Identity> {
+        self.identity.filter(|_| self.broken)
     }
 
     pub(super) fn on_answer(&mut self, now: Instant, token: Token, answer: Answer) {
@@ -249,7 +269,7 @@ impl<B: Records> Partition<B> {
 
     pub(super) fn next_action(&mut self) -> Option<Action<B>> {
         while self.queue.pop_front_if(|entry| matches!(entry.state, State::Written)).is_some() {}
-        if self.broken && self.in_flight.is_none() {
+        if self.broken && self.in_flight.is_none() && !self.rules.transactional {
             self.mend();
         }
         self.actions.pop_front()
@@ -314,7 +334,8 @@ impl<B: Records> Partition<B> {
         let sent = |entry: &&Entry<B>| matches!(entry.state, State::InFlight(_) | State::Written);
         let index = self.queue.iter().take_while(sent).count();
         let numbered = self.identity.is_some() || !self.rules.idempotent;
-        (unblocked && numbered && !self.broken && index < WINDOW).then_some(index)
+        (unblocked && numbered && !self.broken && !self.is_barred && index < WINDOW)
+            .then_some(index)
     }
 
     fn mend(&mut self) {

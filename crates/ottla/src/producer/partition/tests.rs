@@ -35,7 +35,15 @@ struct Bench {
 
 impl Bench {
     fn new(names: &str) -> Self {
-        Self::with(Rules { idempotent: true, attempts: u32::MAX, delivery_timeout: TIMEOUT }, names)
+        Self::with(
+            Rules {
+                transactional: false,
+                idempotent: true,
+                attempts: u32::MAX,
+                delivery_timeout: TIMEOUT,
+            },
+            names,
+        )
     }
 
     fn with(rules: Rules, names: &str) -> Self {
@@ -260,8 +268,10 @@ fn the_last_epoch_is_followed_by_a_new_producer_id() {
 
 #[test]
 fn without_idempotence_one_batch_flies_and_attempts_are_counted() {
-    let mut bench =
-        Bench::with(Rules { idempotent: false, attempts: 2, delivery_timeout: TIMEOUT }, "abc");
+    let mut bench = Bench::with(
+        Rules { transactional: false, idempotent: false, attempts: 2, delivery_timeout: TIMEOUT },
+        "abc",
+    );
     assert_eq!(bench.send(), "a");
     bench.accept('a');
     assert_eq!(bench.send(), "b");

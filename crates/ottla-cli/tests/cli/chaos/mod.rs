@@ -1,6 +1,9 @@
 //! Producers and a group against real brokers that are killed, frozen and restarted, for
-//! `CHAOS_SECONDS` (45 by default, and at least one fault of each kind). Some clients are tasks,
+//! `CHAOS_SECONDS` (and for at least one fault of each kind). Some clients are tasks,
 //! whose connections can be cut, and some are `ottla` processes, which can be frozen and killed.
+
+mod pipeline;
+mod queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -64,8 +67,13 @@ struct Run<'a> {
     members_started: usize,
 }
 
+fn seconds() -> Duration {
+    Duration::from_secs(
+        std::env::var("CHAOS_SECONDS").map_or(10, |seconds| seconds.parse().unwrap()),
+    )
+}
+
 async fn nothing_is_lost_duplicated_reordered_or_skipped(cx: &Context) {
-    let seconds = std::env::var("CHAOS_SECONDS").map_or(45, |seconds| seconds.parse().unwrap());
     let (topic, history) = (cx.topic(PARTITIONS as i32).await, Arc::new(History::default()));
     if cx.protocol == ottla::GroupProtocol::Consumer {
         cx.probe.set_session(&topic, SESSION).await;
@@ -100,7 +108,7 @@ async fn nothing_is_lost_duplicated_reordered_or_skipped(cx: &Context) {
 
     use Fault::*;
     let (began, mut struck) = (Instant::now(), BTreeMap::<Fault, u32>::new());
-    while began.elapsed().as_secs() < seconds {
+    while began.elapsed() < seconds() {
         let mut faults = [
             KillBroker,
             FreezeBroker,

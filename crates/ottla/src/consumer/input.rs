@@ -1,0 +1,92 @@
+//! Receipts that a transaction holds. Their partitions' offsets are from then on committed by
+//! transactions alone: a plain commit that came later would win over one that is still pending.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::feed::Feed;
+use super::inbox::{self, Inbox};
+use super::ledger::Claim;
+use super::{Position, Receipt};
+use crate::error::{Error, Result};
+use crate::group::offsets::Pledge;
+use crate::types::TopicPartition;
+
+/// Each assignment of a partition, with the claims on it.
+pub(super) type Claims = Vec<(Arc<Feed>, Vec<Claim>)>;
+
+/// What a transaction has read, by consumer. Dropping it has all of that delivered again.
+#[derive(Default)]
+pub(crate) struct Inputs(Vec<Input>);
+
+pub(crate) struct Input {
+    inbox: Arc<Inbox>,
+    partitions: BTreeMap<TopicPartition, Claims>,
+}
+
+impl Inputs {
+    /// The receipt is taken even if there is an error, so that an abort brings its records back.
+    pub(crate) fn add(&mut self, mut receipt: Receipt) -> Result<()> {
+        let mut verdict = Ok(());
+        for (feed, claim) in receipt.drain() {
+            let inbox = feed.inbox();
+            if !claim.needs_answer || inbox.settings.store.is_some() {
+                verdict = Err(Error::invalid(
+                    "a transaction's input needs a consumer with a group, with no offset store, and that does not acknowledge on receipt",
+                ));
+            } else {
+                feed.on_transacted();
+            }
+            let known = self.0.iter().position(|input| Arc::ptr_eq(&input.inbox, inbox));
+            let index = known.unwrap_or_else(|| {
+                self.0.push(Input { inbox: inbox.clone(), partitions: BTreeMap::new() });
+                self.0.len() - 1
+            });
+            let assignments = self.0[index].partitions.entry(feed.name.clone()).or_default();
+            match assignments.iter_mut().find(|(own, _)| Arc::ptr_eq(own, &feed)) {
+                Some((_, claims)) => {
+                    if !claims.last_mut().is_some_and(|last| last.absorb(claim)) {
+                        claims.push(claim);
+                    }
+                }
+                None => assignments.push((feed, vec![claim])),
+            }
+        }
+        verdict
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Input> {
+        self.0.iter()
+    }
+
+    pub(crate) fn on_committed(mut self) {
+        self.drain().for_each(|(feed, claims)| claims.into_iter().for_each(|c| feed.ack(c)));
+    }
+
+    /// Only the group's coordinator can tell how the transaction ended, and it waits until it knows.
+    pub(crate) fn on_doubt(self) {
+        let assignments = self.0.iter().flat_map(|input| input.partitions.values().flatten());
+        assignments.for_each(|(feed, _)| _ = feed.seek(Position::Committed));
+    }
+
+    fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Vec<Claim>)> {
+        self.0.drain(..).flat_map(|input| input.partitions.into_values().flatten())
+    }
+}
+
+impl Drop for Inputs {
+    fn drop(&mut self) {
+        for (feed, claims) in self.drain() {
+            claims.into_iter().for_each(|claim| feed.retry_after(claim, Duration::ZERO));
+        }
+    }
+}
+
+impl Input {
+    /// The offsets to commit, with the consumer's standing in its group as it is now.
+    pub(crate) async fn pledge(&self) -> Result<Pledge> {
+        let claims = self.partitions.values().flatten().cloned().collect();
+        self.inbox.request_pledge(claims).await.unwrap_or_else(|_| Err(inbox::closed()))
+    }
+}

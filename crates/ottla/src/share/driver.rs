@@ -1,0 +1,111 @@
+//! The share consumer's task. It keeps the membership, gives each assigned partition to the link of
+//! its leader, and closes in order: sessions first, and then the group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+
+use super::Context;
+use super::link::Link;
+use super::member::Member;
+use super::tray::State;
+use super::verdicts::Key;
+use crate::cluster::{Snapshot, Watch};
+use crate::runtime::{now, timed_out};
+use crate::types::{NodeId, TopicPartition};
+
+/// Leaving only spares the coordinator a session timeout, so it is not worth a long wait.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// However the task ends, no receive is left waiting.
+struct Ending(Arc<Context>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.tray.change(|state| {
+            state.has_ended = true;
+            state.lots.clear();
+        });
+    }
+}
+
+pub(super) fn run(context: Arc<Context>) -> impl Future<Output = ()> {
+    let ending = Ending(context.clone());
+    async move {
+        let (_ending, tray, mut member) = (ending, &context.tray, Member::new(context.clone()));
+        let (mut watch, mut links) = (context.cluster.watch(), FuturesUnordered::new());
+        watch.set(&context.topics);
+        {
+            let (assign, mut assignments) = mpsc::unbounded_channel();
+            let mut attending = std::pin::pin!(member.attend(|keys| drop(assign.send(keys))));
+            let (mut assignment, mut reported) = (BTreeSet::new(), BTreeSet::new());
+            loop {
+                tokio::select! {
+                    biased;
+                    () = tray.until(|state| state.is_closing.then_some(())) => break,
+                    () = &mut attending => {}
+                    Some(()) = links.next() => {}
+                    Some(keys) = assignments.recv() => assignment = keys,
+                    () = watch.changed() => report_problems(&context, &watch.snapshot(), &mut reported),
+                }
+                if context.topics.iter().any(|topic| watch.snapshot().partition_count(topic) == 0) {
+                    watch.refresh();
+                }
+                let strangers = tray.change(|state| route(state, &assignment, &watch));
+                links.extend(
+                    strangers.into_iter().map(|node| Link::new(context.clone(), node).run()),
+                );
+            }
+        }
+
+        let limit = context.settings.close_timeout;
+        let deadline = now() + limit;
+        let _ = tokio::time::timeout(limit, links.count()).await;
+        tray.change(|state| {
+            if !state.posts.values().all(|post| post.is_settled()) {
+                state.forfeit(timed_out("close", limit).because(state.trouble.clone()));
+            }
+        });
+        let _ =
+            tokio::time::timeout_at(deadline.min(now() + LEAVE_PATIENCE).into(), member.leave())
+                .await;
+    }
+}
+
+/// Gives the brokers that have no link yet.
+fn route(state: &mut State, assignment: &BTreeSet<Key>, watch: &Watch) -> Vec<NodeId> {
+    let (snapshot, mut strangers) = (watch.snapshot(), Vec::new());
+    let topics =
+        snapshot.topics.iter().filter_map(|(name, topic)| Some((topic.id?, (name, topic))));
+    let topics: BTreeMap<_, _> = topics.collect();
+    let leader = |(id, index): Key| topics.get(&id)?.1.leader(index).node;
+    state.posts.values_mut().for_each(|post| post.partitions.clear());
+    for &key in assignment {
+        let Some(node) = leader(key).filter(|node| snapshot.brokers.contains_key(node)) else {
+            watch.refresh();
+            continue;
+        };
+        strangers.extend((!state.posts.contains_key(&node)).then_some(node));
+        let name = TopicPartition::new(topics[&key.0].0.clone(), key.1);
+        state.posts.entry(node).or_default().partitions.insert(key, name);
+    }
+    // A new leader knows nothing of the old one's locks, and will deliver those records again.
+    state.lots.retain(|(lease, _)| leader(lease.key).is_none_or(|node| node == lease.node));
+    strangers
+}
+
+fn report_problems(context: &Context, snapshot: &Snapshot, reported: &mut BTreeSet<String>) {
+    let topics = context.topics.iter();
+    let problems = topics.filter_map(|name| snapshot.topics.get(name)?.problem(name, now()));
+    let problems = problems.chain(snapshot.trouble.clone().filter(|error| error.needs_attention()));
+    let before = std::mem::take(reported);
+    for error in problems {
+        if reported.insert(error.to_string()) && !before.contains(&error.to_string()) {
+            context.tray.change(|state| state.report(error));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Where a share consumer's handle, its messages and its links to brokers meet.
+//!
+//! Records are fetched only while a receive waits. Anything taken sooner would be kept from the
+//! other members, and would use up its lock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::ShareMessage;
+use super::lot::Item;
+use super::verdicts::{Key, Run, Verdict, Verdicts};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::Part;
+use crate::runtime::now;
+use crate::types::{NodeId, TopicPartition};
+
+/// An application that does not receive is told of at most this many different errors.
+const MAX_ERRORS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Tray {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) lots: VecDeque<(Arc<Lease>, VecDeque<Item>)>,
+    pub(super) posts: BTreeMap<NodeId, Post>,
+    /// Whether a receive has found nothing.
+    pub(super) is_hungry: bool,
+    pub(super) is_flushing: bool,
+    pub(super) is_closing: bool,
+    pub(super) has_ended: bool,
+    /// Why some answers did not count, since the application last asked.
+    pub(super) forfeited: Option<Error>,
+    /// The likeliest reason for a wait.
+    pub(super) trouble: Option<Error>,
+    errors: VecDeque<Error>,
+}
+
+/// The consumer's business with one broker.
+#[derive(Default)]
+pub(super) struct Post {
+    pub(super) partitions: BTreeMap<Key, TopicPartition>,
+    /// Counts share sessions. Locks end with the session that took them.
+    pub(super) session: u64,
+    pub(super) verdicts: Verdicts,
+    pub(super) unsent_since: Option<Instant>,
+    pub(super) is_acknowledging: bool,
+}
+
+/// The records that one answer has locked in one partition.
+pub(super) struct Lease {
+    pub(super) tray: Weak<Tray>,
+    pub(super) name: TopicPartition,
+    pub(super) key: Key,
+    pub(super) node: NodeId,
+    pub(super) session: u64,
+    pub(super) until: Instant,
+    pub(super) parts: Vec<Part>,
+}
+
+impl Lease {
+    pub(super) fn answer(&self, offset: i64, verdict: Verdict) {
+        let (Some(tray), now) = (self.tray.upgrade(), now()) else { return };
+        let mut state = tray.state.lock();
+        let post = state.posts.get_mut(&self.node);
+        // One lapsed offset would make the broker refuse all the others of its request.
+        let Some(post) = post.filter(|post| post.session == self.session && now < self.until)
+        else {
+            if verdict != Verdict::Release && state.forfeited.is_none() {
+                let message = format!("the lock on offset {offset} of {} had ended", self.name);
+                state.forfeit(Error::new(ErrorKind::NotAssigned, message).about(&self.name));
+            }
+            return;
+        };
+        if post.add(now, self.key, Run { first: offset, last: offset, verdict }) {
+            drop(state);
+            tray.changed.notify_waiters();
+        }
+    }
+}
+
+impl Post {
+    /// Gives true if it is the first that waits.
+    pub(super) fn add(&mut self, now: Instant, key: Key, run: Run) -> bool {
+        self.verdicts.add(key, run);
+        self.unsent_since.is_none() && self.unsent_since.replace(now).is_none()
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.verdicts.is_empty() && !self.is_acknowledging
+    }
+}
+
+impl State {
+    pub(super) fn forfeit(&mut self, cause: Error) {
+        let error = cause.context("some answers did not count, so their records may come again");
+        tracing::warn!(%error, "work is lost");
+        self.forfeited = Some(error);
+    }
+
+    /// Makes a receive return `error`, unless the same one is waiting already.
+    pub(super) fn report(&mut self, error: Error) {
+        let text = error.to_string();
+        if self.errors.len() < MAX_ERRORS && !self.errors.iter().any(|e| e.to_string() == text) {
+            tracing::warn!(%error, "the share consumer needs attention");
+            self.errors.push_back(error);
+        }
+    }
+
+    /// Reports it only if waiting will not cure it.
+    pub(super) fn on_trouble(&mut self, error: Error) {
+        tracing::debug!(%error, "retrying");
+        if error.needs_attention() {
+            self.report(error.clone());
+        }
+        self.trouble = Some(error);
+    }
+
+    fn next(&mut self, now: Instant) -> Option<Result<ShareMessage>> {
+        if let Some(error) = self.errors.pop_front().or(self.has_ended.then(closed)) {
+            return Some(Err(error));
+        }
+        loop {
+            let (lease, items) = self.lots.front_mut()?;
+            match items.pop_front().filter(|_| now < lease.until) {
+                Some(item) => return Some(Ok(ShareMessage::new(lease.clone(), item))),
+                None => self.lots.pop_front(),
+            };
+        }
+    }
+}
+
+impl Tray {
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.lock());
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// `ready` wakes nobody.
+    pub(super) async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(result) = ready(&mut self.state.lock()) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) async fn next(&self) -> Result<ShareMessage> {
+        loop {
+            let changed = self.changed.notified();
+            let (next, was_hungry) = {
+                let mut state = self.state.lock();
+                let next = state.next(now());
+                let was_hungry = std::mem::replace(&mut state.is_hungry, next.is_none());
+                (next, was_hungry)
+            };
+            match next {
+                Some(next) => return next,
+                None if was_hungry => changed.await,
+                None => self.changed.notify_waiters(),
+            }
+        }
+    }
+}
+
+pub(super) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the share consumer is closed")
+}
