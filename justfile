@@ -24,7 +24,7 @@ lint:
 
 # Check the library with each cargo feature alone, and with none.
 features:
-    for feature in "" gzip snappy lz4 zstd tls keystores rustls-0_23 oidc msk-iam fuzzing; do \
+    for feature in "" gzip snappy lz4 zstd tls keystores rustls-0_23 oidc msk-iam metrics fuzzing; do \
         cargo clippy -q -p ottla --no-default-features --features "$feature" -- -D warnings || exit; \
     done
 
@@ -50,8 +50,8 @@ bench-process:
 sim SEEDS="2000":
     SIM_SEEDS={{ SEEDS }} cargo test --release -p protocol-tests --test simulation -- --nocapture the_invariants
 
-# Run producers and a group against real brokers that are killed, frozen and restarted, for SECONDS under each group protocol.
-chaos SECONDS="600":
+# Run groups, pipelines and queues against real brokers that are killed, frozen and restarted. Each of the seven runs takes SECONDS.
+chaos SECONDS="180":
     RUST_LOG=${RUST_LOG:-off} CHAOS_SECONDS={{ SECONDS }} cargo test -p ottla-cli --test cli -- --ignored --nocapture chaos
 
 # Fuzz each target for SECONDS (needs cargo-fuzz, and a C++ compiler for libFuzzer).

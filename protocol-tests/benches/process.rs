@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use ottla::{BoxError, Client, Consumer, NewTopic, ProcessOptions, Record};
+use ottla::admin::NewTopic;
+use ottla::{BoxError, Client, Consumer, ProcessOptions, Record};
 use protocol_tests::Harness;
 use protocol_tests::kafka::{Kafka, Release};
 
@@ -20,7 +21,7 @@ const ROUNDS: usize = 3;
 async fn main() -> Result<(), BoxError> {
     let kafka = Kafka::start(Release::PINNED, 1, true);
     let client = Client::builder(kafka.seeds()).connect().await?;
-    client.admin().create_topic(NewTopic::new("t").partitions(1)).await?;
+    client.admin().create_topics([NewTopic::new("t").partitions(1)]).await.all()?;
     let producer = client.producer().build()?;
     for _ in 0..RECORDS {
         let key = format!("key-{}", rand::random_range(0..1000));

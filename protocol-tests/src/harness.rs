@@ -92,6 +92,11 @@ impl Context {
     /// Changes the level of a feature on real Kafka, and waits until every broker says so.
     pub async fn set_feature(&self, name: &str, level: i16) {
         crate::kafka::Peer(self.seeds()).admin(&["feature", name, &level.to_string()]).await;
+        self.await_feature(name, level).await;
+    }
+
+    /// Waits until every broker says that a feature has this level.
+    pub async fn await_feature(&self, name: &str, level: i16) {
         let request = &ApiVersionsRequest::default()
             .with_client_software_name("probe".into())
             .with_client_software_version("1".into());

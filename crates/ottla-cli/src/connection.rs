@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use ottla::{Client, ClientBuilder, Properties};
 
 use crate::failure::{Failure, Result};
+use crate::notices;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
@@ -43,8 +44,11 @@ impl Connection {
         Ok(builder)
     }
 
+    /// Connects, and from then on says so whenever the cluster keeps the command waiting.
     pub(crate) async fn connect(&self) -> Result<Client> {
-        Ok(self.builder()?.connect().await?)
+        let client = self.builder()?.connect().await?;
+        notices::watch(client.health());
+        Ok(client)
     }
 }
 

@@ -1,6 +1,6 @@
 //! `ottla consume`.
 
-use std::io::{BufWriter, StdoutLock, Write};
+use std::io::{BufWriter, IsTerminal, StdoutLock, Write};
 
 use futures_util::FutureExt;
 use ottla::{
@@ -11,7 +11,8 @@ use ottla::{
 use crate::connection::Connection;
 use crate::failure::Result;
 use crate::format::Format;
-use crate::{json, signals};
+use crate::terminal::{self, Progress, write_escaped};
+use crate::{json, notices, signals};
 
 /// While input never pauses, output is still flushed and acknowledged after this many records.
 const FLUSH_EVERY: u64 = 10_000;
@@ -48,9 +49,11 @@ pub(crate) struct Args {
     /// Print each record as a line of JSON
     #[arg(long)]
     json: bool,
+    #[arg(skip = std::io::stdout().is_terminal())]
+    is_on_terminal: bool,
 }
 
-fn start(text: &str) -> std::result::Result<Position, &'static str> {
+pub(crate) fn start(text: &str) -> std::result::Result<Position, &'static str> {
     let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0);
     let position = match (text, text.strip_prefix('-'), text.strip_prefix("s@")) {
         ("beginning", ..) => Some(Position::Earliest),
@@ -63,11 +66,12 @@ fn start(text: &str) -> std::result::Result<Position, &'static str> {
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
-    let client = connection.connect().await?;
+    let client = connection.builder()?.connect().await?;
     if let Some(group) = args.group.as_ref().filter(|_| args.share) {
         let most = args.count.map(|count| count.max(1) as usize).filter(|count| *count < 500);
         let builder = most.into_iter().fold(client.share_consumer(), |b, most| b.max_records(most));
         let mut consumer = builder.group(group).subscribe(&args.topics)?;
+        notices::watch(consumer.health());
         let copied = copy_shared(&mut consumer, &args).await;
         consumer.close().await?;
         return copied;
@@ -82,6 +86,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         None => builder.subscribe(&args.topics)?,
     };
     let control = consumer.control();
+    notices::watch(control.health());
     tokio::spawn(signals::interrupted()?.map(move |()| control.stop()));
 
     let copied = copy(&mut consumer, &args).await;
@@ -100,6 +105,8 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
         unflushed: Receipt::default(),
         left,
         flush_at: left,
+        // A later command in a pipeline may be writing to the same terminal.
+        progress: Progress::new(args.count, terminal::is_a_file(std::io::stdout())),
     };
     while output.left > 0 {
         let event = match consumer.recv_event().now_or_never() {
@@ -163,8 +170,14 @@ impl Args {
         record: RecordRef<'_>,
     ) -> std::io::Result<()> {
         match self.json {
+            // JSON escapes only some of the characters that steer a terminal.
+            true if self.is_on_terminal => {
+                let mut line = Vec::new();
+                json::write(&mut line, partition, record)
+                    .and_then(|()| write_escaped(out, &line, true))
+            }
             true => json::write(out, partition, record),
-            false => self.format.write(out, partition, record),
+            false => self.format.write(out, partition, record, self.is_on_terminal),
         }
     }
 }
@@ -177,6 +190,7 @@ struct Output<'a> {
     unflushed: Receipt,
     left: u64,
     flush_at: u64,
+    progress: Progress,
 }
 
 impl Output<'_> {
@@ -200,6 +214,7 @@ impl Output<'_> {
         self.out.flush()?;
         std::mem::take(&mut self.unflushed).ack();
         self.flush_at = self.left.saturating_sub(FLUSH_EVERY);
+        self.progress.set(self.args.count.unwrap_or(u64::MAX) - self.left);
         Ok(())
     }
 }

@@ -4,7 +4,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use ottla::{Client, ClientBuilder, Consumer, Control, NewTopic, Record};
+use ottla::admin::NewTopic;
+use ottla::{Client, ClientBuilder, Consumer, Control, Record};
 use ottla_testkit::Cluster;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -38,11 +39,12 @@ pub(crate) async fn run(connection: &Connection) -> Result<()> {
     let client = builder.clone().connect().await?;
 
     let topic = format!("ottla-demo-{:08x}", rand::random::<u32>());
-    let replicas = client.admin().metadata_of([""; 0]).await?.brokers.len().min(3) as i16;
+    let replicas = client.admin().cluster().await?.brokers.len().min(3) as i16;
     client
         .admin()
-        .create_topic(NewTopic::new(&topic).partitions(PARTITIONS).replication_factor(replicas))
-        .await?;
+        .create_topics([NewTopic::new(&topic).partitions(PARTITIONS).replication_factor(replicas)])
+        .await
+        .all()?;
     story.tell(format!("created topic {topic}, with {PARTITIONS} partitions"))?;
 
     // Real brokers allow no session shorter than 6 s.

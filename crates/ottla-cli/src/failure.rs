@@ -4,6 +4,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use ottla::ErrorKind;
+use ottla::admin::Outcomes;
+
+use crate::terminal::escaped;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
@@ -22,9 +25,23 @@ impl Failure {
             Self::Failed(message) => (1, message),
             Self::Usage(message) => (2, message),
         };
-        let _ = writeln!(io::stderr(), "ottla: {message}");
+        let _ = writeln!(io::stderr(), "ottla: {}", escaped(&message));
         status.into()
     }
+}
+
+/// Says what was done for each item, and fails if any was not.
+pub(crate) fn report_each(outcomes: Outcomes<String>, done: impl Fn(&str) -> String) -> Result<()> {
+    let mut verdict = Ok(());
+    for (name, outcome) in outcomes {
+        match outcome {
+            Ok(()) => eprintln!("{}", done(&name)),
+            Err(error) => {
+                _ = std::mem::replace(&mut verdict, Err(error.into())).map_err(Failure::report)
+            }
+        }
+    }
+    verdict
 }
 
 impl From<ottla::Error> for Failure {

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use ottla::{RecordRef, TopicPartition};
 
+use crate::terminal::write_escaped;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Format(Vec<Piece>);
 
@@ -44,19 +46,23 @@ impl Format {
     }
 
     /// A null key or value prints as nothing, and a null header value as `NULL`, as in kcat.
-    pub(crate) fn write(
+    pub(crate) fn write<W: Write>(
         &self,
-        out: &mut impl Write,
+        out: &mut W,
         partition: &TopicPartition,
         record: RecordRef<'_>,
+        escapes: bool,
     ) -> io::Result<()> {
+        let data = |out: &mut W, bytes: &[u8]| {
+            if escapes { write_escaped(out, bytes, true) } else { out.write_all(bytes) }
+        };
         self.0.iter().try_for_each(|piece| match piece {
             Piece::Text(text) => out.write_all(text.as_bytes()),
             Piece::Topic => out.write_all(partition.topic().as_bytes()),
             Piece::Partition => write!(out, "{}", partition.partition()),
             Piece::Offset => write!(out, "{}", record.offset()),
-            Piece::Key => out.write_all(record.key().unwrap_or_default()),
-            Piece::Value => out.write_all(record.value().unwrap_or_default()),
+            Piece::Key => data(out, record.key().unwrap_or_default()),
+            Piece::Value => data(out, record.value().unwrap_or_default()),
             Piece::Timestamp => write!(out, "{}", record.timestamp()),
             Piece::Headers => record.headers().enumerate().try_for_each(|(index, header)| {
                 let parts = [
@@ -65,7 +71,7 @@ impl Format {
                     b"=",
                     header.value().unwrap_or(b"NULL"),
                 ];
-                parts.iter().try_for_each(|part| out.write_all(part))
+                parts.iter().try_for_each(|part| data(out, part))
             }),
         })
     }

@@ -6,12 +6,16 @@ mod consume;
 mod demo;
 mod failure;
 mod format;
+mod groups;
 mod json;
 mod lines;
 mod metadata;
+mod notices;
 mod perf;
 mod produce;
 mod signals;
+mod table;
+mod terminal;
 mod topics;
 
 use std::ffi::OsString;
@@ -28,7 +32,13 @@ use tracing_subscriber::EnvFilter;
 #[command(
     name = "ottla",
     version,
-    after_help = "Exit status: 0 success, 1 failure, 2 wrong usage."
+    after_help = "Examples:
+  ottla demo
+  echo hello | ottla produce -b localhost:9092 -t greetings
+  ottla consume -b localhost:9092 -t greetings -e
+  ottla groups describe billing -F client.properties
+
+Exit status: 0 success, 1 failure, 2 wrong usage."
 )]
 struct Cli {
     #[command(flatten)]
@@ -55,9 +65,18 @@ enum Command {
     /// Manage topics
     #[command(subcommand)]
     Topics(topics::Command),
+    /// Manage consumer groups and share groups
+    #[command(subcommand)]
+    Groups(groups::Command),
     /// Measure rate, CPU, memory and latency
     #[command(subcommand)]
     Perf(perf::Command),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(ottla completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -103,6 +122,12 @@ async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
         Command::Produce(args) => produce::run(&connection, args).await,
         Command::Consume(args) => consume::run(&connection, args).await,
         Command::Topics(command) => topics::run(&connection, command).await,
+        Command::Groups(command) => groups::run(&connection, command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ottla", &mut script);
+            table::say(String::from_utf8_lossy(&script))
+        }
         Command::Perf(command) => perf::run(&connection, command).await,
     }
 }

@@ -1,14 +1,15 @@
 //! `ottla metadata`.
 
-use std::io::{self, BufWriter, Write};
-
-use ottla::{Metadata, PartitionInfo};
+use ottla::admin::TopicInfo;
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::Result;
+use crate::table::{self, say};
+use crate::terminal::escaped;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  ottla metadata -b localhost:9092 -t orders")]
 pub(crate) struct Args {
     /// Show only this topic; repeatable
     #[arg(short, long = "topic", value_name = "TOPIC")]
@@ -20,54 +21,38 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let admin = connection.connect().await?.admin();
-    let metadata = if args.topics.is_empty() {
-        admin.metadata().await?
-    } else {
-        admin.metadata_of(&args.topics).await?
+    let cluster = admin.cluster().await?;
+    let topics = match &args.topics[..] {
+        [] => admin.list_topics().await?,
+        names => admin.describe_topics(names).await.all()?,
     };
-    let mut out = BufWriter::new(io::stdout().lock());
+    let brokers = cluster.brokers.iter();
+    let brokers = Vec::from_iter(
+        brokers.map(|b| json!({ "id": b.id, "host": b.host, "port": b.port, "rack": b.rack })),
+    );
     if args.json {
-        writeln!(out, "{}", to_json(&metadata))?;
-    } else {
-        write_text(&mut out, &metadata)?;
+        let topics = topics.iter().map(
+            |t| json!({ "name": t.name, "internal": t.internal, "partitions": partitions(t) }),
+        );
+        return say(
+            json!({ "cluster_id": cluster.id, "brokers": brokers, "topics": Value::from_iter(topics) }),
+        );
     }
-    Ok(out.flush()?)
+    say(format!("cluster {}", escaped(cluster.id.as_deref().unwrap_or("without an id"))))?;
+    table::print(&brokers)?;
+    topics.iter().try_for_each(|topic| {
+        say(format!(
+            "\ntopic {}{}",
+            escaped(&topic.name),
+            if topic.internal { " (internal)" } else { "" }
+        ))?;
+        table::print(&partitions(topic))
+    })
 }
 
-fn write_text(out: &mut impl Write, metadata: &Metadata) -> io::Result<()> {
-    writeln!(out, "cluster {}", metadata.cluster_id.as_deref().unwrap_or("without an id"))?;
-    for broker in &metadata.brokers {
-        let rack = broker.rack.as_ref().map(|rack| format!(" in rack {rack}")).unwrap_or_default();
-        writeln!(out, "broker {} at {}:{}{rack}", broker.id, broker.host, broker.port)?;
-    }
-    let list = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
-    for topic in &metadata.topics {
-        writeln!(out, "\ntopic {}{}", topic.name, if topic.internal { " (internal)" } else { "" })?;
-        writeln!(out, "  PARTITION  LEADER  REPLICAS  IN SYNC")?;
-        for PartitionInfo { partition, leader, replicas, in_sync_replicas, .. } in &topic.partitions
-        {
-            let leader = leader.map_or("none".to_owned(), |id| id.to_string());
-            writeln!(
-                out,
-                "  {partition:>9}  {leader:>6}  {:<8}  {}",
-                list(replicas),
-                list(in_sync_replicas)
-            )?;
-        }
-    }
-    Ok(())
-}
-
-fn to_json(metadata: &Metadata) -> Value {
-    let brokers = metadata
-        .brokers
-        .iter()
-        .map(|b| json!({ "id": b.id, "host": b.host, "port": b.port, "rack": b.rack }));
-    let topics = metadata.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|p| {
-            json!({ "partition": p.partition, "leader": p.leader, "replicas": p.replicas, "in_sync_replicas": p.in_sync_replicas })
-        });
-        json!({ "name": topic.name, "internal": topic.internal, "partitions": Value::from_iter(partitions) })
+pub(crate) fn partitions(topic: &TopicInfo) -> Vec<Value> {
+    let rows = topic.partitions.iter().map(|p| {
+        json!({ "partition": p.partition, "leader": p.leader, "replicas": p.replicas, "in_sync_replicas": p.in_sync_replicas })
     });
-    json!({ "cluster_id": metadata.cluster_id, "brokers": Value::from_iter(brokers), "topics": Value::from_iter(topics) })
+    rows.collect()
 }

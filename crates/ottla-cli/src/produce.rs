@@ -1,6 +1,7 @@
 //! `ottla produce`.
 
 use std::collections::VecDeque;
+use std::io::IsTerminal;
 use std::pin::pin;
 
 use futures_util::FutureExt;
@@ -8,7 +9,8 @@ use ottla::{Compression, Delivery, Header, ProducerBuilder, Record, WriteOutcome
 
 use crate::connection::{Connection, pair};
 use crate::failure::{Failure, Result};
-use crate::{format, json, lines, signals};
+use crate::terminal::Progress;
+use crate::{format, json, lines, notices, signals};
 
 #[derive(clap::Args)]
 #[command(
@@ -51,7 +53,7 @@ pub(crate) async fn builder(
     connection: &Connection,
     codec: Option<Codec>,
 ) -> Result<ProducerBuilder> {
-    let builder = connection.connect().await?.producer();
+    let builder = connection.builder()?.connect().await?.producer();
     Ok(match codec {
         None => builder,
         Some(Codec::None) => builder.compression(Compression::None),
@@ -75,6 +77,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         .or(properties.get("transactional.id").filter(|id| !id.is_empty()));
     let Some(id) = id else {
         let mut producer = builder.build()?;
+        notices::watch(producer.health());
         let mut tally = copy(&args, async |record| producer.send(record).await).await?;
         // Each failure is also in its delivery, which knows its line.
         let _ = producer.flush().await;
@@ -83,6 +86,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     };
 
     let mut producer = builder.transactional_id(id).build_transactional().await?;
+    notices::watch(producer.health());
     let transaction = producer.begin().await?;
     let mut tally = copy(&args, async |record| transaction.send(record).await).await?;
     let why = match tally.first_failure.take() {
@@ -104,7 +108,13 @@ async fn copy(
         args.headers.iter().map(|(name, value)| Header::new(name, value)).collect();
     let (mut input, mut interrupted) = (lines::from_stdin(), pin!(signals::interrupted()?));
     let (mut tally, mut line) = (Tally::default(), 0);
+    let is_typed = std::io::stdin().is_terminal();
+    if is_typed {
+        eprintln!("each line becomes a record; end with Ctrl-D");
+    }
+    let progress = Progress::new(None, !is_typed);
     while tally.first_failure.is_none() {
+        progress.set(tally.written);
         let chunk = tokio::select! {
             biased;
             () = &mut interrupted => return Ok(Tally { was_interrupted: true, ..tally }),

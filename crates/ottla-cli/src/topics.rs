@@ -1,14 +1,39 @@
 //! `ottla topics`.
 
-use ottla::NewTopic;
+use ottla::admin::{Admin, ConfigResource, NewTopic, TopicInfo};
+use ottla::{Position, TopicPartition};
+use serde_json::{Map, Value, json};
 
 use crate::connection::{Connection, pair};
-use crate::failure::Result;
+use crate::failure::{Result, report_each};
+use crate::metadata;
+use crate::table::{self, say};
 
 #[derive(clap::Subcommand)]
+#[command(after_help = "Examples:
+  ottla topics create orders --partitions 6 --config retention.ms=86400000 -b localhost:9092
+  ottla topics describe orders -b localhost:9092")]
 pub(crate) enum Command {
+    /// List topics
+    List {
+        /// Include Kafka's own topics
+        #[arg(long)]
+        internal: bool,
+        /// Print a line of JSON for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a topic's partitions, offsets and own settings
+    Describe {
+        /// The topic
+        name: String,
+        /// Print one line of JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Create a topic
     Create {
+        /// The topic
         name: String,
         /// The default is the broker's
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
@@ -20,14 +45,85 @@ pub(crate) enum Command {
         #[arg(long = "config", value_name = "K=V", value_parser = pair)]
         configs: Vec<(String, String)>,
     },
+    /// Delete topics, with all of their records
+    Delete {
+        /// The topics
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Add partitions to a topic. Keys then hash to other partitions than before
+    Grow {
+        /// The topic
+        name: String,
+        /// How many it is to have in all
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: i32,
+    },
 }
 
 pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()> {
-    let Command::Create { name, partitions, replication_factor, configs } = command;
-    let topic = partitions.into_iter().fold(NewTopic::new(&name), NewTopic::partitions);
-    let topic = replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
-    let topic = configs.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
-    connection.connect().await?.admin().create_topic(topic).await?;
-    eprintln!("created topic {name}");
-    Ok(())
+    let admin = connection.connect().await?.admin();
+    match command {
+        Command::List { internal, json } => {
+            let topics = admin.list_topics().await?.into_iter().filter(|t| internal || !t.internal);
+            let rows = topics.map(|TopicInfo { name, partitions, .. }| {
+                let replicas = partitions.iter().map(|p| p.replicas.len()).min();
+                let short = partitions.iter().filter(|p| p.in_sync_replicas.len() < p.replicas.len()).count();
+                json!({ "name": name, "partitions": partitions.len(), "replication_factor": replicas, "under_replicated": short })
+            });
+            let rows = Vec::from_iter(rows);
+            if rows.is_empty() && !json {
+                eprintln!("there are no topics");
+            }
+            table::print_or_json(&rows, json)
+        }
+        Command::Describe { name, json } => describe(&admin, name, json).await,
+        Command::Create { name, partitions, replication_factor, configs } => {
+            let topic = partitions.into_iter().fold(NewTopic::new(&name), NewTopic::partitions);
+            let topic = replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
+            let topic =
+                configs.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
+            report_each(admin.create_topics([topic]).await, |name| format!("created topic {name}"))
+        }
+        Command::Delete { names } => {
+            report_each(admin.delete_topics(names).await, |name| format!("deleted topic {name}"))
+        }
+        Command::Grow { name, partitions } => {
+            report_each(admin.grow_topics([(name, partitions)]).await, |name| {
+                format!("topic {name} has {partitions} partitions")
+            })
+        }
+    }
+}
+
+async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
+    let topic = admin.describe_topics([&name]).await.all()?.remove(0);
+    let mut rows = metadata::partitions(&topic);
+    for (column, position) in [("start", Position::Earliest), ("end", Position::Latest)] {
+        // A partition without a leader is what one looks for here, and must not hold the rest up.
+        let led = topic.partitions.iter().filter(|p| p.leader.is_some());
+        let asked = led.map(|p| (TopicPartition::new(&name[..], p.partition), position));
+        let found = admin.list_offsets(asked).await.into_iter();
+        let found = found.map(|(name, offset)| Ok((name.partition(), offset?)));
+        let found: std::collections::BTreeMap<_, _> = found.collect::<Result<_>>()?;
+        for (row, partition) in rows.iter_mut().zip(&topic.partitions) {
+            row[column] = json!(found.get(&partition.partition));
+        }
+    }
+    // To read a topic's settings takes a permission of its own.
+    let configs = admin.describe_configs([ConfigResource::Topic(name.clone())]).await.all();
+    let configs = configs.inspect_err(|error| eprintln!("ottla: {error}")).ok();
+    let own = configs.iter().flatten().flatten().filter(|entry| entry.is_own);
+    if json {
+        let own = configs
+            .is_some()
+            .then(|| Map::from_iter(own.map(|e| (e.name.clone(), json!(e.value)))));
+        return say(
+            json!({ "name": name, "internal": topic.internal, "partitions": rows, "configs": own }),
+        );
+    }
+    table::print(&rows)?;
+    let own: Vec<Value> =
+        own.map(|entry| json!({ "setting": entry.name, "value": entry.value })).collect();
+    own.first().map_or(Ok(()), |_| say("").and(table::print(&own)))
 }

@@ -21,8 +21,12 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::AddOffsetsToTxn, 1, 3),
     (ApiKey::AddPartitionsToTxn, 1, 3),
     (ApiKey::ApiVersions, 2, 3),
+    (ApiKey::CreatePartitions, 1, 3),
     (ApiKey::CreateTopics, 3, 7),
+    (ApiKey::DeleteGroups, 1, 2),
+    (ApiKey::DeleteRecords, 1, 2),
     (ApiKey::DeleteTopics, 3, 6),
+    (ApiKey::DescribeConfigs, 2, 4),
     (ApiKey::DescribeGroups, 2, 5),
     (ApiKey::EndTxn, 1, 3),
     (ApiKey::Fetch, 10, 12),
@@ -31,6 +35,7 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::InitProducerId, 1, 4),
     (ApiKey::JoinGroup, 3, 7),
     (ApiKey::LeaveGroup, 2, 4),
+    (ApiKey::ListGroups, 2, 4),
     (ApiKey::ListOffsets, 4, 6),
     (ApiKey::Metadata, 7, 11),
     (ApiKey::OffsetCommit, 6, 8),
@@ -41,19 +46,41 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::TxnOffsetCommit, 2, 3),
 ];
 
+const UNSERVED: &[ApiKey] = &[
+    ApiKey::SaslHandshake,
+    ApiKey::SaslAuthenticate,
+    ApiKey::CreateAcls,
+    ApiKey::DescribeAcls,
+    ApiKey::DeleteAcls,
+    ApiKey::DescribeClientQuotas,
+    ApiKey::AlterClientQuotas,
+    ApiKey::DescribeUserScramCredentials,
+    ApiKey::AlterUserScramCredentials,
+    ApiKey::ElectLeaders,
+    ApiKey::AlterPartitionReassignments,
+    ApiKey::ListPartitionReassignments,
+    ApiKey::DescribeLogDirs,
+    ApiKey::AlterReplicaLogDirs,
+    ApiKey::DescribeProducers,
+    ApiKey::ListTransactions,
+    ApiKey::DescribeTransactions,
+    ApiKey::UpdateFeatures,
+];
+
 impl Release {
     /// Each API on offer, with its oldest and newest version.
     pub(crate) fn apis(self) -> impl Iterator<Item = (ApiKey, i16, i16)> {
-        let is_served = |key| !matches!(key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate);
-        SUPPORTED.iter().filter(move |api| is_served(api.0)).filter_map(move |&(key, min, max)| {
-            let old = NEWEST_IN.iter().find(|row| row.0 == key);
-            let max = match self {
-                Self::Kafka2_1 => old?.1,
-                Self::Kafka2_8 => old?.2,
-                Self::Newest => max,
-            };
-            // Like Kafka 4, claim Produce v0: librdkafka will not compress otherwise.
-            Some((key, if key == ApiKey::Produce { 0 } else { min }, max))
-        })
+        SUPPORTED.iter().filter(|api| !UNSERVED.contains(&api.0)).filter_map(
+            move |&(key, min, max)| {
+                let old = NEWEST_IN.iter().find(|row| row.0 == key);
+                let max = match self {
+                    Self::Kafka2_1 => old?.1,
+                    Self::Kafka2_8 => old?.2,
+                    Self::Newest => max,
+                };
+                // Like Kafka 4, claim Produce v0: librdkafka will not compress otherwise.
+                Some((key, if key == ApiKey::Produce { 0 } else { min }, max))
+            },
+        )
     }
 }

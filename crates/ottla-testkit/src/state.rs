@@ -107,6 +107,8 @@ impl Broker {
 pub(crate) struct Topic {
     pub(crate) id: Uuid,
     pub(crate) max_batch: usize,
+    /// As they were given. Only the largest batch has any effect.
+    pub(crate) configs: BTreeMap<String, String>,
     pub(crate) partitions: Vec<Partition>,
 }
 
@@ -152,7 +154,12 @@ impl State {
     /// Creates the topic if need be, and grows it to `partitions`.
     pub(crate) fn ensure_topic(&mut self, name: &str, partitions: usize) -> &mut Topic {
         let (id, live) = (Uuid::from_u64_pair(1, self.next_id().into()), self.live_brokers());
-        let fresh = Topic { id, max_batch: DEFAULT_MAX_BATCH, partitions: Vec::new() };
+        let fresh = Topic {
+            id,
+            max_batch: DEFAULT_MAX_BATCH,
+            configs: BTreeMap::new(),
+            partitions: Vec::new(),
+        };
         let topic = self.topics.entry(name.to_owned()).or_insert(fresh);
         for index in topic.partitions.len()..partitions {
             let mut partition = Partition::default();

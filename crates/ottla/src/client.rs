@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::admin::Admin;
 use crate::backoff::RetryPolicy;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Health};
 use crate::consumer::{ConsumerBuilder, ConsumerSettings};
 use crate::error::Result;
 use crate::net::sasl::Sasl;
@@ -15,6 +15,7 @@ use crate::producer::{ProducerBuilder, ProducerSettings};
 use crate::properties::{Dialect, Properties, Settings};
 use crate::runtime::Runtime;
 use crate::share::{ShareConsumerBuilder, ShareSettings};
+use crate::stats::Metrics;
 
 /// A connection to one Kafka cluster. Clones, and everything made from them, share its metadata.
 ///
@@ -58,7 +59,18 @@ impl Client {
     /// It is cancel-safe.
     pub async fn ready(&self) -> Result<()> {
         let watch = self.cluster.watch();
-        self.cluster.runtime().with_retries("reach the cluster", || watch.fresh()).await.map(drop)
+        self.cluster.with_retries("reach the cluster", || watch.fresh()).await.map(drop)
+    }
+
+    /// How each broker is, and what is wrong, if anything. It does no I/O, so a broker that nothing
+    /// needs is not looked at. Producers and consumers have a `health` that adds their own.
+    pub fn health(&self) -> Health {
+        self.cluster.monitor().health()
+    }
+
+    /// What the client, and everything made from it, has done so far.
+    pub fn metrics(&self) -> Metrics {
+        self.cluster.runtime().stats.snapshot()
     }
 
     /// Configures a new producer.
@@ -166,6 +178,14 @@ impl ClientBuilder {
     /// many elements they have. The default is 512 MiB, enough for three million partitions.
     pub fn max_decoded_size(mut self, bytes: usize) -> Self {
         self.settings.net.max_decoded_size = bytes;
+        self
+    }
+
+    /// Reports the client's [`Metrics`] to the recorder of the `metrics` crate this often. It needs
+    /// the cargo feature `metrics`.
+    #[cfg(feature = "metrics")]
+    pub fn report_metrics(mut self, every: Duration) -> Self {
+        self.settings.cluster.report_every = Some(every);
         self
     }
 

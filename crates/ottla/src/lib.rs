@@ -41,11 +41,12 @@
 //! | `oidc` | no | tokens from an OpenID Connect provider |
 //! | `msk-iam` | no | IAM access to Amazon MSK |
 //! | `rustls-0_23` | no | TLS with a rustls configuration of your own |
+//! | `metrics` | no | reporting through the `metrics` crate |
 //! | `fuzzing` | no | entry points for fuzzing the decoders |
 //!
 //! None of them needs a C compiler.
 
-mod admin;
+pub mod admin;
 mod backoff;
 mod client;
 mod cluster;
@@ -61,16 +62,17 @@ mod producer;
 mod properties;
 mod runtime;
 mod share;
+mod stats;
 mod transaction;
 mod types;
 
-pub use admin::{Admin, BrokerInfo, Metadata, NewTopic, PartitionInfo, TopicInfo};
 pub use backoff::RetryPolicy;
 pub use client::{Client, ClientBuilder};
+pub use cluster::{BrokerHealth, BrokerState, GroupState, Health, WaitingRecord};
 pub use consumer::{
     Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, Isolation,
-    Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Position, Receipt,
-    Revoked, StoreContext, StoredOffset, StoredOffsets,
+    Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Receipt, Revoked,
+    StoreContext, StoredOffset, StoredOffsets,
 };
 pub use error::{BoxError, Error, ErrorKind, Recovery, Result, UserFuture, WriteOutcome};
 pub use fetch::{HeaderIter, RecordRef, Records};
@@ -90,8 +92,9 @@ pub use producer::{
 };
 pub use properties::{Dialect, Properties};
 pub use share::{ShareConsumer, ShareConsumerBuilder, ShareMessage};
+pub use stats::{Distribution, Metrics};
 pub use transaction::{Transaction, TransactionalProducer};
-pub use types::{Header, Payload, TopicPartition};
+pub use types::{Header, Payload, Position, TopicPartition};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
@@ -99,6 +102,8 @@ pub use types::{Header, Payload, TopicPartition};
 #[doc = include_str!("../../../docs/consuming.md")]
 #[doc = include_str!("../../../docs/processing.md")]
 #[doc = include_str!("../../../docs/security.md")]
+#[doc = include_str!("../../../docs/admin.md")]
+#[doc = include_str!("../../../docs/monitoring.md")]
 #[doc = include_str!("../../../docs/transactions.md")]
 #[doc = include_str!("../../../docs/share-groups.md")]
 #[doc = include_str!("../../../docs/testing.md")]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use crate::cluster::Health;
 use crate::consumer::{Inputs, Receipt};
 use crate::error::{Error, ErrorKind, Recovery, Result, WriteOutcome};
 use crate::producer::{Delivery, Producer, ProducerBuilder, Record, Session};
@@ -70,6 +71,11 @@ impl TransactionalProducer {
         self.session.prepare().await?;
         self.session.begin();
         Ok(Transaction { owner: self, inputs: Some(Inputs::default()) })
+    }
+
+    /// As [`Producer::health`].
+    pub fn health(&self) -> Health {
+        self.producer.health()
     }
 
     /// Waits for the last transaction to end. Dropping the producer ends it in the background.

@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["cluster"],
     &["net"],
     &["runtime"],
-    &["backoff"],
+    &["backoff", "stats"],
     &["error"],
     &["types"],
 ];
@@ -37,6 +37,7 @@ const PURE: &[&str] = &[
     "producer/partition/",
     "producer/session/standing.rs",
     "share/verdicts.rs",
+    "stats/distribution.rs",
 ];
 
 /// Each file's path under src/, and its code less comments and tests.

@@ -93,7 +93,8 @@ async fn a_close_that_races_with_sends_settles_every_accepted_record() {
 #[test]
 fn handles_can_go_to_any_task() {
     fn shareable<T: Send + Sync + 'static>() {}
-    shareable::<(Client, Producer, Delivery, Consumer, Control, ottla::Admin, ottla::Error)>();
+    shareable::<(Client, Producer, Delivery, Consumer, Control, ottla::admin::Admin, ottla::Error)>(
+    );
     shareable::<(ottla::Message, ottla::Batch, ottla::Receipt, ottla::Event)>();
 }
 
@@ -113,4 +114,43 @@ fn when_the_runtime_goes_nothing_is_left_waiting() {
         assert_eq!(delivery.await.unwrap_err().kind(), ottla::ErrorKind::Closed);
         assert_eq!(consumer.recv().await.unwrap_err().kind(), ottla::ErrorKind::Closed);
     });
+}
+
+/// It only has to compile.
+#[test]
+fn so_can_the_futures_of_transactions_share_groups_and_admin_calls() {
+    use ottla::admin::*;
+    fn sendable(_: impl Future + Send) {}
+    let _ = |client: Client,
+             mut producer: ottla::TransactionalProducer,
+             mut queue: ottla::ShareConsumer| {
+        sendable(client.producer().build_transactional());
+        sendable(client.health().changed());
+        sendable(async move {
+            let transaction = producer.begin().await?;
+            transaction.send(ottla::Record::new("t")).await?;
+            transaction.commit().await?;
+            producer.begin().await?.abort().await?;
+            queue.recv().await?.ack();
+            queue.flush().await.and(queue.close().await).and(producer.close().await)
+        });
+        let (admin, at) = (client.admin(), || ottla::TopicPartition::new("t", 0));
+        let (start, sha) = (ottla::Position::Earliest, ScramMechanism::Sha256);
+        macro_rules! calls {
+            ($($method:ident($($argument:expr),*);)*) => { $(sendable(async { admin.$method($($argument),*).await });)* };
+        }
+        calls! {
+            cluster(); features(); update_features([("f", 1)]); describe_log_dirs([1]); move_replicas(1, [(at(), "d")]);
+            list_topics(); describe_topics(["t"]); create_topics([NewTopic::new("t")]); delete_topics(["t"]);
+            grow_topics([("t", 2)]); list_offsets([(at(), start)]); delete_records([(at(), 0)]);
+            describe_configs([ConfigResource::AllBrokers]); alter_configs([(ConfigResource::AllBrokers, [ConfigChange::unset("c")])]);
+            list_groups(); describe_groups(["g"]); delete_groups(["g"]); remove_members("g", ["m"]); group_offsets("g");
+            group_lag("g"); alter_group_offsets("g", [(at(), 0)]); reset_group_offsets("g", [(at(), start)]);
+            delete_group_offsets("g", [at()]); describe_acls(AclFilter::any()); create_acls([]); delete_acls([AclFilter::any()]);
+            describe_quotas(); alter_quotas([(QuotaEntity::new(), "q", None)]); list_scram_users();
+            set_scram_users(sha, [("u", "p")]); delete_scram_users(sha, ["u"]); elect_leaders(Election::Preferred, [at()]);
+            reassign_partitions([(at(), None)]); list_reassignments(); describe_producers([at()]); list_transactions();
+            describe_transactions(["x"]);
+        }
+    };
 }

@@ -61,7 +61,7 @@ pub(super) async fn exercise(builder: ClientBuilder) -> bool {
                 message.ack();
             }
         }
-        let described = client.admin().metadata().await.is_ok();
+        let described = client.admin().list_topics().await.is_ok();
         consumer.close().await.is_ok() && written && described && read == 3
     };
     timeout(10 * LIMIT, work).await.expect("a call has outlasted its deadline")

@@ -357,7 +357,8 @@ inter.broker.listener.name=INTERNAL
 broker.rack=rack-{id}
 replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector
 listener.security.protocol.map=CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
-{}",
+{}log.dirs=$DATA,$DATA-spare
+",
         common_settings(brokers)
     )
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ottla::{ErrorKind, NewTopic};
+use ottla::ErrorKind;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Tap, scenarios, within};
 
@@ -9,7 +9,6 @@ scenarios! {
     shared with_every_seed_bad_the_error_names_each_and_its_cause;
     alone a_frozen_seed_is_passed_by;
     alone the_only_seed_may_die_for_good;
-    shared topics_are_created_and_described;
 }
 
 /// With a connect timeout longer than the test's patience, only staggering can get past a
@@ -63,29 +62,5 @@ async fn the_only_seed_may_die_for_good(cx: &Context) {
     assert_once_in_order(
         &read(&mut client.consumer().subscribe([&second]).unwrap(), 100).await,
         0..100,
-    );
-}
-
-async fn topics_are_created_and_described(cx: &Context) {
-    let (admin, name) = (cx.client().admin(), cx.name());
-    assert_eq!(admin.metadata_of([&name]).await.unwrap_err().kind(), ErrorKind::UnknownTopic);
-    let topic = NewTopic::new(&name).partitions(2).replication_factor(3);
-    admin.create_topic(topic.clone()).await.unwrap();
-    let leader = cx.probe.leader(&name, 1).await;
-    cx.probe.in_sync().await;
-
-    let again = admin.create_topic(topic).await.unwrap_err();
-    assert_eq!(again.broker_code(), Some(36));
-    assert!(again.to_string().contains("TOPIC_ALREADY_EXISTS"), "{again}");
-    let found =
-        protocol_tests::eventually("the topic", || async { admin.metadata_of([&name]).await.ok() })
-            .await;
-    let seeds: Vec<_> =
-        found.brokers.iter().map(|broker| format!("{}:{}", broker.host, broker.port)).collect();
-    assert_eq!(seeds, cx.seeds());
-    let partitions = &found.topics[0].partitions;
-    assert_eq!(
-        (partitions.len(), partitions[1].leader, partitions[1].replicas.len()),
-        (2, Some(leader), 3)
     );
 }

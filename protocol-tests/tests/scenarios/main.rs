@@ -1,10 +1,13 @@
 //! Each scenario runs on the testkit, and under `just test-kafka` on real Kafka.
 
+mod admin;
+mod admin_cluster;
 mod bootstrap;
 mod consuming;
 mod failover;
 mod groups;
 mod hazards;
+mod health;
 mod java;
 mod members;
 mod membership;

@@ -248,10 +248,10 @@ fn short_writes_and_cancelled_callers_break_no_frame() {
             cx.builder([&cx.seeds()[0]]).dialer(Narrow(cluster.clone())).connect().await.unwrap();
         let (admin, handshakes) = (client.admin(), cluster.requests_seen(Api::ApiVersions));
         for _ in 0..20 {
-            assert!(admin.metadata().now_or_never().is_none());
+            assert!(admin.list_topics().now_or_never().is_none());
             tokio::task::yield_now().await;
         }
-        assert_eq!(admin.metadata().await.unwrap().topics[0].name, "t");
+        assert_eq!(admin.list_topics().await.unwrap()[0].name, "t");
         assert_eq!(cluster.requests_seen(Api::ApiVersions), handshakes, "the connection lasted");
         write(&client, "t", 0..100).await;
         assert_once_in_order(&logged(cluster), 0..100);
@@ -305,5 +305,24 @@ fn attempts_and_the_deadline_limit_one_off_calls() {
             .build()
             .unwrap();
         assert_eq!(read(&mut hasty.consumer().group("g").subscribe(["t"]).unwrap(), 1).await, [0]);
+    });
+}
+
+#[test]
+fn health_names_the_partitions_that_have_no_leader() {
+    script(async |_, cx| {
+        let (builder, tap) = cx.tapped();
+        tap.rewrite_answers::<ottla_wire::messages::MetadataRequest>(|answer| {
+            answer.topics.iter_mut().for_each(|topic| topic.partitions[0].leader_id = (-1).into());
+        });
+        let client = builder.build().unwrap();
+        let (producer, consumer) =
+            (client.producer().build().unwrap(), client.consumer().subscribe(["t"]).unwrap());
+        producer.send(numbered("t", 0)).await.unwrap();
+        tokio::time::sleep(SECOND).await;
+        for health in [producer.health(), consumer.control().health()] {
+            assert_eq!(health.leaderless, [ottla::TopicPartition::new("t", 0)]);
+            assert!(health.trouble.unwrap().to_string().contains("has no leader"));
+        }
     });
 }

@@ -63,7 +63,7 @@ fn metadata_for_a_hundred_thousand_partitions_works() {
         cluster.create_topic("huge", 100_000);
         let client = cx.client();
         assert_eq!(
-            client.admin().metadata_of(["huge"]).await.unwrap().topics[0].partitions.len(),
+            client.admin().describe_topics(["huge"]).await.all().unwrap()[0].partitions.len(),
             100_000
         );
         client

@@ -1,5 +1,6 @@
 //! TLS and SASL against a real broker's listeners.
 
+mod admin;
 mod files;
 mod sasl;
 mod tls;

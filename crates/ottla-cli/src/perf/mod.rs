@@ -12,7 +12,9 @@ use tokio::sync::mpsc;
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
+use crate::notices;
 use crate::produce::{Codec, builder};
+use crate::terminal::Progress;
 
 /// About this many sends are timed.
 const SAMPLES: u64 = 2000;
@@ -83,9 +85,10 @@ async fn produce(
         Ok::<_, ottla::Error>(latencies)
     });
 
-    let (mut bytes, mut until_sample) = (0, 0u64);
-    for (_, (key, value)) in (0..run.count).zip(pool.iter().cycle()) {
-        let sent = (until_sample == 0).then(Instant::now);
+    notices::watch(producer.health());
+    let (mut bytes, mut until_sample, progress) = (0, 0u64, Progress::new(Some(run.count), true));
+    for (count, (key, value)) in (0..run.count).zip(pool.iter().cycle()) {
+        let sent = (until_sample == 0).then(Instant::now).inspect(|_| progress.set(count));
         let delivery = producer.send(Record::new(&run.topic).key(key).value(value)).await?;
         bytes += (key.len() + value.len()) as u64;
         until_sample = until_sample.checked_sub(1).unwrap_or(run.count / SAMPLES);
@@ -95,7 +98,7 @@ async fn produce(
         }
     }
     producer.flush().await?;
-    drop(sample);
+    drop((sample, progress));
     let latencies = timing.await.map_err(|error| Failure::Failed(error.to_string()))??;
     meter.report(run.count, bytes, latencies, run.json)
 }
@@ -104,7 +107,9 @@ async fn consume(connection: &Connection, run: Run) -> Result<()> {
     let meter = Meter::start();
     let mut consumer = connection.connect().await?.consumer().subscribe([&run.topic])?;
     let (mut records, mut bytes, mut latencies) = (0, 0, Vec::new());
+    let progress = Progress::new(Some(run.count), true);
     while records < run.count {
+        progress.set(records);
         let asked = Instant::now();
         match consumer.recv_event().await? {
             Some(Event::Batch(batch)) => {
@@ -125,5 +130,6 @@ async fn consume(connection: &Connection, run: Run) -> Result<()> {
             _ => {}
         }
     }
+    drop(progress);
     meter.report(records, bytes, latencies, run.json)
 }

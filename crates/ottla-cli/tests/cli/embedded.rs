@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use crate::{attempt, numbers, run, start};
 
 /// `ottla cluster`, with the topics `t` and `u` of one partition, and its bootstrap list.
-fn cluster() -> (Process, String) {
+pub(crate) fn cluster() -> (Process, String) {
     let (process, mut lines) = start("", "cluster --topic t:1 --topic u:1");
     (process, lines.next().unwrap().unwrap())
 }
@@ -138,7 +138,7 @@ fn topics_are_created_and_shown() {
     assert_eq!(shown["topics"][0]["partitions"][1], partition);
     assert!(
         run(&seeds, "metadata", "")
-            .contains("\ntopic new\n  PARTITION  LEADER  REPLICAS  IN SYNC\n")
+            .contains("\ntopic new\nPARTITION  LEADER  REPLICAS  IN SYNC REPLICAS\n")
     );
     let (status, _, errors) = attempt(&seeds, "topics create new", "");
     assert!(status == 1 && errors.contains("TOPIC_ALREADY_EXISTS"), "{errors}");
@@ -185,7 +185,7 @@ fn failures_are_one_line_and_wrong_usage_is_status_two() {
             1,
             &format!("cannot connect to {closed}: Connection refused")[..],
         ),
-        (&seeds, "metadata -t nope", 1, r#"topic "nope" does not exist"#),
+        (&seeds, "metadata -t nope", 1, r#"topic "nope": it does not exist"#),
         (&seeds, "produce -t nope", 1, r#"line 1: topic "nope" does not exist (0 written)"#),
         (&seeds, "consume -t t -o 99", 1, "offset 99 is not in the log"),
         (&seeds, "metadata -X lingr.ms=1", 2, "did you mean linger.ms?"),

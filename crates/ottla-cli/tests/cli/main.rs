@@ -2,6 +2,7 @@
 
 mod chaos;
 mod embedded;
+mod managing;
 mod real;
 
 use std::io::{BufRead, BufReader, Write};

@@ -11,7 +11,7 @@ use ottla_wire::{ResponseError, StrBytes, text};
 use tokio::sync::oneshot;
 
 use super::{Call, code};
-use crate::group::{Classic, Parked};
+use crate::group::{Classic, Kind, Parked};
 use crate::state::{Shared, State};
 
 /// From this version a new member is first told its id, and then joins with it (KIP-394).
@@ -123,13 +123,13 @@ pub(super) fn leave(
     match call.coordinated(state, &request.group_id) {
         Err(error) => response.with_error_code(error.code()),
         Ok(group) if call.version < 3 => {
-            response.with_error_code(code(&group.classic.leave((&request.member_id, &None))))
+            response.with_error_code(code(&group.leave((&request.member_id, &None))))
         }
         Ok(group) => {
             let members = request.members.into_iter().map(|member| {
                 MemberResponse::default()
                     .with_error_code(code(
-                        &group.classic.leave((&member.member_id, &member.group_instance_id)),
+                        &group.leave((&member.member_id, &member.group_instance_id)),
                     ))
                     .with_member_id(member.member_id)
                     .with_group_instance_id(None)
@@ -169,7 +169,12 @@ pub(super) fn describe(
         let members = group.classic.members().map(|(id, assignment)| {
             DescribedGroupMember::default().with_member_id(id).with_member_assignment(assignment)
         });
-        described.with_group_state(group.classic.state().into()).with_members(members.collect())
+        let state =
+            if group.kind() == Some(Kind::Classic) { group.classic.state() } else { "Dead" };
+        described
+            .with_protocol_type("consumer".into())
+            .with_group_state(state.into())
+            .with_members(members.collect())
     });
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }

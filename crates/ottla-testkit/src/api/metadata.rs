@@ -14,7 +14,7 @@ use crate::release::Release;
 use crate::state::{State, Topic, rack};
 
 /// Keeps one request from taking all the memory there is.
-const MAX_PARTITIONS: i32 = 1_000_000;
+pub(super) const MAX_PARTITIONS: i32 = 1_000_000;
 
 pub(super) fn api_versions(
     state: &mut State,
@@ -150,6 +150,11 @@ fn create(
     if !validate_only {
         let created = state.ensure_topic(&topic.name, partitions);
         created.max_batch = limit.unwrap_or(created.max_batch);
+        created.configs = topic
+            .configs
+            .iter()
+            .filter_map(|c| Some((c.name.to_string(), c.value.as_ref()?.to_string())))
+            .collect();
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! Answers requests: decodes each, hands it to its handler, and encodes the result.
 
 pub(crate) mod fetch;
+mod group_admin;
 mod groups;
 pub(crate) mod metadata;
 mod offsets;
 mod produce;
 pub(crate) mod share;
+mod topic_admin;
 mod transactions;
 
 use bytes::Bytes;
@@ -88,6 +90,17 @@ pub(crate) async fn answer(
         ApiKey::ConsumerGroupHeartbeat => at_once!(groups::consumer_heartbeat),
         ApiKey::DescribeGroups => at_once!(groups::describe),
         ApiKey::IncrementalAlterConfigs => at_once!(groups::alter_configs),
+        ApiKey::CreatePartitions => at_once!(topic_admin::grow),
+        ApiKey::DeleteRecords => at_once!(topic_admin::delete_records),
+        ApiKey::DescribeConfigs => at_once!(topic_admin::describe_configs),
+        ApiKey::ListGroups => at_once!(group_admin::list),
+        ApiKey::ConsumerGroupDescribe => at_once!(group_admin::describe_consumers),
+        ApiKey::ShareGroupDescribe => at_once!(group_admin::describe_sharers),
+        ApiKey::DeleteGroups => at_once!(group_admin::delete),
+        ApiKey::OffsetDelete => at_once!(group_admin::delete_offsets),
+        ApiKey::DescribeShareGroupOffsets => at_once!(group_admin::share_offsets),
+        ApiKey::AlterShareGroupOffsets => at_once!(group_admin::alter_share_offsets),
+        ApiKey::DeleteShareGroupOffsets => at_once!(group_admin::delete_share_offsets),
         key => Err(WireError::NoCommonVersion(format!("{key:?} has no handler"))),
     }
 }

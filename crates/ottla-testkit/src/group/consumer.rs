@@ -91,6 +91,16 @@ impl Consumer {
         self.members.is_empty()
     }
 
+    pub(crate) fn assignments(&self) -> impl Iterator<Item = (String, Vec<(Uuid, i32)>)> {
+        self.members
+            .iter()
+            .map(|(id, member)| (id.to_string(), member.assigned.iter().copied().collect()))
+    }
+
+    pub(super) fn remove(&mut self, id: &StrBytes) -> bool {
+        self.members.remove(id).is_some()
+    }
+
     pub(crate) fn heartbeat(
         &mut self,
         request: ConsumerGroupHeartbeatRequest,

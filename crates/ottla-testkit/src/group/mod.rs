@@ -22,6 +22,13 @@ pub(crate) struct Committed {
     pub(crate) metadata: Option<StrBytes>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Classic,
+    Consumer,
+    Share,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Group {
     pub(crate) coordinator: Option<i32>,
@@ -34,6 +41,28 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    /// `None` if it does not exist. One that has only offsets counts as classic.
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        match (self.share.is_in_use(), self.consumer.is_empty()) {
+            (true, _) => Some(Kind::Share),
+            (_, false) => Some(Kind::Consumer),
+            _ => (self.has_consumers() || !self.offsets.is_empty()).then_some(Kind::Classic),
+        }
+    }
+
+    pub(crate) fn state(&self) -> &'static str {
+        if self.consumer.is_empty() && self.share.members.is_empty() {
+            self.classic.state()
+        } else {
+            "Stable"
+        }
+    }
+
+    /// Removes a member of either consumer protocol.
+    pub(crate) fn leave(&mut self, who: Identity<'_>) -> Result<(), ResponseError> {
+        if self.consumer.remove(who.0) { Ok(()) } else { self.classic.leave(who) }
+    }
+
     pub(crate) fn has_consumers(&self) -> bool {
         !self.consumer.is_empty() || self.classic.members().next().is_some()
     }

@@ -87,6 +87,11 @@ impl Queue {
         Self { leader_epoch: -1, most_deliveries: 0, next, open: BTreeMap::new() }
     }
 
+    /// The first offset that is not finished.
+    pub(crate) fn start(&self) -> i64 {
+        self.open.keys().next().copied().unwrap_or(self.next)
+    }
+
     /// Gives offsets with their delivery counts, in order.
     pub(crate) fn acquire(
         &mut self,

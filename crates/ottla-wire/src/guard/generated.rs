@@ -113,6 +113,205 @@ mod add_partitions_to_txn_response {
 }
 
 #[cfg(feature = "broker")]
+mod alter_client_quotas_request {
+    use super::*;
+    use kafka_protocol::messages::alter_client_quotas_request as m;
+    static ALTER_CLIENT_QUOTAS_REQUEST: Schema = Schema { size: size_of::<m::AlterClientQuotasRequest>(), flexible_from: 1, fields: &[
+        field(0, LAST, Array(&Struct(&ENTRY_DATA))), // entries
+        field(0, LAST, Fixed(1)), // validate_only
+    ], tagged: &[] };
+    static ENTITY_DATA: Schema = Schema { size: size_of::<m::EntityData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // entity_type
+        field(0, LAST, String), // entity_name
+    ], tagged: &[] };
+    static ENTRY_DATA: Schema = Schema { size: size_of::<m::EntryData>(), flexible_from: 1, fields: &[
+        field(0, LAST, Array(&Struct(&ENTITY_DATA))), // entity
+        field(0, LAST, Array(&Struct(&OP_DATA))), // ops
+    ], tagged: &[] };
+    static OP_DATA: Schema = Schema { size: size_of::<m::OpData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // key
+        field(0, LAST, Fixed(8)), // value
+        field(0, LAST, Fixed(1)), // remove
+    ], tagged: &[] };
+    impl Guarded for m::AlterClientQuotasRequest { const SCHEMA: &'static Schema = &ALTER_CLIENT_QUOTAS_REQUEST; }
+}
+
+mod alter_client_quotas_response {
+    use super::*;
+    use kafka_protocol::messages::alter_client_quotas_response as m;
+    static ALTER_CLIENT_QUOTAS_RESPONSE: Schema = Schema { size: size_of::<m::AlterClientQuotasResponse>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&ENTRY_DATA))), // entries
+    ], tagged: &[] };
+    static ENTITY_DATA: Schema = Schema { size: size_of::<m::EntityData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // entity_type
+        field(0, LAST, String), // entity_name
+    ], tagged: &[] };
+    static ENTRY_DATA: Schema = Schema { size: size_of::<m::EntryData>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&ENTITY_DATA))), // entity
+    ], tagged: &[] };
+    impl Guarded for m::AlterClientQuotasResponse { const SCHEMA: &'static Schema = &ALTER_CLIENT_QUOTAS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod alter_partition_reassignments_request {
+    use super::*;
+    use kafka_protocol::messages::alter_partition_reassignments_request as m;
+    static ALTER_PARTITION_REASSIGNMENTS_REQUEST: Schema = Schema { size: size_of::<m::AlterPartitionReassignmentsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // timeout_ms
+        field(1, LAST, Fixed(1)), // allow_replication_factor_change
+        field(0, LAST, Array(&Struct(&REASSIGNABLE_TOPIC))), // topics
+    ], tagged: &[] };
+    static REASSIGNABLE_PARTITION: Schema = Schema { size: size_of::<m::ReassignablePartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Array(&Fixed(4))), // replicas
+    ], tagged: &[] };
+    static REASSIGNABLE_TOPIC: Schema = Schema { size: size_of::<m::ReassignableTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&REASSIGNABLE_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::AlterPartitionReassignmentsRequest { const SCHEMA: &'static Schema = &ALTER_PARTITION_REASSIGNMENTS_REQUEST; }
+}
+
+mod alter_partition_reassignments_response {
+    use super::*;
+    use kafka_protocol::messages::alter_partition_reassignments_response as m;
+    static ALTER_PARTITION_REASSIGNMENTS_RESPONSE: Schema = Schema { size: size_of::<m::AlterPartitionReassignmentsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(1, LAST, Fixed(1)), // allow_replication_factor_change
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&REASSIGNABLE_TOPIC_RESPONSE))), // responses
+    ], tagged: &[] };
+    static REASSIGNABLE_PARTITION_RESPONSE: Schema = Schema { size: size_of::<m::ReassignablePartitionResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static REASSIGNABLE_TOPIC_RESPONSE: Schema = Schema { size: size_of::<m::ReassignableTopicResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&REASSIGNABLE_PARTITION_RESPONSE))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::AlterPartitionReassignmentsResponse { const SCHEMA: &'static Schema = &ALTER_PARTITION_REASSIGNMENTS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod alter_replica_log_dirs_request {
+    use super::*;
+    use kafka_protocol::messages::alter_replica_log_dirs_request as m;
+    static ALTER_REPLICA_LOG_DIR: Schema = Schema { size: size_of::<m::AlterReplicaLogDir>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // path
+        field(0, LAST, Array(&Struct(&ALTER_REPLICA_LOG_DIR_TOPIC))), // topics
+    ], tagged: &[] };
+    static ALTER_REPLICA_LOG_DIR_TOPIC: Schema = Schema { size: size_of::<m::AlterReplicaLogDirTopic>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    static ALTER_REPLICA_LOG_DIRS_REQUEST: Schema = Schema { size: size_of::<m::AlterReplicaLogDirsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&ALTER_REPLICA_LOG_DIR))), // dirs
+    ], tagged: &[] };
+    impl Guarded for m::AlterReplicaLogDirsRequest { const SCHEMA: &'static Schema = &ALTER_REPLICA_LOG_DIRS_REQUEST; }
+}
+
+mod alter_replica_log_dirs_response {
+    use super::*;
+    use kafka_protocol::messages::alter_replica_log_dirs_response as m;
+    static ALTER_REPLICA_LOG_DIR_PARTITION_RESULT: Schema = Schema { size: size_of::<m::AlterReplicaLogDirPartitionResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static ALTER_REPLICA_LOG_DIR_TOPIC_RESULT: Schema = Schema { size: size_of::<m::AlterReplicaLogDirTopicResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Struct(&ALTER_REPLICA_LOG_DIR_PARTITION_RESULT))), // partitions
+    ], tagged: &[] };
+    static ALTER_REPLICA_LOG_DIRS_RESPONSE: Schema = Schema { size: size_of::<m::AlterReplicaLogDirsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&ALTER_REPLICA_LOG_DIR_TOPIC_RESULT))), // results
+    ], tagged: &[] };
+    impl Guarded for m::AlterReplicaLogDirsResponse { const SCHEMA: &'static Schema = &ALTER_REPLICA_LOG_DIRS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod alter_share_group_offsets_request {
+    use super::*;
+    use kafka_protocol::messages::alter_share_group_offsets_request as m;
+    static ALTER_SHARE_GROUP_OFFSETS_REQUEST: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Array(&Struct(&ALTER_SHARE_GROUP_OFFSETS_REQUEST_TOPIC))), // topics
+    ], tagged: &[] };
+    static ALTER_SHARE_GROUP_OFFSETS_REQUEST_PARTITION: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsRequestPartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // start_offset
+    ], tagged: &[] };
+    static ALTER_SHARE_GROUP_OFFSETS_REQUEST_TOPIC: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsRequestTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Struct(&ALTER_SHARE_GROUP_OFFSETS_REQUEST_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::AlterShareGroupOffsetsRequest { const SCHEMA: &'static Schema = &ALTER_SHARE_GROUP_OFFSETS_REQUEST; }
+}
+
+mod alter_share_group_offsets_response {
+    use super::*;
+    use kafka_protocol::messages::alter_share_group_offsets_response as m;
+    static ALTER_SHARE_GROUP_OFFSETS_RESPONSE: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&ALTER_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC))), // responses
+    ], tagged: &[] };
+    static ALTER_SHARE_GROUP_OFFSETS_RESPONSE_PARTITION: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsResponsePartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static ALTER_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC: Schema = Schema { size: size_of::<m::AlterShareGroupOffsetsResponseTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&ALTER_SHARE_GROUP_OFFSETS_RESPONSE_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::AlterShareGroupOffsetsResponse { const SCHEMA: &'static Schema = &ALTER_SHARE_GROUP_OFFSETS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod alter_user_scram_credentials_request {
+    use super::*;
+    use kafka_protocol::messages::alter_user_scram_credentials_request as m;
+    static ALTER_USER_SCRAM_CREDENTIALS_REQUEST: Schema = Schema { size: size_of::<m::AlterUserScramCredentialsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&SCRAM_CREDENTIAL_DELETION))), // deletions
+        field(0, LAST, Array(&Struct(&SCRAM_CREDENTIAL_UPSERTION))), // upsertions
+    ], tagged: &[] };
+    static SCRAM_CREDENTIAL_DELETION: Schema = Schema { size: size_of::<m::ScramCredentialDeletion>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Fixed(1)), // mechanism
+    ], tagged: &[] };
+    static SCRAM_CREDENTIAL_UPSERTION: Schema = Schema { size: size_of::<m::ScramCredentialUpsertion>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Fixed(1)), // mechanism
+        field(0, LAST, Fixed(4)), // iterations
+        field(0, LAST, Bytes), // salt
+        field(0, LAST, Bytes), // salted_password
+    ], tagged: &[] };
+    impl Guarded for m::AlterUserScramCredentialsRequest { const SCHEMA: &'static Schema = &ALTER_USER_SCRAM_CREDENTIALS_REQUEST; }
+}
+
+mod alter_user_scram_credentials_response {
+    use super::*;
+    use kafka_protocol::messages::alter_user_scram_credentials_response as m;
+    static ALTER_USER_SCRAM_CREDENTIALS_RESPONSE: Schema = Schema { size: size_of::<m::AlterUserScramCredentialsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&ALTER_USER_SCRAM_CREDENTIALS_RESULT))), // results
+    ], tagged: &[] };
+    static ALTER_USER_SCRAM_CREDENTIALS_RESULT: Schema = Schema { size: size_of::<m::AlterUserScramCredentialsResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // user
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::AlterUserScramCredentialsResponse { const SCHEMA: &'static Schema = &ALTER_USER_SCRAM_CREDENTIALS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod api_versions_request {
     use super::*;
     use kafka_protocol::messages::api_versions_request as m;
@@ -152,6 +351,59 @@ mod api_versions_response {
         field(3, LAST, Fixed(2)), // max_version
     ], tagged: &[] };
     impl Guarded for m::ApiVersionsResponse { const SCHEMA: &'static Schema = &API_VERSIONS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod consumer_group_describe_request {
+    use super::*;
+    use kafka_protocol::messages::consumer_group_describe_request as m;
+    static CONSUMER_GROUP_DESCRIBE_REQUEST: Schema = Schema { size: size_of::<m::ConsumerGroupDescribeRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&String)), // group_ids
+        field(0, LAST, Fixed(1)), // include_authorized_operations
+    ], tagged: &[] };
+    impl Guarded for m::ConsumerGroupDescribeRequest { const SCHEMA: &'static Schema = &CONSUMER_GROUP_DESCRIBE_REQUEST; }
+}
+
+mod consumer_group_describe_response {
+    use super::*;
+    use kafka_protocol::messages::consumer_group_describe_response as m;
+    static ASSIGNMENT: Schema = Schema { size: size_of::<m::Assignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+    ], tagged: &[] };
+    static CONSUMER_GROUP_DESCRIBE_RESPONSE: Schema = Schema { size: size_of::<m::ConsumerGroupDescribeResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DESCRIBED_GROUP))), // groups
+    ], tagged: &[] };
+    static DESCRIBED_GROUP: Schema = Schema { size: size_of::<m::DescribedGroup>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // group_state
+        field(0, LAST, Fixed(4)), // group_epoch
+        field(0, LAST, Fixed(4)), // assignment_epoch
+        field(0, LAST, String), // assignor_name
+        field(0, LAST, Array(&Struct(&MEMBER))), // members
+        field(0, LAST, Fixed(4)), // authorized_operations
+    ], tagged: &[] };
+    static MEMBER: Schema = Schema { size: size_of::<m::Member>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // member_id
+        field(0, LAST, String), // instance_id
+        field(0, LAST, String), // rack_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, String), // client_id
+        field(0, LAST, String), // client_host
+        field(0, LAST, Array(&String)), // subscribed_topic_names
+        field(0, LAST, String), // subscribed_topic_regex
+        field(0, LAST, Struct(&ASSIGNMENT)), // assignment
+        field(0, LAST, Struct(&ASSIGNMENT)), // target_assignment
+        field(1, LAST, Fixed(1)), // member_type
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ConsumerGroupDescribeResponse { const SCHEMA: &'static Schema = &CONSUMER_GROUP_DESCRIBE_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -197,6 +449,74 @@ mod consumer_group_heartbeat_response {
         field(0, LAST, Array(&Fixed(4))), // partitions
     ], tagged: &[] };
     impl Guarded for m::ConsumerGroupHeartbeatResponse { const SCHEMA: &'static Schema = &CONSUMER_GROUP_HEARTBEAT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod create_acls_request {
+    use super::*;
+    use kafka_protocol::messages::create_acls_request as m;
+    static ACL_CREATION: Schema = Schema { size: size_of::<m::AclCreation>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Fixed(1)), // resource_pattern_type
+        field(0, LAST, String), // principal
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(1)), // operation
+        field(0, LAST, Fixed(1)), // permission_type
+    ], tagged: &[] };
+    static CREATE_ACLS_REQUEST: Schema = Schema { size: size_of::<m::CreateAclsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&ACL_CREATION))), // creations
+    ], tagged: &[] };
+    impl Guarded for m::CreateAclsRequest { const SCHEMA: &'static Schema = &CREATE_ACLS_REQUEST; }
+}
+
+mod create_acls_response {
+    use super::*;
+    use kafka_protocol::messages::create_acls_response as m;
+    static ACL_CREATION_RESULT: Schema = Schema { size: size_of::<m::AclCreationResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static CREATE_ACLS_RESPONSE: Schema = Schema { size: size_of::<m::CreateAclsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&ACL_CREATION_RESULT))), // results
+    ], tagged: &[] };
+    impl Guarded for m::CreateAclsResponse { const SCHEMA: &'static Schema = &CREATE_ACLS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod create_partitions_request {
+    use super::*;
+    use kafka_protocol::messages::create_partitions_request as m;
+    static CREATE_PARTITIONS_ASSIGNMENT: Schema = Schema { size: size_of::<m::CreatePartitionsAssignment>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Fixed(4))), // broker_ids
+    ], tagged: &[] };
+    static CREATE_PARTITIONS_REQUEST: Schema = Schema { size: size_of::<m::CreatePartitionsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&CREATE_PARTITIONS_TOPIC))), // topics
+        field(0, LAST, Fixed(4)), // timeout_ms
+        field(0, LAST, Fixed(1)), // validate_only
+    ], tagged: &[] };
+    static CREATE_PARTITIONS_TOPIC: Schema = Schema { size: size_of::<m::CreatePartitionsTopic>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Fixed(4)), // count
+        field(0, LAST, Array(&Struct(&CREATE_PARTITIONS_ASSIGNMENT))), // assignments
+    ], tagged: &[] };
+    impl Guarded for m::CreatePartitionsRequest { const SCHEMA: &'static Schema = &CREATE_PARTITIONS_REQUEST; }
+}
+
+mod create_partitions_response {
+    use super::*;
+    use kafka_protocol::messages::create_partitions_response as m;
+    static CREATE_PARTITIONS_RESPONSE: Schema = Schema { size: size_of::<m::CreatePartitionsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&CREATE_PARTITIONS_TOPIC_RESULT))), // results
+    ], tagged: &[] };
+    static CREATE_PARTITIONS_TOPIC_RESULT: Schema = Schema { size: size_of::<m::CreatePartitionsTopicResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::CreatePartitionsResponse { const SCHEMA: &'static Schema = &CREATE_PARTITIONS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -255,6 +575,145 @@ mod create_topics_response {
 }
 
 #[cfg(feature = "broker")]
+mod delete_acls_request {
+    use super::*;
+    use kafka_protocol::messages::delete_acls_request as m;
+    static DELETE_ACLS_FILTER: Schema = Schema { size: size_of::<m::DeleteAclsFilter>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type_filter
+        field(0, LAST, String), // resource_name_filter
+        field(0, LAST, Fixed(1)), // pattern_type_filter
+        field(0, LAST, String), // principal_filter
+        field(0, LAST, String), // host_filter
+        field(0, LAST, Fixed(1)), // operation
+        field(0, LAST, Fixed(1)), // permission_type
+    ], tagged: &[] };
+    static DELETE_ACLS_REQUEST: Schema = Schema { size: size_of::<m::DeleteAclsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&DELETE_ACLS_FILTER))), // filters
+    ], tagged: &[] };
+    impl Guarded for m::DeleteAclsRequest { const SCHEMA: &'static Schema = &DELETE_ACLS_REQUEST; }
+}
+
+mod delete_acls_response {
+    use super::*;
+    use kafka_protocol::messages::delete_acls_response as m;
+    static DELETE_ACLS_FILTER_RESULT: Schema = Schema { size: size_of::<m::DeleteAclsFilterResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&DELETE_ACLS_MATCHING_ACL))), // matching_acls
+    ], tagged: &[] };
+    static DELETE_ACLS_MATCHING_ACL: Schema = Schema { size: size_of::<m::DeleteAclsMatchingAcl>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Fixed(1)), // pattern_type
+        field(0, LAST, String), // principal
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(1)), // operation
+        field(0, LAST, Fixed(1)), // permission_type
+    ], tagged: &[] };
+    static DELETE_ACLS_RESPONSE: Schema = Schema { size: size_of::<m::DeleteAclsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DELETE_ACLS_FILTER_RESULT))), // filter_results
+    ], tagged: &[] };
+    impl Guarded for m::DeleteAclsResponse { const SCHEMA: &'static Schema = &DELETE_ACLS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod delete_groups_request {
+    use super::*;
+    use kafka_protocol::messages::delete_groups_request as m;
+    static DELETE_GROUPS_REQUEST: Schema = Schema { size: size_of::<m::DeleteGroupsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&String)), // groups_names
+    ], tagged: &[] };
+    impl Guarded for m::DeleteGroupsRequest { const SCHEMA: &'static Schema = &DELETE_GROUPS_REQUEST; }
+}
+
+mod delete_groups_response {
+    use super::*;
+    use kafka_protocol::messages::delete_groups_response as m;
+    static DELETABLE_GROUP_RESULT: Schema = Schema { size: size_of::<m::DeletableGroupResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static DELETE_GROUPS_RESPONSE: Schema = Schema { size: size_of::<m::DeleteGroupsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DELETABLE_GROUP_RESULT))), // results
+    ], tagged: &[] };
+    impl Guarded for m::DeleteGroupsResponse { const SCHEMA: &'static Schema = &DELETE_GROUPS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod delete_records_request {
+    use super::*;
+    use kafka_protocol::messages::delete_records_request as m;
+    static DELETE_RECORDS_PARTITION: Schema = Schema { size: size_of::<m::DeleteRecordsPartition>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // offset
+    ], tagged: &[] };
+    static DELETE_RECORDS_REQUEST: Schema = Schema { size: size_of::<m::DeleteRecordsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&DELETE_RECORDS_TOPIC))), // topics
+        field(0, LAST, Fixed(4)), // timeout_ms
+    ], tagged: &[] };
+    static DELETE_RECORDS_TOPIC: Schema = Schema { size: size_of::<m::DeleteRecordsTopic>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&DELETE_RECORDS_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DeleteRecordsRequest { const SCHEMA: &'static Schema = &DELETE_RECORDS_REQUEST; }
+}
+
+mod delete_records_response {
+    use super::*;
+    use kafka_protocol::messages::delete_records_response as m;
+    static DELETE_RECORDS_PARTITION_RESULT: Schema = Schema { size: size_of::<m::DeleteRecordsPartitionResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // low_watermark
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static DELETE_RECORDS_RESPONSE: Schema = Schema { size: size_of::<m::DeleteRecordsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DELETE_RECORDS_TOPIC_RESULT))), // topics
+    ], tagged: &[] };
+    static DELETE_RECORDS_TOPIC_RESULT: Schema = Schema { size: size_of::<m::DeleteRecordsTopicResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&DELETE_RECORDS_PARTITION_RESULT))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DeleteRecordsResponse { const SCHEMA: &'static Schema = &DELETE_RECORDS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod delete_share_group_offsets_request {
+    use super::*;
+    use kafka_protocol::messages::delete_share_group_offsets_request as m;
+    static DELETE_SHARE_GROUP_OFFSETS_REQUEST: Schema = Schema { size: size_of::<m::DeleteShareGroupOffsetsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Array(&Struct(&DELETE_SHARE_GROUP_OFFSETS_REQUEST_TOPIC))), // topics
+    ], tagged: &[] };
+    static DELETE_SHARE_GROUP_OFFSETS_REQUEST_TOPIC: Schema = Schema { size: size_of::<m::DeleteShareGroupOffsetsRequestTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+    ], tagged: &[] };
+    impl Guarded for m::DeleteShareGroupOffsetsRequest { const SCHEMA: &'static Schema = &DELETE_SHARE_GROUP_OFFSETS_REQUEST; }
+}
+
+mod delete_share_group_offsets_response {
+    use super::*;
+    use kafka_protocol::messages::delete_share_group_offsets_response as m;
+    static DELETE_SHARE_GROUP_OFFSETS_RESPONSE: Schema = Schema { size: size_of::<m::DeleteShareGroupOffsetsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&DELETE_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC))), // responses
+    ], tagged: &[] };
+    static DELETE_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC: Schema = Schema { size: size_of::<m::DeleteShareGroupOffsetsResponseTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::DeleteShareGroupOffsetsResponse { const SCHEMA: &'static Schema = &DELETE_SHARE_GROUP_OFFSETS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod delete_topics_request {
     use super::*;
     use kafka_protocol::messages::delete_topics_request as m;
@@ -284,6 +743,135 @@ mod delete_topics_response {
         field(0, LAST, Array(&Struct(&DELETABLE_TOPIC_RESULT))), // responses
     ], tagged: &[] };
     impl Guarded for m::DeleteTopicsResponse { const SCHEMA: &'static Schema = &DELETE_TOPICS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_acls_request {
+    use super::*;
+    use kafka_protocol::messages::describe_acls_request as m;
+    static DESCRIBE_ACLS_REQUEST: Schema = Schema { size: size_of::<m::DescribeAclsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type_filter
+        field(0, LAST, String), // resource_name_filter
+        field(0, LAST, Fixed(1)), // pattern_type_filter
+        field(0, LAST, String), // principal_filter
+        field(0, LAST, String), // host_filter
+        field(0, LAST, Fixed(1)), // operation
+        field(0, LAST, Fixed(1)), // permission_type
+    ], tagged: &[] };
+    impl Guarded for m::DescribeAclsRequest { const SCHEMA: &'static Schema = &DESCRIBE_ACLS_REQUEST; }
+}
+
+mod describe_acls_response {
+    use super::*;
+    use kafka_protocol::messages::describe_acls_response as m;
+    static ACL_DESCRIPTION: Schema = Schema { size: size_of::<m::AclDescription>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // principal
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(1)), // operation
+        field(0, LAST, Fixed(1)), // permission_type
+    ], tagged: &[] };
+    static DESCRIBE_ACLS_RESOURCE: Schema = Schema { size: size_of::<m::DescribeAclsResource>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Fixed(1)), // pattern_type
+        field(0, LAST, Array(&Struct(&ACL_DESCRIPTION))), // acls
+    ], tagged: &[] };
+    static DESCRIBE_ACLS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeAclsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&DESCRIBE_ACLS_RESOURCE))), // resources
+    ], tagged: &[] };
+    impl Guarded for m::DescribeAclsResponse { const SCHEMA: &'static Schema = &DESCRIBE_ACLS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_client_quotas_request {
+    use super::*;
+    use kafka_protocol::messages::describe_client_quotas_request as m;
+    static COMPONENT_DATA: Schema = Schema { size: size_of::<m::ComponentData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // entity_type
+        field(0, LAST, Fixed(1)), // match_type
+        field(0, LAST, String), // _match
+    ], tagged: &[] };
+    static DESCRIBE_CLIENT_QUOTAS_REQUEST: Schema = Schema { size: size_of::<m::DescribeClientQuotasRequest>(), flexible_from: 1, fields: &[
+        field(0, LAST, Array(&Struct(&COMPONENT_DATA))), // components
+        field(0, LAST, Fixed(1)), // strict
+    ], tagged: &[] };
+    impl Guarded for m::DescribeClientQuotasRequest { const SCHEMA: &'static Schema = &DESCRIBE_CLIENT_QUOTAS_REQUEST; }
+}
+
+mod describe_client_quotas_response {
+    use super::*;
+    use kafka_protocol::messages::describe_client_quotas_response as m;
+    static DESCRIBE_CLIENT_QUOTAS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeClientQuotasResponse>(), flexible_from: 1, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&ENTRY_DATA))), // entries
+    ], tagged: &[] };
+    static ENTITY_DATA: Schema = Schema { size: size_of::<m::EntityData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // entity_type
+        field(0, LAST, String), // entity_name
+    ], tagged: &[] };
+    static ENTRY_DATA: Schema = Schema { size: size_of::<m::EntryData>(), flexible_from: 1, fields: &[
+        field(0, LAST, Array(&Struct(&ENTITY_DATA))), // entity
+        field(0, LAST, Array(&Struct(&VALUE_DATA))), // values
+    ], tagged: &[] };
+    static VALUE_DATA: Schema = Schema { size: size_of::<m::ValueData>(), flexible_from: 1, fields: &[
+        field(0, LAST, String), // key
+        field(0, LAST, Fixed(8)), // value
+    ], tagged: &[] };
+    impl Guarded for m::DescribeClientQuotasResponse { const SCHEMA: &'static Schema = &DESCRIBE_CLIENT_QUOTAS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_configs_request {
+    use super::*;
+    use kafka_protocol::messages::describe_configs_request as m;
+    static DESCRIBE_CONFIGS_REQUEST: Schema = Schema { size: size_of::<m::DescribeConfigsRequest>(), flexible_from: 4, fields: &[
+        field(0, LAST, Array(&Struct(&DESCRIBE_CONFIGS_RESOURCE))), // resources
+        field(0, LAST, Fixed(1)), // include_synonyms
+        field(3, LAST, Fixed(1)), // include_documentation
+    ], tagged: &[] };
+    static DESCRIBE_CONFIGS_RESOURCE: Schema = Schema { size: size_of::<m::DescribeConfigsResource>(), flexible_from: 4, fields: &[
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Array(&String)), // configuration_keys
+    ], tagged: &[] };
+    impl Guarded for m::DescribeConfigsRequest { const SCHEMA: &'static Schema = &DESCRIBE_CONFIGS_REQUEST; }
+}
+
+mod describe_configs_response {
+    use super::*;
+    use kafka_protocol::messages::describe_configs_response as m;
+    static DESCRIBE_CONFIGS_RESOURCE_RESULT: Schema = Schema { size: size_of::<m::DescribeConfigsResourceResult>(), flexible_from: 4, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, String), // value
+        field(0, LAST, Fixed(1)), // read_only
+        field(0, LAST, Fixed(1)), // config_source
+        field(0, LAST, Fixed(1)), // is_sensitive
+        field(0, LAST, Array(&Struct(&DESCRIBE_CONFIGS_SYNONYM))), // synonyms
+        field(3, LAST, Fixed(1)), // config_type
+        field(3, LAST, String), // documentation
+    ], tagged: &[] };
+    static DESCRIBE_CONFIGS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeConfigsResponse>(), flexible_from: 4, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DESCRIBE_CONFIGS_RESULT))), // results
+    ], tagged: &[] };
+    static DESCRIBE_CONFIGS_RESULT: Schema = Schema { size: size_of::<m::DescribeConfigsResult>(), flexible_from: 4, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Fixed(1)), // resource_type
+        field(0, LAST, String), // resource_name
+        field(0, LAST, Array(&Struct(&DESCRIBE_CONFIGS_RESOURCE_RESULT))), // configs
+    ], tagged: &[] };
+    static DESCRIBE_CONFIGS_SYNONYM: Schema = Schema { size: size_of::<m::DescribeConfigsSynonym>(), flexible_from: 4, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, String), // value
+        field(0, LAST, Fixed(1)), // source
+    ], tagged: &[] };
+    impl Guarded for m::DescribeConfigsResponse { const SCHEMA: &'static Schema = &DESCRIBE_CONFIGS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -323,6 +911,241 @@ mod describe_groups_response {
         field(0, LAST, Bytes), // member_assignment
     ], tagged: &[] };
     impl Guarded for m::DescribeGroupsResponse { const SCHEMA: &'static Schema = &DESCRIBE_GROUPS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_log_dirs_request {
+    use super::*;
+    use kafka_protocol::messages::describe_log_dirs_request as m;
+    static DESCRIBABLE_LOG_DIR_TOPIC: Schema = Schema { size: size_of::<m::DescribableLogDirTopic>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // topic
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    static DESCRIBE_LOG_DIRS_REQUEST: Schema = Schema { size: size_of::<m::DescribeLogDirsRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&DESCRIBABLE_LOG_DIR_TOPIC))), // topics
+    ], tagged: &[] };
+    impl Guarded for m::DescribeLogDirsRequest { const SCHEMA: &'static Schema = &DESCRIBE_LOG_DIRS_REQUEST; }
+}
+
+mod describe_log_dirs_response {
+    use super::*;
+    use kafka_protocol::messages::describe_log_dirs_response as m;
+    static DESCRIBE_LOG_DIRS_PARTITION: Schema = Schema { size: size_of::<m::DescribeLogDirsPartition>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // partition_size
+        field(0, LAST, Fixed(8)), // offset_lag
+        field(0, LAST, Fixed(1)), // is_future_key
+    ], tagged: &[] };
+    static DESCRIBE_LOG_DIRS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeLogDirsResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(3, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&Struct(&DESCRIBE_LOG_DIRS_RESULT))), // results
+    ], tagged: &[] };
+    static DESCRIBE_LOG_DIRS_RESULT: Schema = Schema { size: size_of::<m::DescribeLogDirsResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // log_dir
+        field(0, LAST, Array(&Struct(&DESCRIBE_LOG_DIRS_TOPIC))), // topics
+        field(4, LAST, Fixed(8)), // total_bytes
+        field(4, LAST, Fixed(8)), // usable_bytes
+    ], tagged: &[] };
+    static DESCRIBE_LOG_DIRS_TOPIC: Schema = Schema { size: size_of::<m::DescribeLogDirsTopic>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&DESCRIBE_LOG_DIRS_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeLogDirsResponse { const SCHEMA: &'static Schema = &DESCRIBE_LOG_DIRS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_producers_request {
+    use super::*;
+    use kafka_protocol::messages::describe_producers_request as m;
+    static DESCRIBE_PRODUCERS_REQUEST: Schema = Schema { size: size_of::<m::DescribeProducersRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_REQUEST))), // topics
+    ], tagged: &[] };
+    static TOPIC_REQUEST: Schema = Schema { size: size_of::<m::TopicRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Fixed(4))), // partition_indexes
+    ], tagged: &[] };
+    impl Guarded for m::DescribeProducersRequest { const SCHEMA: &'static Schema = &DESCRIBE_PRODUCERS_REQUEST; }
+}
+
+mod describe_producers_response {
+    use super::*;
+    use kafka_protocol::messages::describe_producers_response as m;
+    static DESCRIBE_PRODUCERS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeProducersResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&TOPIC_RESPONSE))), // topics
+    ], tagged: &[] };
+    static PARTITION_RESPONSE: Schema = Schema { size: size_of::<m::PartitionResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&PRODUCER_STATE))), // active_producers
+    ], tagged: &[] };
+    static PRODUCER_STATE: Schema = Schema { size: size_of::<m::ProducerState>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(4)), // producer_epoch
+        field(0, LAST, Fixed(4)), // last_sequence
+        field(0, LAST, Fixed(8)), // last_timestamp
+        field(0, LAST, Fixed(4)), // coordinator_epoch
+        field(0, LAST, Fixed(8)), // current_txn_start_offset
+    ], tagged: &[] };
+    static TOPIC_RESPONSE: Schema = Schema { size: size_of::<m::TopicResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&PARTITION_RESPONSE))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeProducersResponse { const SCHEMA: &'static Schema = &DESCRIBE_PRODUCERS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_share_group_offsets_request {
+    use super::*;
+    use kafka_protocol::messages::describe_share_group_offsets_request as m;
+    static DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST_GROUP))), // groups
+    ], tagged: &[] };
+    static DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST_GROUP: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsRequestGroup>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Array(&Struct(&DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST_TOPIC))), // topics
+    ], tagged: &[] };
+    static DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST_TOPIC: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsRequestTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeShareGroupOffsetsRequest { const SCHEMA: &'static Schema = &DESCRIBE_SHARE_GROUP_OFFSETS_REQUEST; }
+}
+
+mod describe_share_group_offsets_response {
+    use super::*;
+    use kafka_protocol::messages::describe_share_group_offsets_response as m;
+    static DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_GROUP))), // groups
+    ], tagged: &[] };
+    static DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_GROUP: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsResponseGroup>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Array(&Struct(&DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC))), // topics
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_PARTITION: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsResponsePartition>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(8)), // start_offset
+        field(0, LAST, Fixed(4)), // leader_epoch
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_TOPIC: Schema = Schema { size: size_of::<m::DescribeShareGroupOffsetsResponseTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, Array(&Struct(&DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeShareGroupOffsetsResponse { const SCHEMA: &'static Schema = &DESCRIBE_SHARE_GROUP_OFFSETS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_transactions_request {
+    use super::*;
+    use kafka_protocol::messages::describe_transactions_request as m;
+    static DESCRIBE_TRANSACTIONS_REQUEST: Schema = Schema { size: size_of::<m::DescribeTransactionsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&String)), // transactional_ids
+    ], tagged: &[] };
+    impl Guarded for m::DescribeTransactionsRequest { const SCHEMA: &'static Schema = &DESCRIBE_TRANSACTIONS_REQUEST; }
+}
+
+mod describe_transactions_response {
+    use super::*;
+    use kafka_protocol::messages::describe_transactions_response as m;
+    static DESCRIBE_TRANSACTIONS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeTransactionsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&TRANSACTION_STATE))), // transaction_states
+    ], tagged: &[] };
+    static TOPIC_DATA: Schema = Schema { size: size_of::<m::TopicData>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    static TRANSACTION_STATE: Schema = Schema { size: size_of::<m::TransactionState>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // transactional_id
+        field(0, LAST, String), // transaction_state
+        field(0, LAST, Fixed(4)), // transaction_timeout_ms
+        field(0, LAST, Fixed(8)), // transaction_start_time_ms
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(2)), // producer_epoch
+        field(0, LAST, Array(&Struct(&TOPIC_DATA))), // topics
+    ], tagged: &[] };
+    impl Guarded for m::DescribeTransactionsResponse { const SCHEMA: &'static Schema = &DESCRIBE_TRANSACTIONS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_user_scram_credentials_request {
+    use super::*;
+    use kafka_protocol::messages::describe_user_scram_credentials_request as m;
+    static DESCRIBE_USER_SCRAM_CREDENTIALS_REQUEST: Schema = Schema { size: size_of::<m::DescribeUserScramCredentialsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&USER_NAME))), // users
+    ], tagged: &[] };
+    static USER_NAME: Schema = Schema { size: size_of::<m::UserName>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+    ], tagged: &[] };
+    impl Guarded for m::DescribeUserScramCredentialsRequest { const SCHEMA: &'static Schema = &DESCRIBE_USER_SCRAM_CREDENTIALS_REQUEST; }
+}
+
+mod describe_user_scram_credentials_response {
+    use super::*;
+    use kafka_protocol::messages::describe_user_scram_credentials_response as m;
+    static CREDENTIAL_INFO: Schema = Schema { size: size_of::<m::CredentialInfo>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(1)), // mechanism
+        field(0, LAST, Fixed(4)), // iterations
+    ], tagged: &[] };
+    static DESCRIBE_USER_SCRAM_CREDENTIALS_RESPONSE: Schema = Schema { size: size_of::<m::DescribeUserScramCredentialsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&DESCRIBE_USER_SCRAM_CREDENTIALS_RESULT))), // results
+    ], tagged: &[] };
+    static DESCRIBE_USER_SCRAM_CREDENTIALS_RESULT: Schema = Schema { size: size_of::<m::DescribeUserScramCredentialsResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // user
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&CREDENTIAL_INFO))), // credential_infos
+    ], tagged: &[] };
+    impl Guarded for m::DescribeUserScramCredentialsResponse { const SCHEMA: &'static Schema = &DESCRIBE_USER_SCRAM_CREDENTIALS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod elect_leaders_request {
+    use super::*;
+    use kafka_protocol::messages::elect_leaders_request as m;
+    static ELECT_LEADERS_REQUEST: Schema = Schema { size: size_of::<m::ElectLeadersRequest>(), flexible_from: 2, fields: &[
+        field(1, LAST, Fixed(1)), // election_type
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+        field(0, LAST, Fixed(4)), // timeout_ms
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // topic
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ElectLeadersRequest { const SCHEMA: &'static Schema = &ELECT_LEADERS_REQUEST; }
+}
+
+mod elect_leaders_response {
+    use super::*;
+    use kafka_protocol::messages::elect_leaders_response as m;
+    static ELECT_LEADERS_RESPONSE: Schema = Schema { size: size_of::<m::ElectLeadersResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(1, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&Struct(&REPLICA_ELECTION_RESULT))), // replica_election_results
+    ], tagged: &[] };
+    static PARTITION_RESULT: Schema = Schema { size: size_of::<m::PartitionResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(4)), // partition_id
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static REPLICA_ELECTION_RESULT: Schema = Schema { size: size_of::<m::ReplicaElectionResult>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // topic
+        field(0, LAST, Array(&Struct(&PARTITION_RESULT))), // partition_result
+    ], tagged: &[] };
+    impl Guarded for m::ElectLeadersResponse { const SCHEMA: &'static Schema = &ELECT_LEADERS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -651,6 +1474,34 @@ mod leave_group_response {
 }
 
 #[cfg(feature = "broker")]
+mod list_groups_request {
+    use super::*;
+    use kafka_protocol::messages::list_groups_request as m;
+    static LIST_GROUPS_REQUEST: Schema = Schema { size: size_of::<m::ListGroupsRequest>(), flexible_from: 3, fields: &[
+        field(4, LAST, Array(&String)), // states_filter
+        field(5, LAST, Array(&String)), // types_filter
+    ], tagged: &[] };
+    impl Guarded for m::ListGroupsRequest { const SCHEMA: &'static Schema = &LIST_GROUPS_REQUEST; }
+}
+
+mod list_groups_response {
+    use super::*;
+    use kafka_protocol::messages::list_groups_response as m;
+    static LIST_GROUPS_RESPONSE: Schema = Schema { size: size_of::<m::ListGroupsResponse>(), flexible_from: 3, fields: &[
+        field(1, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&Struct(&LISTED_GROUP))), // groups
+    ], tagged: &[] };
+    static LISTED_GROUP: Schema = Schema { size: size_of::<m::ListedGroup>(), flexible_from: 3, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // protocol_type
+        field(4, LAST, String), // group_state
+        field(5, LAST, String), // group_type
+    ], tagged: &[] };
+    impl Guarded for m::ListGroupsResponse { const SCHEMA: &'static Schema = &LIST_GROUPS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod list_offsets_request {
     use super::*;
     use kafka_protocol::messages::list_offsets_request as m;
@@ -691,6 +1542,73 @@ mod list_offsets_response {
         field(0, LAST, Array(&Struct(&LIST_OFFSETS_PARTITION_RESPONSE))), // partitions
     ], tagged: &[] };
     impl Guarded for m::ListOffsetsResponse { const SCHEMA: &'static Schema = &LIST_OFFSETS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod list_partition_reassignments_request {
+    use super::*;
+    use kafka_protocol::messages::list_partition_reassignments_request as m;
+    static LIST_PARTITION_REASSIGNMENTS_REQUEST: Schema = Schema { size: size_of::<m::ListPartitionReassignmentsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // timeout_ms
+        field(0, LAST, Array(&Struct(&LIST_PARTITION_REASSIGNMENTS_TOPICS))), // topics
+    ], tagged: &[] };
+    static LIST_PARTITION_REASSIGNMENTS_TOPICS: Schema = Schema { size: size_of::<m::ListPartitionReassignmentsTopics>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Fixed(4))), // partition_indexes
+    ], tagged: &[] };
+    impl Guarded for m::ListPartitionReassignmentsRequest { const SCHEMA: &'static Schema = &LIST_PARTITION_REASSIGNMENTS_REQUEST; }
+}
+
+mod list_partition_reassignments_response {
+    use super::*;
+    use kafka_protocol::messages::list_partition_reassignments_response as m;
+    static LIST_PARTITION_REASSIGNMENTS_RESPONSE: Schema = Schema { size: size_of::<m::ListPartitionReassignmentsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&ONGOING_TOPIC_REASSIGNMENT))), // topics
+    ], tagged: &[] };
+    static ONGOING_PARTITION_REASSIGNMENT: Schema = Schema { size: size_of::<m::OngoingPartitionReassignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Array(&Fixed(4))), // replicas
+        field(0, LAST, Array(&Fixed(4))), // adding_replicas
+        field(0, LAST, Array(&Fixed(4))), // removing_replicas
+    ], tagged: &[] };
+    static ONGOING_TOPIC_REASSIGNMENT: Schema = Schema { size: size_of::<m::OngoingTopicReassignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&ONGOING_PARTITION_REASSIGNMENT))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ListPartitionReassignmentsResponse { const SCHEMA: &'static Schema = &LIST_PARTITION_REASSIGNMENTS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod list_transactions_request {
+    use super::*;
+    use kafka_protocol::messages::list_transactions_request as m;
+    static LIST_TRANSACTIONS_REQUEST: Schema = Schema { size: size_of::<m::ListTransactionsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&String)), // state_filters
+        field(0, LAST, Array(&Fixed(8))), // producer_id_filters
+        field(1, LAST, Fixed(8)), // duration_filter
+        field(2, LAST, String), // transactional_id_pattern
+    ], tagged: &[] };
+    impl Guarded for m::ListTransactionsRequest { const SCHEMA: &'static Schema = &LIST_TRANSACTIONS_REQUEST; }
+}
+
+mod list_transactions_response {
+    use super::*;
+    use kafka_protocol::messages::list_transactions_response as m;
+    static LIST_TRANSACTIONS_RESPONSE: Schema = Schema { size: size_of::<m::ListTransactionsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&String)), // unknown_state_filters
+        field(0, LAST, Array(&Struct(&TRANSACTION_STATE))), // transaction_states
+    ], tagged: &[] };
+    static TRANSACTION_STATE: Schema = Schema { size: size_of::<m::TransactionState>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // transactional_id
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, String), // transaction_state
+    ], tagged: &[] };
+    impl Guarded for m::ListTransactionsResponse { const SCHEMA: &'static Schema = &LIST_TRANSACTIONS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -790,6 +1708,43 @@ mod offset_commit_response {
         field(0, LAST, Array(&Struct(&OFFSET_COMMIT_RESPONSE_PARTITION))), // partitions
     ], tagged: &[] };
     impl Guarded for m::OffsetCommitResponse { const SCHEMA: &'static Schema = &OFFSET_COMMIT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod offset_delete_request {
+    use super::*;
+    use kafka_protocol::messages::offset_delete_request as m;
+    static OFFSET_DELETE_REQUEST: Schema = Schema { size: size_of::<m::OffsetDeleteRequest>(), flexible_from: LAST, fields: &[
+        field(0, LAST, String), // group_id
+        field(0, LAST, Array(&Struct(&OFFSET_DELETE_REQUEST_TOPIC))), // topics
+    ], tagged: &[] };
+    static OFFSET_DELETE_REQUEST_PARTITION: Schema = Schema { size: size_of::<m::OffsetDeleteRequestPartition>(), flexible_from: LAST, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+    ], tagged: &[] };
+    static OFFSET_DELETE_REQUEST_TOPIC: Schema = Schema { size: size_of::<m::OffsetDeleteRequestTopic>(), flexible_from: LAST, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&OFFSET_DELETE_REQUEST_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::OffsetDeleteRequest { const SCHEMA: &'static Schema = &OFFSET_DELETE_REQUEST; }
+}
+
+mod offset_delete_response {
+    use super::*;
+    use kafka_protocol::messages::offset_delete_response as m;
+    static OFFSET_DELETE_RESPONSE: Schema = Schema { size: size_of::<m::OffsetDeleteResponse>(), flexible_from: LAST, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&OFFSET_DELETE_RESPONSE_TOPIC))), // topics
+    ], tagged: &[] };
+    static OFFSET_DELETE_RESPONSE_PARTITION: Schema = Schema { size: size_of::<m::OffsetDeleteResponsePartition>(), flexible_from: LAST, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static OFFSET_DELETE_RESPONSE_TOPIC: Schema = Schema { size: size_of::<m::OffsetDeleteResponseTopic>(), flexible_from: LAST, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&OFFSET_DELETE_RESPONSE_PARTITION))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::OffsetDeleteResponse { const SCHEMA: &'static Schema = &OFFSET_DELETE_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -1144,6 +2099,55 @@ mod share_fetch_response {
 }
 
 #[cfg(feature = "broker")]
+mod share_group_describe_request {
+    use super::*;
+    use kafka_protocol::messages::share_group_describe_request as m;
+    static SHARE_GROUP_DESCRIBE_REQUEST: Schema = Schema { size: size_of::<m::ShareGroupDescribeRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&String)), // group_ids
+        field(0, LAST, Fixed(1)), // include_authorized_operations
+    ], tagged: &[] };
+    impl Guarded for m::ShareGroupDescribeRequest { const SCHEMA: &'static Schema = &SHARE_GROUP_DESCRIBE_REQUEST; }
+}
+
+mod share_group_describe_response {
+    use super::*;
+    use kafka_protocol::messages::share_group_describe_response as m;
+    static ASSIGNMENT: Schema = Schema { size: size_of::<m::Assignment>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_PARTITIONS))), // topic_partitions
+    ], tagged: &[] };
+    static DESCRIBED_GROUP: Schema = Schema { size: size_of::<m::DescribedGroup>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, LAST, String), // group_id
+        field(0, LAST, String), // group_state
+        field(0, LAST, Fixed(4)), // group_epoch
+        field(0, LAST, Fixed(4)), // assignment_epoch
+        field(0, LAST, String), // assignor_name
+        field(0, LAST, Array(&Struct(&MEMBER))), // members
+        field(0, LAST, Fixed(4)), // authorized_operations
+    ], tagged: &[] };
+    static MEMBER: Schema = Schema { size: size_of::<m::Member>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // member_id
+        field(0, LAST, String), // rack_id
+        field(0, LAST, Fixed(4)), // member_epoch
+        field(0, LAST, String), // client_id
+        field(0, LAST, String), // client_host
+        field(0, LAST, Array(&String)), // subscribed_topic_names
+        field(0, LAST, Struct(&ASSIGNMENT)), // assignment
+    ], tagged: &[] };
+    static SHARE_GROUP_DESCRIBE_RESPONSE: Schema = Schema { size: size_of::<m::ShareGroupDescribeResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Array(&Struct(&DESCRIBED_GROUP))), // groups
+    ], tagged: &[] };
+    static TOPIC_PARTITIONS: Schema = Schema { size: size_of::<m::TopicPartitions>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // topic_id
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Fixed(4))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::ShareGroupDescribeResponse { const SCHEMA: &'static Schema = &SHARE_GROUP_DESCRIBE_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod share_group_heartbeat_request {
     use super::*;
     use kafka_protocol::messages::share_group_heartbeat_request as m;
@@ -1255,4 +2259,39 @@ mod txn_offset_commit_response {
         field(0, LAST, Array(&Struct(&TXN_OFFSET_COMMIT_RESPONSE_PARTITION))), // partitions
     ], tagged: &[] };
     impl Guarded for m::TxnOffsetCommitResponse { const SCHEMA: &'static Schema = &TXN_OFFSET_COMMIT_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod update_features_request {
+    use super::*;
+    use kafka_protocol::messages::update_features_request as m;
+    static FEATURE_UPDATE_KEY: Schema = Schema { size: size_of::<m::FeatureUpdateKey>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // feature
+        field(0, LAST, Fixed(2)), // max_version_level
+        field(0, 0, Fixed(1)), // allow_downgrade
+        field(1, LAST, Fixed(1)), // upgrade_type
+    ], tagged: &[] };
+    static UPDATE_FEATURES_REQUEST: Schema = Schema { size: size_of::<m::UpdateFeaturesRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // timeout_ms
+        field(0, LAST, Array(&Struct(&FEATURE_UPDATE_KEY))), // feature_updates
+        field(1, LAST, Fixed(1)), // validate_only
+    ], tagged: &[] };
+    impl Guarded for m::UpdateFeaturesRequest { const SCHEMA: &'static Schema = &UPDATE_FEATURES_REQUEST; }
+}
+
+mod update_features_response {
+    use super::*;
+    use kafka_protocol::messages::update_features_response as m;
+    static UPDATABLE_FEATURE_RESULT: Schema = Schema { size: size_of::<m::UpdatableFeatureResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // feature
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    static UPDATE_FEATURES_RESPONSE: Schema = Schema { size: size_of::<m::UpdateFeaturesResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(0, 1, Array(&Struct(&UPDATABLE_FEATURE_RESULT))), // results
+    ], tagged: &[] };
+    impl Guarded for m::UpdateFeaturesResponse { const SCHEMA: &'static Schema = &UPDATE_FEATURES_RESPONSE; }
 }

@@ -124,6 +124,33 @@ fn the_guard_and_the_decoder_read_the_same_bytes_of_every_message() {
         ShareAcknowledgeRequest ShareAcknowledgeResponse
         ShareFetchRequest ShareFetchResponse
         ShareGroupHeartbeatRequest ShareGroupHeartbeatResponse
+        CreatePartitionsRequest CreatePartitionsResponse
+        DeleteRecordsRequest DeleteRecordsResponse
+        DescribeConfigsRequest DescribeConfigsResponse
+        ListGroupsRequest ListGroupsResponse
+        ConsumerGroupDescribeRequest ConsumerGroupDescribeResponse
+        ShareGroupDescribeRequest ShareGroupDescribeResponse
+        DescribeShareGroupOffsetsRequest DescribeShareGroupOffsetsResponse
+        AlterShareGroupOffsetsRequest AlterShareGroupOffsetsResponse
+        DeleteShareGroupOffsetsRequest DeleteShareGroupOffsetsResponse
+        OffsetDeleteRequest OffsetDeleteResponse
+        DeleteGroupsRequest DeleteGroupsResponse
+        CreateAclsRequest CreateAclsResponse
+        DescribeAclsRequest DescribeAclsResponse
+        DeleteAclsRequest DeleteAclsResponse
+        DescribeClientQuotasRequest DescribeClientQuotasResponse
+        AlterClientQuotasRequest AlterClientQuotasResponse
+        DescribeUserScramCredentialsRequest DescribeUserScramCredentialsResponse
+        AlterUserScramCredentialsRequest AlterUserScramCredentialsResponse
+        ElectLeadersRequest ElectLeadersResponse
+        AlterPartitionReassignmentsRequest AlterPartitionReassignmentsResponse
+        ListPartitionReassignmentsRequest ListPartitionReassignmentsResponse
+        DescribeLogDirsRequest DescribeLogDirsResponse
+        AlterReplicaLogDirsRequest AlterReplicaLogDirsResponse
+        DescribeProducersRequest DescribeProducersResponse
+        ListTransactionsRequest ListTransactionsResponse
+        DescribeTransactionsRequest DescribeTransactionsResponse
+        UpdateFeaturesRequest UpdateFeaturesResponse
     );
     assert_eq!(checked, 2 + 2 * ottla_wire::api::SUPPORTED.len(), "an API is missing above");
 }

@@ -1,19 +1,62 @@
-//! One-off calls that inspect or change the cluster.
+//! One-off calls that inspect or change the cluster. Start at [`Admin`].
 
-mod metadata;
+// `errand` finds the broker for each item and retries. Every other file knows one kind of resource.
+
+mod acls;
+mod brokers;
+mod configs;
+mod errand;
+mod groups;
+mod offsets;
+mod outcomes;
+mod quotas;
+mod replicas;
 mod topics;
+mod transactions;
+mod users;
 
 use std::fmt;
 
-pub use metadata::{BrokerInfo, Metadata, PartitionInfo, TopicInfo};
-pub use topics::NewTopic;
+pub use acls::{Acl, AclFilter, AclOperation, AclResource};
+pub use brokers::{BrokerInfo, ClusterInfo, Feature, LogDir, ReplicaInfo};
+pub use configs::{ConfigChange, ConfigEntry, ConfigResource};
+pub use groups::{GroupInfo, GroupKind, GroupListing, Lag, MemberInfo};
+pub use outcomes::Outcomes;
+pub use quotas::QuotaEntity;
+pub use replicas::{Election, Reassignment};
+pub use topics::{NewTopic, PartitionInfo, TopicInfo};
+pub use transactions::{ProducerInfo, TransactionInfo};
+pub use users::{ScramMechanism, ScramUser};
 
 use crate::cluster::Cluster;
 
 /// Inspects and changes the cluster. It comes from [`Client::admin`](crate::Client::admin).
 ///
-/// Each call is retried under the client's [`RetryPolicy`](crate::RetryPolicy). Dropping a call's
-/// future ends the wait, but a change that has been sent may still be made.
+/// A call that takes many items gives [`Outcomes`], with a result for each. Every item goes to the
+/// broker that is in charge of it, and is retried by itself under the client's
+/// [`RetryPolicy`](crate::RetryPolicy).
+///
+/// # Errors
+///
+/// An item or a call fails if the broker refuses it, is too old for it, or does not answer in time.
+/// If the answer to a change is lost, its retry may be refused because the change has been made.
+///
+/// # Cancel safety
+///
+/// Dropping a call's future ends the wait, but a change that has been sent may still be made.
+///
+/// ```no_run
+/// # async fn example(client: ottla::Client) -> ottla::Result<()> {
+/// use ottla::admin::NewTopic;
+///
+/// let admin = client.admin();
+/// admin.create_topics([NewTopic::new("orders").partitions(6)]).await.all()?;
+/// for (partition, lag) in admin.group_lag("billing").await? {
+///     println!("{partition}: {:?}", lag?.behind());
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Admin {
     cluster: Cluster,
@@ -29,4 +72,8 @@ impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin").finish_non_exhaustive()
     }
+}
+
+fn strings(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    names.into_iter().map(|name| name.as_ref().to_owned()).collect()
 }

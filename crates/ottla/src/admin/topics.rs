@@ -1,15 +1,22 @@
-//! Creating topics.
+//! Topics.
 
+use ottla_wire::messages::create_partitions_request::CreatePartitionsTopic;
 use ottla_wire::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use ottla_wire::messages::{ApiKey, CreateTopicsRequest};
+use ottla_wire::messages::delete_topics_request::DeleteTopicState;
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+use ottla_wire::messages::metadata_response::MetadataResponseTopic;
+use ottla_wire::messages::*;
 use ottla_wire::text;
 
-use super::Admin;
+use super::errand::{Contact, Effect, Target, check, in_order};
+use super::{Admin, Outcomes, strings};
 use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::types::{check_topic_name, millis};
+use crate::types::{check_topic_name, known};
 
 /// From this version a topic can take the broker's defaults (KIP-464).
 const FIRST_WITH_DEFAULTS: i16 = 4;
+/// From this version DeleteTopics has room for ids, and names its topics in another field.
+const FIRST_WITH_IDS: i16 = 6;
 
 /// A topic to create. What is not set takes the broker's default, from Kafka 2.4 on.
 #[derive(Debug, Clone)]
@@ -42,58 +49,194 @@ impl NewTopic {
         self.configs.push((name.into(), value.into()));
         self
     }
-}
 
-impl Admin {
-    /// Creates a topic. Other brokers may take a moment to hear of it; producers and consumers
-    /// allow for that.
-    ///
-    /// # Errors
-    ///
-    /// If the broker refuses, or none answers in time. For a topic that exists already the
-    /// [`broker_code`](Error::broker_code) is 36, which is also what a retry gets if the first
-    /// attempt succeeded and its answer was lost.
-    pub async fn create_topic(&self, topic: NewTopic) -> Result<()> {
-        check_topic_name(&topic.name).map_err(Error::invalid)?;
-        let (lane, wait) = (self.cluster.lane("slow"), self.cluster.net().settings.request_timeout);
-        let configs = topic.configs.iter().map(|(name, value)| {
+    fn entry(&self, version: i16) -> Result<CreatableTopic> {
+        check_topic_name(&self.name).map_err(Error::invalid)?;
+        if version < FIRST_WITH_DEFAULTS && self.partitions.zip(self.replication_factor).is_none() {
+            let message =
+                "brokers before Kafka 2.4 need both the partitions and the replication factor";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let configs = self.configs.iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
-        let creatable = CreatableTopic::default()
-            .with_name(text(&topic.name))
-            .with_num_partitions(topic.partitions.unwrap_or(-1))
-            .with_replication_factor(topic.replication_factor.unwrap_or(-1))
-            .with_configs(configs.collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![creatable])
-            .with_timeout_ms(millis(wait));
-
-        let attempt = || async {
-            let snapshot = self.cluster.watch().fresh().await?;
-            let controller = snapshot.controller.and_then(|id| snapshot.broker(id));
-            let controller = controller.ok_or_else(|| {
-                Error::new(ErrorKind::Connection, "the cluster has no controller")
-            })?;
-            let connection = lane.connect(&controller).await?;
-            let version = connection.version::<CreateTopicsRequest>()?;
-            if version < FIRST_WITH_DEFAULTS
-                && topic.partitions.zip(topic.replication_factor).is_none()
-            {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "brokers before Kafka 2.4 need both the partitions and the replication factor",
-                ));
-            }
-            let answer = connection.send(&request, version, wait).await?;
-            let result = answer.topics.first().ok_or_else(|| {
-                Error::new(ErrorKind::Protocol, "the response leaves the topic out")
-            })?;
-            Refusal::check(ApiKey::CreateTopics, result.error_code)
-                .map_err(|refusal| refusal.explained(result.error_message.as_deref()))
-        };
-        self.cluster
-            .runtime()
-            .with_retries(&format!("create topic {:?}", topic.name), attempt)
-            .await
+        Ok(CreatableTopic::default()
+            .with_name(text(&self.name))
+            .with_num_partitions(self.partitions.unwrap_or(-1))
+            .with_replication_factor(self.replication_factor.unwrap_or(-1))
+            .with_configs(configs.collect()))
     }
+}
+
+/// One topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Its name.
+    pub name: String,
+    /// Whether Kafka keeps it for itself.
+    pub internal: bool,
+    /// Its partitions, in order.
+    pub partitions: Vec<PartitionInfo>,
+}
+
+/// One partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// Its index.
+    pub partition: i32,
+    /// The broker that leads it.
+    pub leader: Option<i32>,
+    /// The brokers that hold it, the preferred leader first.
+    pub replicas: Vec<i32>,
+    /// Those of them that are in sync.
+    pub in_sync_replicas: Vec<i32>,
+}
+
+/// Topics.
+impl Admin {
+    /// Every topic that the client may see, in order of name.
+    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
+        let answer = self.view("list the topics", None).await?;
+        // One that is being deleted comes with an error.
+        let mut topics: Vec<_> = answer.topics.iter().flat_map(topic_info).collect();
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    /// Describes these topics. It creates none.
+    pub async fn describe_topics(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Outcomes<String, TopicInfo> {
+        let errand = |name: &String| Target::Any.to(format!("describe topic {name:?}"));
+        let call = async |contact: Contact, names: Vec<String>| {
+            let topics = names
+                .iter()
+                .map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
+            let request = MetadataRequest::default().with_topics(Some(topics.collect()));
+            let answer = contact.ask(request.with_allow_auto_topic_creation(false)).await?;
+            Ok(in_order(
+                names,
+                answer.topics.iter().map(|topic| (name_of(&topic.name), topic_info(topic))),
+            ))
+        };
+        self.batched(Effect::Reads, strings(names), errand, call).await
+    }
+
+    /// Creates topics. For one that exists, the [`broker_code`](Error::broker_code) is 36.
+    pub async fn create_topics(
+        &self,
+        topics: impl IntoIterator<Item = NewTopic>,
+    ) -> Outcomes<String> {
+        let errand =
+            |topic: &NewTopic| Target::Controller.to(format!("create topic {:?}", topic.name));
+        let call = async |contact: Contact, topics: Vec<NewTopic>| {
+            let version = contact.connection.version::<CreateTopicsRequest>()?;
+            let request = CreateTopicsRequest::default()
+                .with_topics(topics.iter().flat_map(|topic| topic.entry(version)).collect())
+                .with_timeout_ms(contact.timeout_ms());
+            let results = contact.ask(request).await?.topics.into_iter();
+            let results = results.map(|t| {
+                (t.name.to_string(), check(ApiKey::CreateTopics, t.error_code, &t.error_message))
+            });
+            let unsent =
+                topics.iter().filter_map(|t| Some((t.name.clone(), Err(t.entry(version).err()?))));
+            Ok(in_order(topics.iter().map(|topic| topic.name.clone()), results.chain(unsent)))
+        };
+        self.batched(Effect::Changes, Vec::from_iter(topics), errand, call)
+            .await
+            .keyed(|topic| topic.name)
+    }
+
+    /// Deletes topics, with their records and the offsets that groups have committed for them.
+    pub async fn delete_topics(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Outcomes<String> {
+        let errand = |name: &String| Target::Controller.to(format!("delete topic {name:?}"));
+        let call = async |contact: Contact, names: Vec<String>| {
+            let (request, all) =
+                (DeleteTopicsRequest::default(), names.iter().map(|name| text(name)));
+            let request = match contact.connection.version::<DeleteTopicsRequest>()? {
+                FIRST_WITH_IDS.. => request.with_topics(
+                    all.map(|name| DeleteTopicState::default().with_name(Some(name))).collect(),
+                ),
+                _ => request.with_topic_names(all.collect()),
+            };
+            let results = contact
+                .ask(request.with_timeout_ms(contact.timeout_ms()))
+                .await?
+                .responses
+                .into_iter();
+            Ok(in_order(
+                names,
+                results.map(|t| {
+                    (name_of(&t.name), check(ApiKey::DeleteTopics, t.error_code, &t.error_message))
+                }),
+            ))
+        };
+        self.batched(Effect::Changes, strings(names), errand, call).await
+    }
+
+    /// Adds partitions until each topic has so many. Keys then hash to other partitions than before.
+    pub async fn grow_topics(
+        &self,
+        topics: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
+    ) -> Outcomes<String> {
+        let topics =
+            topics.into_iter().map(|(name, count)| (name.as_ref().to_owned(), count)).collect();
+        let errand = |(name, _): &(String, i32)| {
+            Target::Controller.to(format!("add partitions to topic {name:?}"))
+        };
+        let call = async |contact: Contact, topics: Vec<(String, i32)>| {
+            let entries = topics.iter().map(|(name, count)| {
+                CreatePartitionsTopic::default()
+                    .with_name(text(name))
+                    .with_count(*count)
+                    .with_assignments(None)
+            });
+            let request = CreatePartitionsRequest::default().with_topics(entries.collect());
+            let results = contact
+                .ask(request.with_timeout_ms(contact.timeout_ms()))
+                .await?
+                .results
+                .into_iter();
+            let results = results.map(|t| {
+                (
+                    t.name.to_string(),
+                    check(ApiKey::CreatePartitions, t.error_code, &t.error_message),
+                )
+            });
+            Ok(in_order(topics.into_iter().map(|(name, _)| name), results))
+        };
+        self.batched(Effect::Changes, topics, errand, call).await.keyed(|(name, _)| name)
+    }
+}
+
+fn name_of(name: &Option<TopicName>) -> String {
+    name.as_ref().map(|name| name.to_string()).unwrap_or_default()
+}
+
+fn topic_info(topic: &MetadataResponseTopic) -> Result<TopicInfo> {
+    Refusal::check(ApiKey::Metadata, topic.error_code).map_err(|refusal| {
+        match refusal.is_absence() {
+            true => Error::new(ErrorKind::UnknownTopic, "it does not exist"),
+            false => refusal.into(),
+        }
+    })?;
+    let partitions = topic.partitions.iter().map(|partition| PartitionInfo {
+        partition: partition.partition_index,
+        leader: known(partition.leader_id.0),
+        replicas: ids(&partition.replica_nodes),
+        in_sync_replicas: ids(&partition.isr_nodes),
+    });
+    let mut partitions: Vec<_> = partitions.collect();
+    partitions.sort_by_key(|partition| partition.partition);
+    Ok(TopicInfo { name: name_of(&topic.name), internal: topic.is_internal, partitions })
+}
+
+pub(super) fn ids(brokers: &[BrokerId]) -> Vec<i32> {
+    brokers.iter().map(|id| id.0).collect()
 }

@@ -48,7 +48,7 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn of_transactions(self) -> Self {
+    pub(crate) fn of_transactions(self) -> Self {
         Self { key_type: 1, ..self }
     }
 
@@ -78,7 +78,7 @@ impl Coordinator {
         }
     }
 
-    async fn find(&self) -> Result<Broker> {
+    pub(crate) async fn find(&self) -> Result<Broker> {
         let request = FindCoordinatorRequest::default().with_key_type(self.key_type);
         let request = |version| match version {
             FIRST_BATCHED.. => request.clone().with_coordinator_keys(vec![text(&self.key)]),

@@ -3,9 +3,12 @@
 mod bootstrap;
 mod coordinator;
 mod desk;
+mod health;
 mod metadata;
 mod pool;
 mod refresh;
+#[cfg(feature = "metrics")]
+mod report;
 mod roster;
 mod watch;
 
@@ -14,15 +17,19 @@ use std::time::Duration;
 
 use ottla_wire::api::Request;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
-use ottla_wire::messages::{MetadataRequest, MetadataResponse};
+use ottla_wire::messages::{ApiKey, MetadataRequest, MetadataResponse};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::backoff::check_duration;
-use crate::error::{Error, ErrorKind, Result};
+use crate::backoff::{RetryPolicy, check_duration};
+use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::net::{Connection, Net, NetSettings};
 use crate::runtime::{OwnedTask, Runtime};
 use crate::types::Address;
+use bootstrap::Reach;
 pub(crate) use coordinator::{Coordinator, Line};
 pub(crate) use desk::Desk;
+pub use health::{BrokerHealth, BrokerState, GroupState, Health, WaitingRecord};
+pub(crate) use health::{Monitor, Patient};
 pub(crate) use metadata::{Broker, Hint, Leader, MISSING_GRACE, Snapshot, Topic};
 pub(crate) use pool::Lane;
 use refresh::Board;
@@ -32,6 +39,8 @@ pub(crate) use watch::Watch;
 /// A broker that keeps a request this long past its wait may be gone without a word. Its users
 /// then watch the metadata for a successor, rather than wait out the request timeout.
 pub(crate) const SILENCE: Duration = Duration::from_secs(1);
+/// Each has connections of its own.
+const MOST_SLOW_CALLS: usize = 8;
 
 #[derive(Debug, Clone)]
 pub(crate) struct ClusterSettings {
@@ -39,6 +48,8 @@ pub(crate) struct ClusterSettings {
     pub(crate) seeds: Vec<String>,
     pub(crate) metadata_max_age: Duration,
     pub(crate) auto_create_topics: bool,
+    #[cfg(feature = "metrics")]
+    pub(crate) report_every: Option<Duration>,
 }
 
 impl Default for ClusterSettings {
@@ -47,6 +58,8 @@ impl Default for ClusterSettings {
             seeds: Vec::new(),
             metadata_max_age: Duration::from_secs(300),
             auto_create_topics: false,
+            #[cfg(feature = "metrics")]
+            report_every: None,
         }
     }
 }
@@ -60,7 +73,9 @@ struct Inner {
     roster: Arc<Roster>,
     board: Arc<Board>,
     metadata_max_age: Duration,
-    _refresher: OwnedTask,
+    monitor: Monitor,
+    slow_calls: Arc<Semaphore>,
+    _tasks: Vec<OwnedTask>,
 }
 
 impl Cluster {
@@ -83,10 +98,29 @@ impl Cluster {
             return Err(Error::invalid("no bootstrap server was given"));
         }
         let runtime = Arc::new(runtime);
-        let roster = Arc::new(Roster::new(Arc::new(Net::new(net, runtime.clone())?), seeds));
-        let (board, metadata_max_age) = (Arc::new(Board::default()), settings.metadata_max_age);
+        let (net, board) = (Arc::new(Net::new(net, runtime.clone())?), Arc::new(Board::default()));
+        let monitor = Monitor {
+            net: net.clone(),
+            board: board.clone(),
+            seeds: seeds[..].into(),
+            patient: None,
+        };
+        let (roster, metadata_max_age) =
+            (Arc::new(Roster::new(net.clone(), seeds)), settings.metadata_max_age);
+        #[cfg(feature = "metrics")]
+        let reporter = settings.report_every.map(|every| report::start(net, every)).transpose()?;
+        #[cfg(not(feature = "metrics"))]
+        let reporter = None;
         let refresher = runtime.spawn_owned(refresh::run(settings, roster.clone(), board.clone()));
-        Ok(Self(Arc::new(Inner { roster, board, metadata_max_age, _refresher: refresher })))
+        let (slow_calls, _tasks) = (
+            Arc::new(Semaphore::new(MOST_SLOW_CALLS)),
+            reporter.into_iter().chain([refresher]).collect(),
+        );
+        Ok(Self(Arc::new(Inner { roster, board, metadata_max_age, monitor, slow_calls, _tasks })))
+    }
+
+    pub(crate) fn monitor(&self) -> &Monitor {
+        &self.0.monitor
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -120,9 +154,22 @@ impl Cluster {
         self.control().sibling(name)
     }
 
+    /// A lane for one admin call, once it is that call's turn.
+    pub(crate) async fn slow_lane(&self) -> (Lane, Option<OwnedSemaphorePermit>) {
+        (self.lane("slow"), self.0.slow_calls.clone().acquire_owned().await.ok())
+    }
+
     /// Asks whichever broker answers first. The request may reach more than one.
     pub(crate) async fn ask_any<R: Request>(
         &self,
+        build: impl Fn(i16) -> R + Sync,
+    ) -> Result<R::Response> {
+        self.ask(Reach::Known, build).await
+    }
+
+    async fn ask<R: Request>(
+        &self,
+        reach: Reach,
         build: impl Fn(i16) -> R + Sync,
     ) -> Result<R::Response> {
         let mut snapshot = self.snapshot();
@@ -131,7 +178,7 @@ impl Cluster {
         }
         let build = &build;
         let ask = |connection: Connection| async move { connection.call(build).await };
-        let answer = self.0.roster.ask(&snapshot, bootstrap::Reach::Known, ask).await;
+        let answer = self.0.roster.ask(&snapshot, reach, ask).await;
         // The brokers may all have moved, which only a refresh through the seeds can find out.
         answer.inspect_err(|_| self.0.board.ask_for_refresh())
     }
@@ -143,12 +190,40 @@ impl Cluster {
     ) -> Result<MetadataResponse> {
         let request =
             MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(false);
-        let answer = self.ask_any(|_| request.clone()).await?;
+        let answer = self.ask(Reach::KnownAndSeeds, |_| request.clone()).await?;
+        self.control().check_cluster(&"a seed", answer.cluster_id.as_deref())?;
+        Refusal::check(ApiKey::Metadata, answer.error_code)?;
         if answer.brokers.is_empty() {
             self.rotate();
             return Err(Error::new(ErrorKind::Connection, "the broker knows of no brokers yet"));
         }
         Ok(answer)
+    }
+
+    /// Repeats a one-off call under `policy`. If its only attempt hangs, health gives the cause.
+    pub(crate) async fn retry_under<T, F: Future<Output = Result<T>>>(
+        &self,
+        policy: RetryPolicy,
+        what: &str,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        self.runtime().retry_under(policy, what, attempt).await.map_err(|error| {
+            match error.last_cause() {
+                None if error.kind() == ErrorKind::TimedOut => {
+                    error.because(self.monitor().health().trouble)
+                }
+                _ => error,
+            }
+        })
+    }
+
+    /// The same, under the client's own policy.
+    pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
+        &self,
+        what: &str,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        self.retry_under(self.runtime().retry, what, attempt).await
     }
 
     /// Makes the next [`ask_any`](Self::ask_any) start with another broker.

@@ -79,7 +79,11 @@ impl Lane {
     }
 
     /// Refuses a broker of any cluster but the one that the client first met.
-    pub(super) fn check_cluster(&self, address: &Address, id: Option<&str>) -> Result<()> {
+    pub(super) fn check_cluster(
+        &self,
+        address: &dyn std::fmt::Display,
+        id: Option<&str>,
+    ) -> Result<()> {
         self.dialing.check_cluster(address, id)
     }
 
@@ -90,7 +94,7 @@ impl Lane {
         }
         let (address, current) = (broker.address.clone(), Arc::<Mutex<_>>::default());
         let (waiters, queue) = mpsc::unbounded_channel();
-        let task = self.dialing.clone().serve(address.clone(), current.clone(), queue);
+        let task = self.dialing.clone().serve(broker.clone(), current.clone(), queue);
         let fresh = Arc::new(Link {
             address,
             current,
@@ -119,25 +123,29 @@ struct Dialing {
 impl Dialing {
     async fn serve(
         self,
-        address: Address,
+        broker: Broker,
         current: Arc<Mutex<Option<Connection>>>,
         mut waiters: mpsc::UnboundedReceiver<Waiter>,
     ) {
         let mut backoff = self.net.runtime.backoff();
         let (mut retry_at, mut handshake_responses, mut failing) = (now(), 0, false);
+        let mut was_connected = current.lock().is_some();
         while let Some(first) = waiters.recv().await {
             let last = current.lock().clone();
             let outcome = match last {
                 Some(connection) if connection.is_open() => Ok(connection),
                 last => {
                     // A broker that accepts connections and then drops them is failing too.
-                    match last.map(|connection| connection.history()) {
+                    match last.as_ref().map(Connection::history) {
                         Some((responses, _)) if responses > handshake_responses => backoff.reset(),
                         Some((_, Some((closed_at, _)))) => retry_at = closed_at + backoff.next(),
                         _ => {}
                     }
                     sleep_until(Some(retry_at)).await;
-                    let outcome = self.dial(&address).await;
+                    let outcome = self
+                        .dial(&broker.address)
+                        .await
+                        .map_err(|error| self.explain(&broker, error));
                     match &outcome {
                         Ok(connection) => handshake_responses = connection.history().0,
                         Err(error) if failing => {
@@ -149,6 +157,13 @@ impl Dialing {
                     }
                     failing = outcome.is_err();
                     retry_at = now() + if failing { backoff.next() } else { Default::default() };
+                    match &outcome {
+                        Ok(_) if std::mem::replace(&mut was_connected, true) => {
+                            self.net.runtime.stats.count(|counts| counts.reconnects += 1)
+                        }
+                        Ok(_) => {}
+                        Err(error) => self.net.peers.on_failure(&broker.address, error, retry_at),
+                    }
                     let _closed = std::mem::replace(&mut *current.lock(), outcome.clone().ok());
                     outcome
                 }
@@ -161,6 +176,17 @@ impl Dialing {
         }
     }
 
+    /// This address came from a broker that did answer, so if it has never worked, it may be wrong.
+    fn explain(&self, broker: &Broker, error: Error) -> Error {
+        if error.kind() != ErrorKind::Connection
+            || self.net.peers.get(&broker.address).was_ever_reached
+        {
+            return error;
+        }
+        let Broker { id, address } = broker;
+        error.context(format_args!("broker {id} advertises {address}, which this client has never been able to reach (if that broker is up, correct its advertised.listeners)"))
+    }
+
     /// Another cluster's broker may have taken over the address, so each connection asks first.
     async fn dial(&self, address: &Address) -> Result<Connection> {
         let connection = self.net.dial(address, self.lane).await?;
@@ -170,7 +196,7 @@ impl Dialing {
         Ok(connection)
     }
 
-    fn check_cluster(&self, address: &Address, id: Option<&str>) -> Result<()> {
+    fn check_cluster(&self, address: &dyn std::fmt::Display, id: Option<&str>) -> Result<()> {
         let Some(id) = id else { return Ok(()) };
         match self.cluster_id.get_or_init(|| id.to_owned()) {
             ours if ours == id => Ok(()),

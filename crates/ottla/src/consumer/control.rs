@@ -7,6 +7,7 @@ use super::feed::Feed;
 use super::inbox::{Inbox, closed};
 use super::note::LONGEST_TEXT;
 use super::{Interest, Position};
+use crate::cluster::Health;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::timed_out;
 use crate::types::TopicPartition;
@@ -190,6 +191,11 @@ impl Control {
         self.inbox.feed(partition)?.lag()
     }
 
+    /// The client's health, with this consumer's group state and what holds its partitions up.
+    pub fn health(&self) -> Health {
+        self.inbox.monitor.of(self.inbox.clone()).health()
+    }
+
     /// Makes every receive return `Ok(None)`, one that is waiting too. The consumer keeps its
     /// partitions until it is closed.
     pub fn stop(&self) {
@@ -213,7 +219,7 @@ impl Control {
         let limit = self.inbox.call_timeout;
         tokio::time::timeout(limit, call)
             .await
-            .unwrap_or_else(|_| Err(timed_out(what, limit).because(self.inbox.trouble())))
+            .unwrap_or_else(|_| Err(timed_out(what, limit).because(self.health().trouble)))
     }
 }
 

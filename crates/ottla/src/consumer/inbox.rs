@@ -13,7 +13,9 @@ use tokio::sync::{Notify, oneshot};
 use super::event::{Assigned, Hold, Revoked};
 use super::feed::Feed;
 use super::input::Claims;
+use super::report::Report;
 use super::{ConsumerSettings, Event, Interest};
+use crate::cluster::{Cluster, GroupState, Monitor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::offsets::Pledge;
 use crate::runtime::{Budget, now};
@@ -29,6 +31,7 @@ pub(super) struct Inbox {
     /// Whether it was given topics, and not partitions.
     pub(super) subscribes: bool,
     pub(super) budget: Arc<Budget>,
+    pub(super) monitor: Monitor,
     pub(super) wake_driver: Notify,
     /// Set while a notice waits, so that the per-record path need not lock to find out.
     attention: AtomicBool,
@@ -82,25 +85,28 @@ struct State {
     driver_ended: bool,
     /// Why the driver ended, if it was not asked to.
     fate: Option<Error>,
-    trouble: Option<Error>,
+    report: Report,
 }
 
 impl Inbox {
     pub(super) fn new(
         settings: ConsumerSettings,
-        call_timeout: Duration,
+        cluster: &Cluster,
         subscribes: bool,
     ) -> Arc<Self> {
         let budget = Budget::new(settings.buffer_size);
-        Arc::new(Self {
+        let inbox = Arc::new(Self {
             settings,
-            call_timeout,
+            call_timeout: cluster.runtime().retry.deadline,
+            monitor: cluster.monitor().clone(),
             subscribes,
             budget,
             wake_driver: Notify::new(),
             attention: AtomicBool::new(false),
             state: Mutex::default(),
-        })
+        });
+        cluster.runtime().stats.watch(Arc::<Self>::downgrade(&inbox));
+        inbox
     }
 
     /// Changes the state, and wakes the receiver if that has left something for it.
@@ -209,8 +215,11 @@ impl Inbox {
         self.state.lock().feeds.values().cloned().collect()
     }
 
-    pub(super) fn trouble(&self) -> Option<Error> {
-        self.state.lock().trouble.clone()
+    pub(super) fn last_report(&self) -> Report {
+        let state = self.state.lock();
+        let Report { trouble, group, leaderless } = state.report.clone();
+        let group = group.map(|group| if state.driver_ended { GroupState::Closed } else { group });
+        Report { trouble: state.fate.clone().or(trouble), group, leaderless }
     }
 
     pub(super) fn touch(&self) {
@@ -377,8 +386,8 @@ impl Inbox {
         });
     }
 
-    pub(super) fn set_status(&self, settled: bool, trouble: Option<Error>) {
-        self.change(|state| (state.settled, state.trouble) = (settled, trouble));
+    pub(super) fn set_status(&self, settled: bool, report: Report) {
+        self.change(|state| (state.settled, state.report) = (settled, report));
     }
 
     /// Also breaks the cycle between the inbox and its feeds.

@@ -19,6 +19,7 @@ mod position;
 mod reader;
 mod receipt;
 mod receiver;
+mod report;
 mod session;
 mod settings;
 mod store;
@@ -39,7 +40,7 @@ use inbox::Inbox;
 pub(crate) use input::Inputs;
 use interest::Interest;
 pub use message::Message;
-pub use position::{Isolation, OffsetReset, Position};
+pub use position::{Isolation, OffsetReset};
 pub use receipt::Receipt;
 use receiver::Receiver;
 pub use settings::ConsumerBuilder;
@@ -50,6 +51,7 @@ use tokio::sync::oneshot;
 
 use crate::cluster::Cluster;
 use crate::error::Result;
+pub(crate) use crate::types::Position;
 
 /// Reads records. Fetching, heartbeats, rebalances and commits go on in the background, whether
 /// or not a receive is waiting.
@@ -84,7 +86,7 @@ pub struct Consumer {
 impl Consumer {
     fn start(cluster: Cluster, settings: ConsumerSettings, interest: Interest) -> Self {
         let runtime = cluster.runtime().clone();
-        let inbox = Inbox::new(settings, runtime.retry.deadline, interest.is_subscription());
+        let inbox = Inbox::new(settings, &cluster, interest.is_subscription());
         let (done, closed) = oneshot::channel();
         let driver = Driver::new(cluster, inbox.clone(), interest);
         runtime.spawn(async move { drop(done.send(driver.run().await)) });

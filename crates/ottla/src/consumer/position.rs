@@ -1,37 +1,4 @@
-//! Places to read from, and what to do when one has vanished.
-
-/// A place in a partition, to start at or to seek to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Position {
-    /// The oldest record that is still kept.
-    Earliest,
-    /// The end: only records written from now on are read.
-    Latest,
-    /// The group's committed offset. Without one, where this consumer began.
-    Committed,
-    /// This offset.
-    Offset(i64),
-    /// The first record with a timestamp at or after this one, in milliseconds since the Unix
-    /// epoch. If there is none, the end.
-    Timestamp(i64),
-    /// So many offsets before the end, or the oldest record if there are fewer.
-    FromEnd(u64),
-}
-
-impl Position {
-    pub(super) fn check(self) -> Result<(), String> {
-        match self {
-            Self::Offset(..0) | Self::Timestamp(..0) => Err(format!("{self:?} is negative")),
-            _ => Ok(()),
-        }
-    }
-
-    /// Whether it would mean a later place if it were looked up again later.
-    pub(super) fn follows_the_end(self) -> bool {
-        matches!(self, Self::Latest | Self::FromEnd(_))
-    }
-}
+//! What is read, and what to do when a position has vanished.
 
 /// What to do when the consumer's position is no longer in the log: retention has passed it, the
 /// log was truncated, or the topic was deleted and created again.

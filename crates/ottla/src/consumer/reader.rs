@@ -12,7 +12,7 @@ use super::Event;
 use super::feed::{Feed, Packed, Taken};
 use super::inbox::Inbox;
 use crate::error::Result;
-use crate::fetch::Decoded;
+use crate::fetch::{Decoded, Place};
 use crate::runtime::Runtime;
 
 type Decoding = BoxFuture<'static, Result<(Packed, Decoded)>>;
@@ -68,6 +68,8 @@ impl Reader {
                     Some(runtime.job(packed.fetched.is_heavy(), move || {
                         let decoded =
                             packed.fetched.decode_some(packed.from, &shared.codecs, limit);
+                        let records = Place::start(&decoded.parts).left as u64;
+                        shared.stats.count(|counts| counts.records_read += records);
                         (packed, decoded)
                     }));
                 Read::Again

@@ -62,6 +62,8 @@ pub enum ErrorKind {
     Unauthorized,
     /// A topic or a partition does not exist.
     UnknownTopic,
+    /// A group does not exist.
+    UnknownGroup,
     /// A broker refused the request. [`Error::broker_code`] says why.
     Refused,
     /// A record is larger than the producer or the topic allows.

@@ -75,6 +75,7 @@ impl Refusal {
             }
             (Api::Produce, NotEnoughReplicas | NotEnoughReplicasAfterAppend) => Remedy::Retry,
 
+            (Api::AlterReplicaLogDirs, ReplicaNotAvailable | KafkaStorageError) => Remedy::Fail,
             (_, ConcurrentTransactions | OperationNotAttempted) => Remedy::Retry,
             (_, TransactionAbortable | InvalidTxnState) => Remedy::Abort,
             (_, ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping) => Remedy::Yield,
@@ -131,8 +132,7 @@ impl Refusal {
             ) => Remedy::Retry,
 
             // A write must not be repeated blindly, but reading and membership never give up.
-            (Api::Produce | Api::CreateTopics | Api::DeleteTopics, _) => Remedy::Fail,
-            (_, UnknownServerError) => Remedy::Retry,
+            (api, UnknownServerError) if is_repeatable(api) => Remedy::Retry,
             _ => Remedy::Fail,
         }
     }
@@ -187,8 +187,13 @@ impl Refusal {
         matches!(self.error, UnknownTopicOrPartition | UnknownTopicId)
     }
 
-    /// Whether, in answer to a join, the code says that the group cannot use KIP-848.
-    pub(crate) fn rules_out_kip_848(self) -> bool {
+    /// Whether an election was refused because the partition has the leader that it would choose.
+    pub(crate) fn is_needless(self) -> bool {
+        self.error == ElectionNotNeeded
+    }
+
+    /// Whether the code says that the group does not run the protocol of the request, and cannot.
+    pub(crate) fn rules_out_protocol(self) -> bool {
         matches!(self.error, UnsupportedVersion | GroupIdNotFound)
     }
 
@@ -206,6 +211,9 @@ impl Refusal {
                 ErrorKind::Authentication
             }
             _ if self.remedy() == Remedy::Yield => ErrorKind::Fenced,
+            GroupIdNotFound if matches!(self.api, Api::DeleteGroups | Api::OffsetDelete) => {
+                ErrorKind::UnknownGroup
+            }
             _ if self.is_absence() => ErrorKind::UnknownTopic,
             _ => ErrorKind::Refused,
         }
@@ -220,6 +228,8 @@ impl Refusal {
             InvalidSessionTimeout => {
                 "the session timeout must lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
             }
+            NonEmptyGroup | GroupSubscribedToTopic => "the group has members; stop them first",
+            SecurityDisabled => "the cluster has no authorizer",
             IllegalSaslState => "this listener may not use SASL",
             FencedInstanceId | UnreleasedInstanceId => "another consumer has the same instance id",
             InconsistentGroupProtocol => {
@@ -260,6 +270,27 @@ impl Refusal {
         Error::new(self.kind(), message)
             .edit(|inner| (inner.refusal, inner.passing) = (Some(self), passing))
     }
+}
+
+fn is_repeatable(api: Api) -> bool {
+    !matches!(
+        api,
+        Api::Produce
+            | Api::CreateTopics
+            | Api::DeleteTopics
+            | Api::CreatePartitions
+            | Api::DeleteRecords
+            | Api::DeleteGroups
+            | Api::IncrementalAlterConfigs
+            | Api::CreateAcls
+            | Api::DeleteAcls
+            | Api::AlterClientQuotas
+            | Api::AlterUserScramCredentials
+            | Api::ElectLeaders
+            | Api::AlterPartitionReassignments
+            | Api::AlterReplicaLogDirs
+            | Api::UpdateFeatures
+    )
 }
 
 impl From<Refusal> for Error {

@@ -5,6 +5,6 @@ mod aborted;
 mod decode;
 mod records;
 
-pub(crate) use decode::{Decoded, Fetched};
+pub(crate) use decode::{Decoded, Fetched, Survey};
 pub use records::{HeaderIter, RecordRef, Records};
 pub(crate) use records::{Part, Place};

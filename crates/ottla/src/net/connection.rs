@@ -77,6 +77,10 @@ impl Connection {
         outcome.await.unwrap_or_else(|_| Err(self.why_closed().into()))
     }
 
+    pub(super) fn status(&self) -> &Arc<Status> {
+        &self.shared.status
+    }
+
     pub(crate) fn address(&self) -> &Address {
         &self.shared.status.address
     }

@@ -25,6 +25,20 @@ impl Net {
         address: &Address,
         lane: &'static str,
     ) -> Result<Connection> {
+        let dial = self.peers.on_dial(address);
+        let outcome = self.resolve_and_open(address, lane).await;
+        dial.ended(&outcome);
+        outcome.inspect(|connection| {
+            self.peers.on_connected(connection.status());
+            self.runtime.stats.count(|counts| counts.connections += 1);
+        })
+    }
+
+    async fn resolve_and_open(
+        self: &Arc<Self>,
+        address: &Address,
+        lane: &'static str,
+    ) -> Result<Connection> {
         let deadline = now() + self.settings.connect_timeout;
         let advertised = DialTarget { host: &address.host, port: address.port };
         let rewritten = self.settings.rewrite.as_ref().and_then(|rewrite| rewrite(advertised));
@@ -102,10 +116,14 @@ impl Net {
     }
 }
 
-async fn negotiate(connection: &Connection, mut version: i16) -> Result<Versions> {
-    let request = ApiVersionsRequest::default()
+pub(crate) fn api_versions_request() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
         .with_client_software_name("ottla".into())
-        .with_client_software_version(env!("CARGO_PKG_VERSION").into());
+        .with_client_software_version(env!("CARGO_PKG_VERSION").into())
+}
+
+async fn negotiate(connection: &Connection, mut version: i16) -> Result<Versions> {
+    let request = api_versions_request();
     loop {
         let encode = |head| frame::encode_request(head, &request).map(|frame| vec![frame]);
         let reply = connection.send_with::<ApiVersionsRequest>(

@@ -5,6 +5,7 @@ mod dial;
 mod dialer;
 mod frames;
 mod login;
+mod peers;
 mod pump;
 mod race;
 pub(crate) mod sasl;
@@ -18,9 +19,11 @@ use crate::backoff::check_duration;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
+pub(crate) use dial::api_versions_request;
 pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 #[cfg(feature = "fuzzing")]
 pub(crate) use frames::FrameReader;
+pub(crate) use peers::Peer;
 pub(crate) use race::{STAGGER, all_failed, race};
 use sasl::Sasl;
 
@@ -115,6 +118,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 pub(crate) struct Net {
     pub(crate) settings: NetSettings,
     pub(crate) runtime: Arc<Runtime>,
+    pub(crate) peers: peers::Peers,
     #[cfg(feature = "tls")]
     tls: Option<tls::Connector>,
     sasl: Option<Sasl>,
@@ -130,6 +134,7 @@ impl Net {
             sasl,
             settings,
             runtime,
+            peers: Default::default(),
         })
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct Health {
     pub(super) closed: Option<(Instant, Error)>,
     pub(super) responses: u64,
     pub(super) throttled_until: Option<Instant>,
+    /// When the oldest request should have its answer.
+    pub(super) answer_due: Option<Instant>,
 }
 
 impl Status {
@@ -96,13 +98,16 @@ pub(super) async fn run(
         held: None,
     };
     let ending = pump.run(socket, &mut calls).await.map_err(|cause| pump.with_hint(cause));
-    let Pump { status, waiting, written, held, .. } = pump;
+    let Pump { net, status, waiting, written, held, .. } = pump;
     let (address, lane) = (&status.address, status.lane);
     let error = status.broken_by(match &ending {
         Ok(reason) => Error::new(ErrorKind::Connection, *reason),
         Err(cause) => cause.clone(),
     });
     let cause = error.last_cause().unwrap_or(&error);
+    if ending.is_err() {
+        net.peers.on_lost(address, &error);
+    }
     match ending {
         Err(_) if !waiting.is_empty() => tracing::warn!(%address, lane, %cause, "connection lost"),
         _ => tracing::info!(%address, lane, %cause, "connection closed"),
@@ -123,6 +128,7 @@ struct Waiting {
     call: Call,
     /// Its place in the stream of bytes to the broker.
     bytes: std::ops::Range<u64>,
+    queued: Instant,
 }
 
 struct Pump {
@@ -267,7 +273,15 @@ impl Pump {
             self.since = self.since.max(now());
         }
         let bytes = writer.push(std::mem::take(&mut call.buffers));
-        self.waiting.push_back(Waiting { call, bytes });
+        self.waiting.push_back(Waiting { call, bytes, queued: now() });
+        if self.waiting.len() == 1 {
+            self.publish_due();
+        }
+    }
+
+    fn publish_due(&self) {
+        let wait = self.waiting.front().map(|oldest| oldest.call.wait.unwrap_or_default());
+        self.status.health().answer_due = wait.map(|wait| self.since + wait);
     }
 
     fn on_written(&mut self, flushed: u64) {
@@ -276,6 +290,7 @@ impl Pump {
             self.since = now();
             self.stray_answers += 1;
             let _ = (oldest.call.complete)(Ok(Bytes::new()));
+            self.publish_due();
         }
     }
 
@@ -293,13 +308,17 @@ impl Pump {
             return Ok(());
         };
         self.status.health().responses += 1;
+        self.net.runtime.stats.on_answer(oldest.call.api, now() - oldest.queued);
         let throttle_ms = (oldest.call.complete)(Ok(frame))?;
         self.since = now();
         if throttle_ms > 0 {
-            self.since += Duration::from_millis(throttle_ms as u64).min(MAX_THROTTLE);
+            let throttle = Duration::from_millis(throttle_ms as u64).min(MAX_THROTTLE);
+            self.since += throttle;
+            self.net.runtime.stats.count(|counts| counts.throttled += throttle);
             self.status.health().throttled_until = Some(self.since);
             tracing::debug!(address = %self.status.address, throttle_ms, "throttled by a quota");
         }
+        self.publish_due();
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::delivery::{Delivery, Promise};
 use super::partitioner::{PartitionContext, java_partition};
+use super::report::Report;
 use super::routes::{Route, Routes, TopicState};
 use super::slot::{Appending, Entry, HeaderList, Memory, RawBatch, Slot, Supplies};
 use super::tally::Tally;
@@ -46,8 +47,7 @@ pub(super) struct News {
     pub(super) watchful: bool,
     /// Set by the driver when it has ended.
     pub(super) stopped: bool,
-    /// Set by the driver: what held records up when it last looked.
-    pub(super) obstacle: Option<Error>,
+    pub(super) report: Report,
 }
 
 /// The batch in which a record waited for its topic.
@@ -267,10 +267,6 @@ impl Accumulator {
         let generation = self.tally.end_generation();
         self.hurry();
         self.tally.settled(generation).await;
-    }
-
-    pub(super) fn obstacle(&self) -> Option<Error> {
-        self.news.lock().obstacle.clone()
     }
 
     /// Refuses further records, and starts the close timeout.

@@ -180,8 +180,9 @@ impl Promise {
         Delivery { result: self.result.clone(), index: self.count - 1, timestamp, waker: None }
     }
 
-    pub(super) fn mark_sent(&mut self) {
-        self.if_dropped = Some(WriteOutcome::Unknown);
+    /// Gives true if it was sent before.
+    pub(super) fn mark_sent(&mut self) -> bool {
+        self.if_dropped.replace(WriteOutcome::Unknown) == Some(WriteOutcome::Unknown)
     }
 
     /// Hands the records from `at` on to a promise of their own.

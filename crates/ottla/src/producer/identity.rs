@@ -66,6 +66,7 @@ impl IdentitySource {
             Ok(None) => self.backoff.reset(),
             Err(error) => tracing::debug!(%error, "records must wait"),
         }
+        outcome.as_ref().err().inspect(|error| self.cluster.runtime().stats.on_error(error));
         if !matches!(outcome, Ok(None)) {
             self.retry_at = now() + self.backoff.next();
         }

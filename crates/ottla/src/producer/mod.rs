@@ -13,6 +13,7 @@ mod link;
 mod partition;
 mod partitioner;
 mod record;
+mod report;
 mod request;
 mod routes;
 mod session;
@@ -34,7 +35,7 @@ pub(crate) use settings::ProducerSettings;
 pub use settings::{Acks, Compression, ProducerBuilder};
 use tally::Failures;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Health, Monitor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::timed_out;
 
@@ -62,6 +63,7 @@ pub struct Producer {
     accumulator: Arc<Accumulator>,
     /// The failures that this handle has reported already.
     reported: Failures,
+    monitor: Monitor,
     _closer: Arc<CloseOnDrop>,
 }
 
@@ -82,9 +84,11 @@ impl Producer {
         let (runtime, id) = (cluster.runtime().clone(), settings.transactional_id.clone());
         let accumulator = Arc::new(Accumulator::new(settings, delivery_timeout, runtime.clone()));
         let session = id.map(|id| Arc::new(Session::new(cluster.clone(), accumulator.clone(), id)));
+        let monitor = cluster.monitor().of(accumulator.clone());
+        runtime.stats.watch(Arc::<Accumulator>::downgrade(&accumulator));
         runtime.spawn(Driver::new(cluster, accumulator.clone(), session.clone()).run());
         let _closer = Arc::new(CloseOnDrop(accumulator.clone()));
-        (Self { _closer, accumulator, reported: Failures::default() }, session)
+        (Self { _closer, accumulator, monitor, reported: Failures::default() }, session)
     }
 
     /// Copies a record into the buffer, waiting only for room there. The [`Delivery`] tells what
@@ -119,7 +123,10 @@ impl Producer {
             }
         };
         let late = || {
-            not_written(timed_out("find room for the record", timeout).because(self.buffer_full()))
+            not_written(
+                timed_out("find room for the record", timeout)
+                    .because(self.buffer_full().because(self.health().trouble)),
+            )
         };
         tokio::time::timeout(timeout, attempts).await.unwrap_or_else(|_| Err(late()))
     }
@@ -168,6 +175,11 @@ impl Producer {
     pub async fn close(mut self) -> Result<()> {
         self.accumulator.close();
         self.flush().await
+    }
+
+    /// The client's health, with what holds this producer's records up. That part is at most 100 ms old.
+    pub fn health(&self) -> Health {
+        self.monitor.health()
     }
 
     fn buffer_full(&self) -> Error {

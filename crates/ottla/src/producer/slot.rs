@@ -161,6 +161,12 @@ impl Slot {
         (taken, state.open.is_some() || !state.full.is_empty())
     }
 
+    /// When its oldest batch opened.
+    pub(super) fn oldest(&self) -> Option<Instant> {
+        let state = self.state.lock();
+        state.full.first().or(state.open.as_ref()).map(|batch| batch.opened)
+    }
+
     /// Closes the open batch to further records if it opened by `moment`.
     pub(super) fn fill_if_opened_by(&self, moment: Option<Instant>) {
         let mut state = self.state.lock();

@@ -66,6 +66,11 @@ impl Tally {
         state.last_failure = Some(error.clone());
     }
 
+    pub(super) fn failed(&self) -> u64 {
+        let failed = self.state.lock().failed;
+        failed.not_written + failed.unknown
+    }
+
     pub(super) fn close(&self) {
         self.state.lock().closed = true;
     }

@@ -23,6 +23,10 @@ impl Budget {
         self.used.load(SeqCst) < self.limit
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(SeqCst)
+    }
+
     pub(crate) fn is_half_used(&self) -> bool {
         self.used.load(SeqCst) >= self.limit / 2
     }

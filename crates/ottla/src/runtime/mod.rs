@@ -22,6 +22,7 @@ use tokio::task::AbortHandle;
 
 use crate::backoff::{Backoff, RetryPolicy};
 use crate::error::{Error, ErrorKind, Result};
+use crate::stats::Stats;
 pub(crate) use budget::{Budget, Charge};
 pub(crate) use buffers::BufferPool;
 pub(crate) use codecs::Codecs;
@@ -34,6 +35,7 @@ pub(crate) struct Runtime {
     pub(crate) retry: RetryPolicy,
     pub(crate) buffers: Arc<BufferPool>,
     pub(crate) codecs: Codecs,
+    pub(crate) stats: Stats,
     handle: Handle,
     random: Mutex<SmallRng>,
     /// When the simulation began, if this is one.
@@ -49,6 +51,7 @@ impl Runtime {
         Ok(Self {
             retry,
             codecs: Codecs::new(buffers.clone()),
+            stats: Stats::default(),
             buffers,
             handle,
             random: Mutex::new(seed.map_or_else(rand::make_rng, SmallRng::seed_from_u64)),
@@ -114,14 +117,6 @@ impl Runtime {
     }
 
     /// Repeats a one-off call under the retry policy, for as long as its failures are passing.
-    pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
-        &self,
-        what: &str,
-        attempt: impl FnMut() -> F,
-    ) -> Result<T> {
-        self.retry_under(self.retry, what, attempt).await
-    }
-
     pub(crate) async fn retry_under<T, F: Future<Output = Result<T>>>(
         &self,
         policy: RetryPolicy,
@@ -138,9 +133,11 @@ impl Runtime {
                 Ok(Err(error)) => error,
                 Err(_) => return Err(timed_out(what, policy.deadline).because(last)),
             };
+            self.stats.on_error(&error);
             if !error.is_passing() || attempts >= policy.attempts {
                 return Err(error.context(format_args!("cannot {what}")));
             }
+            self.stats.on_retry();
             last = Some(error);
             sleep_until(Some(deadline.min(now() + backoff.next()))).await;
             if now() >= deadline {

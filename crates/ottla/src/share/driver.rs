@@ -84,8 +84,12 @@ fn route(state: &mut State, assignment: &BTreeSet<Key>, watch: &Watch) -> Vec<No
     let topics: BTreeMap<_, _> = topics.collect();
     let leader = |(id, index): Key| topics.get(&id)?.1.leader(index).node;
     state.posts.values_mut().for_each(|post| post.partitions.clear());
+    state.leaderless.clear();
     for &key in assignment {
         let Some(node) = leader(key).filter(|node| snapshot.brokers.contains_key(node)) else {
+            state.leaderless.extend(
+                topics.get(&key.0).map(|(name, _)| TopicPartition::new(Arc::clone(name), key.1)),
+            );
             watch.refresh();
             continue;
         };

@@ -58,6 +58,8 @@ impl Link {
                     Ok(()) => backoff.reset(),
                     Err(error) => {
                         self.watch.refresh();
+                        self.context.cluster.runtime().stats.on_error(&error);
+                        self.context.cluster.runtime().stats.on_retry();
                         self.context.tray.change(|state| state.on_trouble(error));
                         fetch_at = Some(now() + backoff.next());
                     }
@@ -181,6 +183,11 @@ impl Link {
             lots.collect::<Vec<_>>()
         });
         let (lots, tray, node) = (lots.await?, Arc::downgrade(&self.context.tray), self.node);
+        let records: usize = lots.iter().map(|(.., lot)| lot.items.len()).sum();
+        self.context.cluster.runtime().stats.count(|counts| {
+            counts.records_read += records as u64;
+            counts.bytes_read += bytes as u64;
+        });
         let is_fruitful = self.context.tray.change(|state| {
             let count = state.lots.len();
             for (key, name, lot) in lots {
@@ -202,6 +209,7 @@ impl Link {
                         node,
                         session,
                         until,
+                        since: now(),
                         parts: lot.parts,
                     };
                     state.lots.push_back((Arc::new(lease), lot.items));

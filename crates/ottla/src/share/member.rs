@@ -54,7 +54,9 @@ impl Member {
                         );
                     }
                     assignment.into_iter().for_each(&assign);
-                    self.context.tray.change(|state| state.trouble = None);
+                    self.context
+                        .tray
+                        .change(|state| (state.trouble, state.is_member) = (None, true));
                     is_full = false;
                     backoff.reset();
                     interval
@@ -63,12 +65,14 @@ impl Member {
                         .max(LEAST_INTERVAL)
                 }
                 Err(error) => {
+                    self.context.cluster.runtime().stats.on_error(&error);
                     let is_out = matches!(
                         error.remedy(),
                         Some(Remedy::ForgetGeneration | Remedy::ForgetMemberId)
                     );
                     if is_out && std::mem::replace(&mut self.epoch, JOIN) != JOIN {
                         assign(BTreeSet::new());
+                        self.context.tray.change(|state| state.is_member = false);
                     } else {
                         let what =
                             format!("cannot take part in share group {:?}", self.context.group);

@@ -24,7 +24,7 @@ pub use settings::ShareConsumerBuilder;
 pub(crate) use settings::ShareSettings;
 use tray::Tray;
 
-use crate::cluster::{Cluster, Lane};
+use crate::cluster::{Cluster, Health, Lane};
 use crate::error::Result;
 use crate::runtime::timed_out;
 
@@ -109,12 +109,18 @@ impl ShareConsumer {
             (state.has_ended || state.posts.values().all(|post| post.is_settled())).then_some(())
         });
         let settled = tokio::time::timeout(limit, settled).await;
+        let settled = settled
+            .map_err(|_| timed_out("send the answers", limit).because(self.health().trouble));
         tray.change(|state| {
             state.is_flushing = false;
-            settled
-                .map_err(|_| timed_out("send the answers", limit).because(state.trouble.clone()))?;
+            settled?;
             state.forfeited.take().map_or(Ok(()), Err)
         })
+    }
+
+    /// The client's health, with this consumer's group state and what holds it up.
+    pub fn health(&self) -> Health {
+        self.0.cluster.monitor().of(self.0.tray.clone()).health()
     }
 
     /// Sends the answers given so far, releases every other record that it holds, and leaves the

@@ -13,8 +13,9 @@ use tokio::sync::Notify;
 use super::ShareMessage;
 use super::lot::Item;
 use super::verdicts::{Key, Run, Verdict, Verdicts};
+use crate::cluster::{GroupState, Health, Patient, WaitingRecord};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::Part;
+use crate::fetch::{Part, RecordRef};
 use crate::runtime::now;
 use crate::types::{NodeId, TopicPartition};
 
@@ -40,6 +41,8 @@ pub(super) struct State {
     pub(super) forfeited: Option<Error>,
     /// The likeliest reason for a wait.
     pub(super) trouble: Option<Error>,
+    pub(super) is_member: bool,
+    pub(super) leaderless: Vec<TopicPartition>,
     errors: VecDeque<Error>,
 }
 
@@ -62,6 +65,7 @@ pub(super) struct Lease {
     pub(super) node: NodeId,
     pub(super) session: u64,
     pub(super) until: Instant,
+    pub(super) since: Instant,
     pub(super) parts: Vec<Part>,
 }
 
@@ -170,6 +174,29 @@ impl Tray {
                 None => self.changed.notify_waiters(),
             }
         }
+    }
+}
+
+impl Patient for Tray {
+    fn add_to(&self, health: &mut Health) {
+        let state = self.state.lock();
+        (health.trouble, health.leaderless) = (state.trouble.clone(), state.leaderless.clone());
+        health.group = Some(match *state {
+            State { is_closing: true, .. } => GroupState::Closed,
+            State { is_member: true, .. } => GroupState::Stable,
+            _ => GroupState::Joining,
+        });
+        health.oldest_waiting = state.lots.iter().find_map(|(lease, items)| {
+            let offset = items
+                .front()
+                .map(|item| RecordRef::new(&lease.parts[item.part], item.layout).offset())?;
+            Some(WaitingRecord::new(
+                lease.name.topic(),
+                Some(lease.name.partition),
+                Some(offset),
+                lease.since,
+            ))
+        });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod payload;
+mod position;
 mod secret;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub(crate) use address::Address;
 use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
+pub use position::Position;
 pub(crate) use secret::{Secret, quoted};
 
 /// One partition of one topic. Cloning it is cheap.

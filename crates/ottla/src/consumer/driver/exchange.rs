@@ -95,6 +95,8 @@ impl Arrival<'_> {
         let sizes =
             answers.values().map(|data| PER_ANSWER + data.records.as_ref().map_or(0, Bytes::len));
         charge.set(sizes.sum());
+        let bytes: usize = answers.values().flat_map(|data| &data.records).map(Bytes::len).sum();
+        partitions.runtime.stats.count(|counts| counts.bytes_read += bytes as u64);
         let (charge, mut moved) = (Arc::new(charge), false);
         partitions.answer(self.now, token, |owned| {
             let name = owned.feed.name.clone();
@@ -135,7 +137,7 @@ impl Arrival<'_> {
         if let Some(follower) = known(data.preferred_read_replica.0) {
             owned.cursor.on_referred(self.now, NodeId(follower));
         }
-        owned.feed.on_fetched(owned.version, end, records, &survey.epochs);
+        owned.feed.on_fetched(owned.version, end, records, &survey);
         owned.end_known = true;
         owned.cursor.on_records(survey.next);
         if survey.damaged {

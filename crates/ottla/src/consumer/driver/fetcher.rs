@@ -276,8 +276,10 @@ impl Fetcher {
                     }
                     for owned in partitions.owned.values_mut() {
                         owned.cursor.review_follower(now, |follower| follower == node);
+                        if owned.cursor.leader().node == Some(node) {
+                            owned.trouble = Some(error.clone());
+                        }
                     }
-                    partitions.trouble = Some(error);
                 }
             }
             Reply::LookedUp(token, found) => {

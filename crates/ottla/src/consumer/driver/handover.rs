@@ -56,6 +56,12 @@ impl Driver {
     }
 
     fn on_step(&mut self, now: Instant, step: Step) {
+        if matches!(step, Step::Start(_) | Step::Stop(_))
+            && self.closing.is_none()
+            && self.membership().is_some()
+        {
+            self.partitions.runtime.stats.count(|counts| counts.rebalances += 1);
+        }
         let group = self.group();
         match step {
             Step::Start(partitions) => {
@@ -90,7 +96,10 @@ impl Driver {
 
     /// Gives partitions up, and records it if that wastes work.
     pub(super) fn release(&mut self, names: &Assignment, lost: Option<&str>) {
-        let cause = lost.map(|why| Error::new(ErrorKind::NotAssigned, why)).or(self.trouble());
+        let cause = lost
+            .map(|why| Error::new(ErrorKind::NotAssigned, why))
+            .or(self.trouble())
+            .or_else(|| self.inbox.monitor.health().trouble);
         let leaving = || names.iter().filter_map(|name| self.partitions.owned.get(name));
         let wasted = |owned: &Owned| {
             let name = &owned.feed.name;

@@ -186,6 +186,7 @@ impl Member {
             Answer::Errand(errand) => {
                 let verdict = errand.verdict();
                 if let (Done::Saved(_), Ok(Some(refusal))) = (&errand, &verdict) {
+                    self.profile.cluster.runtime().stats.on_error(&(*refusal).into());
                     self.membership.iter_mut().for_each(|m| m.on_commit_refused(*refusal));
                 }
                 self.judge_line(now, verdict);
@@ -222,6 +223,7 @@ impl Member {
             Outcome::Audited { .. } => self.basis = self.basis.take().or(basis),
             Outcome::Refused(refusal, why) => {
                 tracing::debug!(group, %refusal, why, "the coordinator refused");
+                self.profile.cluster.runtime().stats.on_error(&(*refusal).into());
                 verdict = Ok(Some(*refusal));
             }
             Outcome::Failed(error) => verdict = Err(error.clone()),

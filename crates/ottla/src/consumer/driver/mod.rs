@@ -27,9 +27,10 @@ use subscription::{Found, Subscription};
 
 use super::feed::Appetite;
 use super::inbox::{Inbox, PledgeRequest};
+use super::report::Report;
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
-use crate::cluster::{Cluster, Snapshot, Watch};
+use crate::cluster::{Cluster, GroupState, Snapshot, Watch};
 use crate::error::{Error, Remedy, Result};
 use crate::group::requests::Profile;
 use crate::group::{Membership, Reconciler};
@@ -152,7 +153,8 @@ impl Driver {
         }
         let settled =
             complete && self.closing.is_none() && self.membership().is_none_or(|m| m.is_settled());
-        self.inbox.set_status(settled, self.trouble());
+        let report = self.report();
+        self.inbox.set_status(settled, report);
         wake_at
             .extend([self.reconciler.next_deadline(), self.closing.as_ref().map(|c| c.deadline)]);
         wake_at.into_iter().flatten().min()
@@ -267,8 +269,36 @@ impl Driver {
     fn trouble(&self) -> Option<Error> {
         let member = self.member.as_ref().and_then(|member| member.trouble.clone());
         let commits = self.keeper.as_ref().and_then(|keeper| keeper.commits.trouble.clone());
-        let others = [&self.snapshot.trouble, &self.subscription.trouble, &self.partitions.trouble];
-        member.or(commits).or_else(|| others.into_iter().find_map(Option::clone))
+        let others = [&self.snapshot.trouble, &self.subscription.trouble].into_iter();
+        let mut others = others.chain(self.partitions.owned.values().map(|owned| &owned.trouble));
+        let problem = |name: &Arc<str>| self.snapshot.topics.get(name)?.problem(name, now());
+        member
+            .or(commits)
+            .or_else(|| others.find_map(Option::clone))
+            .or_else(|| self.subscription.topics.iter().find_map(problem))
+    }
+
+    fn report(&self) -> Report {
+        let membership = self.member.as_ref().map(|member| member.membership.as_deref());
+        let group =
+            membership.filter(|_| self.inbox.subscribes).map(|membership| match membership {
+                _ if self.closing.is_some() => GroupState::Closed,
+                _ if self.stalled => GroupState::Stalled,
+                Some(membership) if membership.is_settled() => GroupState::Stable,
+                Some(membership)
+                    if membership.credentials().is_some() || !self.partitions.owned.is_empty() =>
+                {
+                    GroupState::Rebalancing
+                }
+                _ => GroupState::Joining,
+            });
+        let owned = self.partitions.owned.iter();
+        let leaderless = owned.filter(|(_, owned)| owned.cursor.leader().node.is_none());
+        Report {
+            trouble: self.trouble(),
+            group,
+            leaderless: leaderless.map(|(name, _)| name.clone()).collect(),
+        }
     }
 }
 

@@ -44,6 +44,8 @@ pub(super) struct Owned {
     recreated: bool,
     /// Whether the application has been told of the failures that are going on.
     pub(super) reported: bool,
+    /// Why its latest question failed, if it did.
+    pub(super) trouble: Option<Error>,
 }
 
 impl Owned {
@@ -68,6 +70,7 @@ impl Owned {
             began_at: None,
             recreated: false,
             reported: false,
+            trouble: None,
         }
     }
 

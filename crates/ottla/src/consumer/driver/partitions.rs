@@ -17,16 +17,15 @@ use crate::types::TopicPartition;
 
 pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, Owned>,
-    /// Why the latest question that failed did so.
-    pub(super) trouble: Option<Error>,
+
     inbox: Arc<Inbox>,
-    runtime: Arc<Runtime>,
+    pub(super) runtime: Arc<Runtime>,
     tokens_issued: u64,
 }
 
 impl Partitions {
     pub(super) fn new(inbox: Arc<Inbox>, runtime: Arc<Runtime>) -> Self {
-        Self { owned: BTreeMap::new(), trouble: None, inbox, runtime, tokens_issued: 0 }
+        Self { owned: BTreeMap::new(), inbox, runtime, tokens_issued: 0 }
     }
 
     pub(super) fn add(&mut self, names: Assignment, snapshot: &Snapshot) {
@@ -95,12 +94,13 @@ impl Partitions {
         token: Token,
         mut answer: impl FnMut(&mut Owned) -> Result<(), Error>,
     ) {
+        let mut has_failed = false;
         for (name, owned) in self.owned.iter_mut() {
             if !owned.cursor.accept(token) {
                 continue;
             }
             let Err(error) = answer(owned) else {
-                owned.reported = false;
+                (owned.reported, owned.trouble) = (false, None);
                 continue;
             };
             let error = error.context(format_args!("cannot read {name}")).about(name);
@@ -110,7 +110,11 @@ impl Partitions {
             if !error.is_passing() && !std::mem::replace(&mut owned.reported, true) {
                 self.inbox.report(error.clone());
             }
-            self.trouble = Some(error);
+            self.runtime.stats.on_error(&error);
+            (owned.trouble, has_failed) = (Some(error), true);
+        }
+        if has_failed {
+            self.runtime.stats.on_retry();
         }
     }
 }

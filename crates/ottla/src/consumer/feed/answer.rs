@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Feed, Phase, State};
+use crate::cluster::WaitingRecord;
 use crate::consumer::Position;
 use crate::consumer::ledger::{Claim, Hindrance};
 use crate::error::{Error, ErrorKind, Result};
@@ -141,6 +142,20 @@ impl Feed {
 
     pub(in crate::consumer) fn position(&self) -> Option<i64> {
         self.state.lock().ledger.position()
+    }
+
+    pub(in crate::consumer) fn halted_by(&self) -> Option<Error> {
+        self.state.lock().halted_by.clone()
+    }
+
+    pub(in crate::consumer) fn oldest_waiting(&self) -> Option<WaitingRecord> {
+        let state = self.state.lock();
+        let offset = state.ledger.committable()?.offset;
+        let since = state
+            .arrivals
+            .of(offset)
+            .filter(|_| state.has_records() || !state.ledger.is_drained())?;
+        Some(WaitingRecord::new(self.name.topic(), Some(self.name.partition), Some(offset), since))
     }
 
     pub(in crate::consumer) fn lag(&self) -> Option<i64> {

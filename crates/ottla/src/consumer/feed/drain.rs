@@ -89,10 +89,12 @@ impl Feed {
                 let from = state.ledger.position().unwrap_or_default();
                 Taken::Packed(Packed { fetched, from, version: state.version, charge })
             }
-            Some(Item::Corrupt(error)) => Taken::Failed(error),
+            Some(Item::Corrupt(error)) => Taken::Failed(state.halted_by.insert(error).clone()),
             Some(Item::Lost(error, parted_at)) => {
                 match (self.inbox.settings.reset, parted_at) {
-                    (OffsetReset::Fail, _) => return Taken::Failed(error),
+                    (OffsetReset::Fail, _) => {
+                        return Taken::Failed(state.halted_by.insert(error).clone());
+                    }
                     (_, Some(at)) => {
                         state.ledger.rewind(at.offset);
                         state.ledger.note_epochs(&[(at.offset - 1, at.epoch)]);

@@ -6,8 +6,8 @@ use super::{Appetite, Feed, Item, PER_ITEM, Phase, Restart};
 use crate::consumer::Position;
 use crate::consumer::watchdog::Vitals;
 use crate::error::Error;
-use crate::fetch::Fetched;
-use crate::runtime::Charge;
+use crate::fetch::{Fetched, Survey};
+use crate::runtime::{Charge, now};
 use crate::types::Bookmark;
 
 /// What the application has done to a feed.
@@ -71,14 +71,17 @@ impl Feed {
         version: u64,
         end: i64,
         records: Option<(Fetched, Arc<Charge>)>,
-        epochs: &[(i64, Option<i32>)],
+        survey: &Survey,
     ) {
         let _stale = self.change(|state, _| {
             (state.end, state.first_end) = (Some(end), state.first_end.or(Some(end)));
             if state.version != version {
                 return records;
             }
-            state.ledger.note_epochs(epochs);
+            state.ledger.note_epochs(&survey.epochs);
+            if let Some((next, floor)) = survey.next.zip(state.ledger.committable()) {
+                state.arrivals.on_fetched(now(), next.offset, floor.offset);
+            }
             if let Some((fetched, charge)) = records {
                 state.buffer.queued += fetched.len() + PER_ITEM;
                 state.buffer.queue.push_back(Item::Records(fetched, charge));

@@ -5,6 +5,7 @@
 //! buffer raises the *version*, and results that carry an older one are dropped.
 
 mod answer;
+mod arrivals;
 mod drain;
 mod fill;
 mod outlet;
@@ -92,6 +93,9 @@ struct State {
     end: Option<i64>,
     first_end: Option<i64>,
     caught_up: bool,
+    arrivals: arrivals::Arrivals,
+    /// Why it has stopped until a seek, once the application has been told.
+    halted_by: Option<Error>,
 }
 
 /// Its contents hold memory charges, so they are dropped only after the lock is released.
@@ -158,6 +162,7 @@ impl State {
             _ => None,
         };
         self.ledger.restart(at);
+        (self.arrivals, self.halted_by) = Default::default();
         self.start_over(
             at.map_or(Restart::Seek(position), |at| Restart::Resume { at, not_before: None }),
             after,

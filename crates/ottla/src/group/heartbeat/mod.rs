@@ -341,7 +341,7 @@ impl Heartbeat {
         self.told_wish = None;
         match (self.state, refusal) {
             (State::Leaving, _) => outcome.lasting_error().iter().for_each(|_| self.has_gone()),
-            (State::Joining, Some(refusal)) if refusal.rules_out_kip_848() => {
+            (State::Joining, Some(refusal)) if refusal.rules_out_protocol() => {
                 self.is_known = false;
                 match self.entry {
                     State::Surveying => self.fall_back("the coordinator has refused KIP-848"),

@@ -64,6 +64,16 @@ pub(crate) struct Salting {
     iterations: u32,
 }
 
+/// A new salt, and the password stretched with it, as a broker stores them.
+pub(crate) fn salt(hash: Hash, password: &Secret, iterations: u32) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut salting = Salting { salt: vec![0; 32], iterations };
+    let no_salt =
+        |error| Error::new(ErrorKind::Unsupported, format!("cannot make a salt: {error}"));
+    rand::rngs::SysRng.try_fill_bytes(&mut salting.salt).map_err(no_salt)?;
+    let salted = hash.stretch(password.expose().as_bytes(), &salting);
+    Ok((salting.salt, salted))
+}
+
 pub(super) struct Scram(Arc<Account>);
 
 struct Account {

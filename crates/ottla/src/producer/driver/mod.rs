@@ -20,10 +20,11 @@ use super::accumulator::Accumulator;
 use super::batch::Batch;
 use super::identity::IdentitySource;
 use super::link::{Link, LinkEvent};
-use super::partition::{Partition, Token};
+use super::partition::{Answer, Partition, Token};
+use super::report::Report;
 use super::session::Session;
 use super::slot::{Slot, SlotId};
-use crate::cluster::{Cluster, Lane, Snapshot, Topic, Watch};
+use crate::cluster::{Cluster, Lane, Snapshot, Topic, WaitingRecord, Watch};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::{now, sleep_until};
 use crate::types::{NodeId, TopicPartition};
@@ -207,8 +208,29 @@ impl Driver {
             self.watch.refresh();
         }
         self.leave_silent_leaders(now);
-        let obstacle = self.busy.iter().find_map(|id| self.obstacle(&self.queues[id]));
-        self.accumulator.news.lock().obstacle = obstacle.or_else(|| self.waiting_obstacle());
+        let report = self.report();
+        self.accumulator.news.lock().report = report;
+    }
+
+    fn report(&self) -> Report {
+        let queues = || self.busy.iter().map(|id| &self.queues[id]);
+        let waiting =
+            self.waiting_slots().filter_map(|(slot, _)| Some((slot.oldest()?, &**slot, None)));
+        let opened = queues()
+            .filter_map(|q| Some((q.machine.oldest().or(q.slot.oldest())?, &*q.slot, Some(q))));
+        let oldest = opened.chain(waiting).min_by_key(|(since, ..)| *since);
+        Report {
+            obstacle: oldest.and_then(|(_, slot, queue)| {
+                queue.map_or_else(|| Some(self.why_waiting(slot)), |queue| self.obstacle(queue))
+            }),
+            leaderless: queues()
+                .filter(|queue| queue.leader.is_none())
+                .map(|queue| queue.name.clone())
+                .collect(),
+            oldest: oldest.map(|(since, slot, _)| {
+                WaitingRecord::new(&slot.topic, slot.partition, None, since)
+            }),
+        }
     }
 
     /// Hangs up on a silent broker that has lost a partition. Idempotence makes the resend safe.
@@ -249,6 +271,9 @@ impl Driver {
         let now = now();
         for (attempt, answer) in request.attempts.iter().zip(request.answers(outcome, &self.watch))
         {
+            if let Answer::Failed { error, .. } = &answer {
+                self.accumulator.runtime.stats.on_error(error);
+            }
             if let Some(queue) = self.queues.get_mut(&attempt.slot) {
                 queue.machine.on_answer(now, attempt.token, answer);
             }
@@ -274,7 +299,7 @@ impl Driver {
         let error = Error::new(ErrorKind::TimedOut, message);
         self.fail_waiting(&error);
         self.fail_all(self.busy.clone(), true, |driver, queue| {
-            error.clone().because(driver.obstacle(queue))
+            error.clone().because(driver.why_late(queue))
         });
     }
 }

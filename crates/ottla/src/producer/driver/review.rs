@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use ottla_wire::batch::HEADER_LEN;
 
 use super::{Driver, Job, Queue};
 use crate::cluster::MISSING_GRACE;
@@ -103,7 +104,7 @@ impl Driver {
     fn expire(&mut self, id: SlotId, now: Instant) {
         let Some(queue) = self.queues.get(&id) else { return };
         let overdue = queue.machine.next_deadline().is_some_and(|deadline| deadline <= now);
-        let obstacle = if overdue { self.obstacle(queue) } else { None };
+        let obstacle = overdue.then(|| self.why_late(queue));
         let (topic, partitions) = (queue.name.topic(), queue.metadata.partitions.len());
         let problem = queue.metadata.problem(topic, now).or_else(|| {
             let absent = partitions > 0
@@ -130,6 +131,22 @@ impl Driver {
             }
             queue.machine.on_hopeless(opened_by, false, &error);
         }
+    }
+
+    pub(super) fn why_late(&self, queue: &Queue) -> Error {
+        self.obstacle(queue).or_else(|| self.cluster.monitor().health().trouble).unwrap_or_else(
+            || {
+                let link = queue.leader.and_then(|leader| self.links.get(&leader));
+                let mut requests = link.iter().flat_map(|link| &link.in_flight);
+                let why = match requests
+                    .any(|request| request.connection.throttled_until() > Some(request.sent))
+                {
+                    true => "the leader is throttling this client by a quota",
+                    false => "the leader had not answered yet",
+                };
+                Error::new(ErrorKind::TimedOut, why)
+            },
+        )
     }
 
     /// What has kept a partition's records from being confirmed.
@@ -165,6 +182,12 @@ impl Driver {
                     if let (Some(session), Err(error)) = (&self.session, &result) {
                         queue.machine.gap_under().map(|under| session.on_gap(under));
                         session.fail(error);
+                    }
+                    if result.is_ok() {
+                        self.accumulator.runtime.stats.count(|counts| {
+                            counts.records_written += batch.header.count as u64;
+                            counts.batch_bytes.add((HEADER_LEN + batch.body.len()) as u64);
+                        });
                     }
                     batch.promise.settle(result);
                 }

@@ -88,7 +88,9 @@ impl Driver {
             return Turn::DoesNotFit;
         }
         let Some((token, batch, number)) = queue.machine.dispatch(now) else { return Turn::Passes };
-        batch.promise.mark_sent();
+        if batch.promise.mark_sent() {
+            self.accumulator.runtime.stats.on_retry();
+        }
         let flag = if self.session.is_some() { Attributes::TRANSACTIONAL } else { 0 };
         let header = number.map_or(batch.header, |(identity, base_sequence)| BatchHeader {
             attributes: Attributes(batch.header.attributes.0 | flag),

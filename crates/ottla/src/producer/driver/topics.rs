@@ -171,15 +171,11 @@ impl Driver {
         }
     }
 
-    pub(super) fn waiting_obstacle(&self) -> Option<Error> {
-        self.waiting_slots().next().map(|(slot, _)| self.why_waiting(slot))
-    }
-
-    fn waiting_slots(&self) -> impl Iterator<Item = (&Arc<Slot>, &Arc<Topic>)> {
+    pub(super) fn waiting_slots(&self) -> impl Iterator<Item = (&Arc<Slot>, &Arc<Topic>)> {
         self.topics.values().filter_map(|topic| Some((topic.waiting.as_ref()?, &topic.metadata)))
     }
 
-    fn why_waiting(&self, slot: &Slot) -> Error {
+    pub(super) fn why_waiting(&self, slot: &Slot) -> Error {
         let (topic, trouble) = (&slot.topic, self.snapshot.trouble.clone());
         match trouble {
             None if self.snapshot.topics.contains_key(topic) => Error::new(

@@ -279,6 +279,11 @@ impl<B: Records> Partition<B> {
         self.first_deadline().map(|(_, deadline)| deadline).into_iter().chain(self.retry_at).min()
     }
 
+    /// When its oldest batch opened.
+    pub(super) fn oldest(&self) -> Option<Instant> {
+        self.first_deadline().map(|(_, deadline)| deadline - self.rules.delivery_timeout)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.queue.is_empty()
     }

@@ -106,7 +106,7 @@ impl Session {
         if self.standing.lock().needs_epoch() {
             let what = format!("start transactions as {:?}", self.id);
             let attempt = || self.coordinator.attempt(|line| self.initialise(line));
-            let ready = self.runtime().retry_under(self.policy(), &what, attempt).await;
+            let ready = self.cluster.retry_under(self.policy(), &what, attempt).await;
             ready.map_err(|error| self.judge(error))?;
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Session {
     ) -> Result<()> {
         let (limit, began) = (self.timeout * 3 / 4, now());
         let flushed = tokio::time::timeout(limit, self.flush()).await;
-        let late = |_| timed_out("confirm the records", limit).because(self.accumulator.obstacle());
+        let late = |_| timed_out("confirm the records", limit).because(self.why_late());
         let flushed = flushed.map_err(late).flatten();
         self.doom().map_or(flushed, Err)?;
         for input in inputs {
@@ -139,7 +139,7 @@ impl Session {
                 self.desk_of(&pledge.group).attempt(|line| self.commit_offsets(line, &pledge)).await
             };
             let policy = self.policy().deadline(deadline);
-            self.runtime().retry_under(policy, "commit the input's offsets", attempt).await?;
+            self.cluster.retry_under(policy, "commit the input's offsets", attempt).await?;
         }
         Ok(())
     }
@@ -171,15 +171,21 @@ impl Session {
         // Under the older protocol, a write that followed the abort would open a transaction that
         // nobody ends. So those in flight are waited for.
         let began = now();
-        let _failures = tokio::time::timeout(limit, self.flush())
-            .await
-            .map_err(|_| self.judge(timed_out("settle the transaction's records", limit)))?;
+        let _failures = tokio::time::timeout(limit, self.flush()).await.map_err(|_| {
+            self.judge(
+                timed_out("settle the transaction's records", limit).because(self.why_late()),
+            )
+        })?;
         let left = limit.saturating_sub(now() - began);
         self.finish(false, left, &AtomicU32::new(0)).await.map_err(|error| self.judge(error))
     }
 
     pub(crate) fn close_timeout(&self) -> Duration {
         self.accumulator.settings.close_timeout
+    }
+
+    fn why_late(&self) -> Option<Error> {
+        self.cluster.monitor().of(self.accumulator.clone()).health().trouble
     }
 
     async fn flush(&self) -> Result<()> {
@@ -201,7 +207,7 @@ impl Session {
             Ok(())
         };
         let what = if commit { "commit the transaction" } else { "abort the transaction" };
-        self.runtime().retry_under(self.policy().deadline(limit), what, attempt).await
+        self.cluster.retry_under(self.policy().deadline(limit), what, attempt).await
     }
 
     /// A failure to abort or to get an epoch ends the producer, unless waiting may cure it.

@@ -1,0 +1,49 @@
+//! Tables for people, and lines of JSON for programs.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use crate::failure::Result;
+use crate::terminal::escaped;
+
+/// Prints objects with the same fields in columns, under those fields' names. Numbers are set to
+/// the right, and null is a dash. No rows print nothing.
+pub(crate) fn print(rows: &[Value]) -> Result<()> {
+    let Some(first) = rows.first().and_then(Value::as_object) else { return Ok(()) };
+    let mut lines = vec![String::new(); rows.len() + 1];
+    for name in first.keys() {
+        let column = || rows.iter().map(|row| &row[name]);
+        let heading = name.to_uppercase().replace('_', " ");
+        let cells = Vec::from_iter([heading].into_iter().chain(column().map(cell)));
+        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+        let is_numeric = column().any(Value::is_number);
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line +=
+                &if is_numeric { format!("{cell:>width$}  ") } else { format!("{cell:<width$}  ") };
+        }
+    }
+    say(lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n"))
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) if text.is_empty() => "-".to_owned(),
+        Value::String(text) => escaped(text),
+        Value::Array(items) if items.is_empty() => "-".to_owned(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        Value::Bool(flag) => if *flag { "yes" } else { "no" }.to_owned(),
+        other => other.to_string(),
+    }
+}
+
+/// Prints a table, or with `json` one line for each row.
+pub(crate) fn print_or_json(rows: &[Value], json: bool) -> Result<()> {
+    if json { rows.iter().try_for_each(say) } else { print(rows) }
+}
+
+/// Unlike `println!`, it does not panic at a closed pipe.
+pub(crate) fn say(line: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{line}")?)
+}

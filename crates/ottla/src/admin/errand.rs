@@ -1,0 +1,367 @@
+//! Carrying items to the brokers that are in charge of them, in rounds. Each round looks those
+//! brokers up afresh, sends one request to each, and keeps the items whose failure may pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use ottla_wire::api::Request;
+use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+use ottla_wire::messages::{ApiKey, MetadataResponse};
+use ottla_wire::{StrBytes, text};
+use parking_lot::Mutex;
+
+use super::{Admin, Outcomes};
+use crate::cluster::{Broker, Coordinator, Lane};
+use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::net::{Connection, check_name};
+use crate::runtime::{now, sleep_until, timed_out};
+use crate::types::{Address, NodeId, TopicPartition, check_topic_name, millis};
+
+/// A broker may not have heard yet of a topic that has just been made.
+const ABSENCE_GRACE: Duration = Duration::from_secs(2);
+
+/// Who is in charge of an item.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Any,
+    Controller,
+    Broker(i32),
+    Leader(TopicPartition),
+    Group(String),
+    Transactions(String),
+}
+
+/// A broker reads nothing more from a socket while it holds a change, so changes get their own.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Reads,
+    Changes,
+}
+
+/// One item on its way.
+pub(super) struct Errand {
+    pub(super) target: Target,
+    /// What is being tried, to follow "cannot".
+    pub(super) what: String,
+}
+
+impl Target {
+    pub(super) fn to(self, what: impl Into<String>) -> Errand {
+        Errand { target: self, what: what.into() }
+    }
+
+    fn check(&self) -> Result<()> {
+        match self {
+            Self::Leader(name) => check_topic_name(name.topic()).map_err(Error::invalid),
+            Self::Group(id) | Self::Transactions(id) => check_name("an id", id),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The connection that some items have been routed to.
+#[derive(Clone)]
+pub(super) struct Contact {
+    pub(super) connection: Connection,
+    wait: Duration,
+}
+
+impl Contact {
+    pub(super) async fn ask<R: Request>(&self, request: R) -> Result<R::Response> {
+        self.ask_up_to(i16::MAX, request).await
+    }
+
+    pub(super) async fn ask_up_to<R: Request>(&self, cap: i16, request: R) -> Result<R::Response> {
+        let version = self.connection.version_up_to::<R>(cap)?;
+        Ok(self.connection.send(&request, version, self.wait).await?)
+    }
+
+    /// How long the broker may hold a change.
+    pub(super) fn timeout_ms(&self) -> i32 {
+        millis(self.wait)
+    }
+}
+
+/// Given the indexes of some items, gives their results in that order.
+type Call<'a> = dyn Fn(Contact, Vec<usize>) -> BoxFuture<'a, Result<Vec<Result<()>>>> + Sync + 'a;
+
+impl Admin {
+    /// `call` gets the items that share a broker, and gives their results in the same order.
+    pub(super) async fn batched<I: Clone + Sync, V: Send, F>(
+        &self,
+        effect: Effect,
+        items: Vec<I>,
+        errand: impl Fn(&I) -> Errand,
+        call: impl Fn(Contact, Vec<I>) -> F + Sync,
+    ) -> Outcomes<I, V>
+    where
+        F: Future<Output = Result<Vec<Result<V>>>> + Send,
+    {
+        let values = Mutex::new(BTreeMap::new());
+        let keep = |contact, indexes: Vec<usize>| {
+            let (answer, values) =
+                (call(contact, indexes.iter().map(|&at| items[at].clone()).collect()), &values);
+            let keep = move |results: Vec<Result<V>>| {
+                let results = results.into_iter().zip(indexes);
+                results
+                    .map(|(result, at)| result.map(|value| drop(values.lock().insert(at, value))))
+                    .collect()
+            };
+            answer.map(|results| results.map(keep)).boxed()
+        };
+        let results = self.run(effect, items.iter().map(errand).collect(), &keep).await;
+        let mut values = values.into_inner();
+        let results = results
+            .into_iter()
+            .enumerate()
+            .map(|(at, result)| result.and_then(|()| values.remove(&at).ok_or_else(left_out)));
+        Outcomes(items.into_iter().zip(results).collect())
+    }
+
+    /// The same, with a request of its own for each item.
+    pub(super) async fn each<I: Clone + Send + Sync, V: Send, F>(
+        &self,
+        effect: Effect,
+        items: Vec<I>,
+        errand: impl Fn(&I) -> Errand,
+        call: impl Fn(Contact, I) -> F + Sync,
+    ) -> Outcomes<I, V>
+    where
+        F: Future<Output = Result<V>> + Send,
+    {
+        let all = |contact: Contact, items: Vec<I>| {
+            join_all(items.into_iter().map(|item| call(contact.clone(), item))).map(Ok)
+        };
+        self.batched(effect, items, errand, all).await
+    }
+
+    /// A call that has no items.
+    pub(super) async fn one<V: Send, F: Future<Output = Result<V>> + Send>(
+        &self,
+        effect: Effect,
+        Errand { target, what }: Errand,
+        call: impl Fn(Contact) -> F + Sync,
+    ) -> Result<V> {
+        let errand = |_: &()| target.clone().to(&what);
+        let outcomes = self.each(effect, vec![()], errand, |contact, ()| call(contact)).await;
+        outcomes.all()?.pop().ok_or_else(left_out)
+    }
+
+    /// Asks every broker that is up, and joins their answers.
+    pub(super) async fn everywhere<V: Send, F: Future<Output = Result<Vec<V>>> + Send>(
+        &self,
+        what: &str,
+        call: impl Fn(Contact) -> F + Sync,
+    ) -> Result<Vec<V>> {
+        let brokers = self.cluster().await?.brokers.iter().map(|broker| broker.id).collect();
+        let errand = |&id: &i32| Target::Broker(id).to(format!("{what} at broker {id}"));
+        let answers = self.each(Effect::Reads, brokers, errand, |contact, _| call(contact)).await;
+        Ok(answers.all()?.into_iter().flatten().collect())
+    }
+
+    async fn run(&self, effect: Effect, errands: Vec<Errand>, call: &Call<'_>) -> Vec<Result<()>> {
+        let runtime = self.cluster.runtime();
+        let (began, policy, mut backoff) = (now(), runtime.retry, runtime.backoff());
+        let deadline = began + policy.deadline;
+        let last = Mutex::new(
+            errands.iter().map(|errand| errand.target.check().err().map(Err)).collect::<Vec<_>>(),
+        );
+        let pending = || {
+            let last = last.lock();
+            let is_pending = |at: &usize| match &last[*at] {
+                Some(Err(error)) => may_pass(error, &errands[*at].target, began),
+                result => result.is_none(),
+            };
+            (0..errands.len()).filter(is_pending).collect::<Vec<_>>()
+        };
+        let rounds = async {
+            let slow = match effect {
+                Effect::Changes => Some(self.cluster.slow_lane().await),
+                Effect::Reads => None,
+            };
+            let lane = slow.as_ref().map_or(self.cluster.control(), |(lane, _)| lane);
+            let note = |at: usize, result: Result<()>| {
+                result.as_ref().err().inspect(|error| runtime.stats.on_error(error));
+                last.lock()[at] = Some(result);
+            };
+            for attempt in 0..policy.attempts {
+                if pending().is_empty() {
+                    break;
+                } else if attempt > 0 {
+                    runtime.stats.on_retry();
+                    self.cluster.rotate();
+                    sleep_until(Some(now() + backoff.next())).await;
+                }
+                let mut routed = BTreeMap::<_, Vec<_>>::new();
+                for (at, broker) in self.route(&errands, pending()).await {
+                    match broker {
+                        Ok(broker) => {
+                            routed.entry((broker.id, broker.address)).or_default().push(at)
+                        }
+                        Err(error) => note(at, Err(error)),
+                    }
+                }
+                let calls = routed.into_iter().map(|((id, address), indexes)| async move {
+                    let answer = match self.contact(lane, effect, Broker { id, address }).await {
+                        Ok(contact) => call(contact, indexes.clone()).await,
+                        Err(error) => Err(error),
+                    };
+                    let results = answer.unwrap_or_else(|error| vec![Err(error); indexes.len()]);
+                    indexes.into_iter().zip(results).for_each(|(at, result)| note(at, result));
+                });
+                join_all(calls).await;
+            }
+        };
+        let is_late = tokio::time::timeout_at(deadline.into(), rounds).await.is_err();
+        let late: BTreeSet<_> = pending().into_iter().filter(|_| is_late).collect();
+        let results = last.into_inner().into_iter().zip(errands).enumerate();
+        let explain = |(at, (last, Errand { what, .. })): (_, (Option<Result<()>>, _))| match last {
+            Some(result) if !late.contains(&at) => {
+                result.map_err(|error| error.context(format_args!("cannot {what}")))
+            }
+            last => {
+                let cause =
+                    last.and_then(Result::err).or_else(|| self.cluster.monitor().health().trouble);
+                Err(timed_out(&what, policy.deadline).because(cause))
+            }
+        };
+        results.map(explain).collect()
+    }
+
+    async fn contact(&self, lane: &Lane, effect: Effect, broker: Broker) -> Result<Contact> {
+        let timeout = self.cluster.net().settings.request_timeout;
+        let wait = if effect == Effect::Changes { timeout } else { Duration::ZERO };
+        Ok(Contact { connection: lane.connect(&broker).await?, wait })
+    }
+
+    async fn route(&self, errands: &[Errand], pending: Vec<usize>) -> Vec<(usize, Result<Broker>)> {
+        let targets: BTreeSet<_> = pending.iter().map(|&at| &errands[at].target).collect();
+        let topics = targets.iter().filter_map(|target| match target {
+            Target::Leader(name) => Some(name.topic()),
+            _ => None,
+        });
+        let topics = BTreeSet::from_iter(topics).into_iter();
+        let topics = topics.map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
+        let view = self.cluster.describe(Some(topics.collect())).await.map(View::new);
+        let find = async |target: &Target| match target {
+            Target::Group(id) => Coordinator::new(&self.cluster, id[..].into()).find().await,
+            Target::Transactions(id) => {
+                Coordinator::new(&self.cluster, id[..].into()).of_transactions().find().await
+            }
+            target => {
+                view.as_ref().map_err(Error::clone)?.find(target, self.cluster.runtime().random())
+            }
+        };
+        let found = join_all(targets.iter().map(|target| find(target))).await;
+        let found: BTreeMap<_, _> = targets.into_iter().zip(found).collect();
+        pending.into_iter().map(|at| (at, found[&errands[at].target].clone())).collect()
+    }
+}
+
+/// The controller knows what exists. Any other broker may lag.
+fn may_pass(error: &Error, target: &Target, began: Instant) -> bool {
+    match error.kind() {
+        ErrorKind::UnknownTopic => *target != Target::Controller && now() < began + ABSENCE_GRACE,
+        _ => error.is_passing(),
+    }
+}
+
+/// One broker's metadata, for looking things up in.
+struct View {
+    brokers: BTreeMap<i32, Address>,
+    controller: i32,
+    topics: BTreeMap<String, (i16, BTreeMap<i32, i32>)>,
+}
+
+impl View {
+    fn new(answer: MetadataResponse) -> Self {
+        let brokers = answer
+            .brokers
+            .iter()
+            .filter_map(|b| Some((b.node_id.0, Address::advertised(&b.host, b.port)?)));
+        let topics = answer.topics.iter().filter_map(|topic| {
+            let leaders = topic.partitions.iter().map(|p| (p.partition_index, p.leader_id.0));
+            Some((topic.name.as_ref()?.to_string(), (topic.error_code, leaders.collect())))
+        });
+        Self {
+            brokers: brokers.collect(),
+            controller: answer.controller_id.0,
+            topics: topics.collect(),
+        }
+    }
+
+    fn find(&self, target: &Target, random: u64) -> Result<Broker> {
+        let (id, why) = match target {
+            Target::Controller => (Some(self.controller), "the cluster has no controller".into()),
+            Target::Broker(id) => (Some(*id), format!("broker {id} is not up")),
+            Target::Leader(name) => {
+                let (code, leaders) = self.topics.get(name.topic()).ok_or_else(left_out)?;
+                Refusal::check(ApiKey::Metadata, *code)?;
+                let absent = || {
+                    Error::new(
+                        ErrorKind::UnknownTopic,
+                        format!("its topic has {} partitions", leaders.len()),
+                    )
+                };
+                (Some(*leaders.get(&name.partition).ok_or_else(absent)?), "it has no leader".into())
+            }
+            _ => (
+                self.brokers.keys().nth(random as usize % self.brokers.len().max(1)).copied(),
+                "no broker is up".into(),
+            ),
+        };
+        let found = id.and_then(|id| {
+            Some(Broker { id: NodeId(id), address: self.brokers.get(&id)?.clone() })
+        });
+        found.ok_or_else(|| Error::new(ErrorKind::Connection, why))
+    }
+}
+
+/// Turns an error code, and the broker's explanation of it, into a result.
+pub(super) fn check(api: ApiKey, code: i16, why: &Option<StrBytes>) -> Result<()> {
+    Refusal::check(api, code).map_err(|refusal| refusal.explained(why.as_deref()))
+}
+
+/// The result for each of `keys`, in their order, whatever order the answers came in.
+pub(super) fn in_order<K: Ord, V>(
+    keys: impl IntoIterator<Item = K>,
+    answers: impl IntoIterator<Item = (K, Result<V>)>,
+) -> Vec<Result<V>> {
+    let mut answers = BTreeMap::from_iter(answers);
+    keys.into_iter().map(|key| answers.remove(&key).unwrap_or_else(|| Err(left_out()))).collect()
+}
+
+/// The only entry of an answer to a request for one item.
+pub(super) fn only<T>(entries: Vec<T>) -> Result<T> {
+    entries.into_iter().next().ok_or_else(left_out)
+}
+
+fn left_out() -> Error {
+    Error::new(ErrorKind::Protocol, "the response leaves it out")
+}
+
+/// The results in an answer that nests partitions in topics, each with its partition's name.
+macro_rules! by_partition {
+    ($topics:expr, $name:ident, $list:ident, $index:ident, |$entry:ident| $result:expr) => {
+        $topics.iter().flat_map(|topic| {
+            topic
+                .$list
+                .iter()
+                .map(|$entry| (TopicPartition::new(topic.$name.as_str(), $entry.$index), $result))
+        })
+    };
+}
+pub(super) use by_partition;
+
+/// The topics of a request that nests partitions in them.
+macro_rules! nested {
+    ($topic:ident, $with_name:ident, $with_list:ident, $entries:expr) => {
+        crate::types::by_topic($entries)
+            .into_iter()
+            .map(|(name, all)| $topic::default().$with_name(ottla_wire::text(name)).$with_list(all))
+            .collect::<Vec<_>>()
+    };
+}
+pub(super) use nested;

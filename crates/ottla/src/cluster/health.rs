@@ -1,0 +1,256 @@
+//! Saying why progress has stopped. A snapshot is put together on request, from what the
+//! connections, the metadata and its owner know already.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::SILENCE;
+use super::refresh::Board;
+use crate::error::{Error, ErrorKind};
+use crate::net::{Net, Peer};
+use crate::runtime::now;
+use crate::types::{Address, TopicPartition};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// A broker that has failed, and that nobody dials again for so long, may well be back.
+const UNNEEDED_AFTER: Duration = Duration::from_secs(5);
+
+/// A snapshot of a client, or of one of its producers or consumers. Its text is a line for a log.
+///
+/// ```no_run
+/// # async fn example(client: ottla::Client) {
+/// let mut health = client.health();
+/// loop {
+///     health = health.changed().await;
+///     println!("{health}");
+/// }
+/// # }
+/// ```
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Health {
+    /// The likeliest reason for a wait, or `None` if the client knows of nothing wrong.
+    pub trouble: Option<Error>,
+    /// Each broker, in order of id. Until one has answered, each seed.
+    pub brokers: Vec<BrokerHealth>,
+    /// For a consumer that is a member of a group: where it stands.
+    pub group: Option<GroupState>,
+    /// For a producer or a consumer: the partitions that it needs, and that have no leader.
+    pub leaderless: Vec<TopicPartition>,
+    /// For a producer, the record that has waited longest to be confirmed. For a consumer, the one
+    /// that has waited longest to be received and acknowledged.
+    pub oldest_waiting: Option<WaitingRecord>,
+    source: Monitor,
+}
+
+/// One broker, or one seed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BrokerHealth {
+    /// Its id. A seed has none.
+    pub id: Option<i32>,
+    /// Its `host:port`.
+    pub address: String,
+    /// How it is.
+    pub state: BrokerState,
+    /// The latest failure of a connection to it, which may be long past.
+    pub last_error: Option<Error>,
+    /// When it may next be dialled, if it is unreachable. It is dialled only if it is needed.
+    pub next_retry: Option<Instant>,
+}
+
+/// How a broker is, over all of the client's connections to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BrokerState {
+    /// It is not needed now, so there is no connection.
+    Idle,
+    /// The first connection is being made.
+    Connecting,
+    /// It is connected, and answers.
+    Connected,
+    /// An answer, or a connection that is being made, is more than a second overdue.
+    Silent,
+    /// The latest attempt to connect has failed.
+    Unreachable,
+}
+
+/// Where a consumer stands in its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GroupState {
+    /// It is finding the coordinator, or waiting to be let in.
+    Joining,
+    /// It is in, and partitions are changing hands.
+    Rebalancing,
+    /// It has what the group means it to have.
+    Stable,
+    /// It has left because the application made no progress. The next receive joins again.
+    Stalled,
+    /// It is closing, or has ended.
+    Closed,
+}
+
+/// A record that is waiting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitingRecord {
+    /// Its topic.
+    pub topic: String,
+    /// Its partition. A producer's record has none until its topic is found.
+    pub partition: Option<i32>,
+    /// Its offset, if it is a consumer's.
+    pub offset: Option<i64>,
+    /// When its batch was opened or fetched.
+    pub since: Instant,
+}
+
+impl WaitingRecord {
+    pub(crate) fn new(
+        topic: &str,
+        partition: Option<i32>,
+        offset: Option<i64>,
+        since: Instant,
+    ) -> Self {
+        Self { topic: topic.to_owned(), partition, offset, since }
+    }
+}
+
+impl Health {
+    /// Waits until a broker's state, the group's state, the leaderless partitions or the kind of
+    /// trouble differ from this snapshot's, and gives the new one. It looks ten times a second.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn changed(&self) -> Self {
+        let gist = |health: &Self| {
+            let brokers: Vec<_> = health.brokers.iter().map(|b| (b.id, b.state)).collect();
+            (
+                brokers,
+                health.group,
+                health.leaderless.clone(),
+                health.trouble.as_ref().map(Error::kind),
+            )
+        };
+        loop {
+            let fresh = self.source.health();
+            if gist(&fresh) != gist(self) {
+                return fresh;
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let connected = self.brokers.iter().filter(|b| b.state == BrokerState::Connected).count();
+        write!(f, "{connected} of {} brokers connected", self.brokers.len())?;
+        self.group.iter().try_for_each(|state| write!(f, "; group {state:?}"))?;
+        if let [first, others @ ..] = &self.leaderless[..] {
+            write!(f, "; no leader for {first} and {} more", others.len())?;
+        }
+        if let Some(WaitingRecord { topic, since, .. }) = &self.oldest_waiting {
+            write!(
+                f,
+                "; a record of {topic} has waited {:.1?}",
+                now().saturating_duration_since(*since)
+            )?;
+        }
+        self.trouble.iter().try_for_each(|error| write!(f, "; {error}"))
+    }
+}
+
+impl fmt::Debug for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Health")
+            .field("trouble", &self.trouble)
+            .field("brokers", &self.brokers)
+            .field("group", &self.group)
+            .field("leaderless", &self.leaderless)
+            .field("oldest_waiting", &self.oldest_waiting)
+            .finish()
+    }
+}
+
+/// A producer or a consumer, which adds what it knows to the client's health.
+pub(crate) trait Patient: Send + Sync {
+    fn add_to(&self, health: &mut Health);
+}
+
+/// Where snapshots come from. It keeps no task alive.
+#[derive(Clone)]
+pub(crate) struct Monitor {
+    pub(super) net: Arc<Net>,
+    pub(super) board: Arc<Board>,
+    pub(super) seeds: Arc<[Address]>,
+    pub(super) patient: Option<Arc<dyn Patient>>,
+}
+
+impl Monitor {
+    pub(crate) fn of(&self, patient: Arc<dyn Patient>) -> Self {
+        Self { patient: Some(patient), ..self.clone() }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let snapshot = self.board.snapshot();
+        let known = snapshot.brokers.iter().map(|(id, address)| (Some(id.0), address));
+        let seeds =
+            self.seeds.iter().filter(|_| snapshot.brokers.is_empty()).map(|seed| (None, seed));
+        let brokers = known
+            .chain(seeds)
+            .map(|(id, address)| describe(id, address, self.net.peers.get(address)));
+        let (brokers, source) = (brokers.collect(), self.clone());
+        let mut health = Health {
+            trouble: None,
+            brokers,
+            group: None,
+            leaderless: Vec::new(),
+            oldest_waiting: None,
+            source,
+        };
+        self.patient.iter().for_each(|patient| patient.add_to(&mut health));
+
+        let ailing = health.brokers.iter().find_map(|broker| match broker.state {
+            BrokerState::Unreachable => broker.last_error.clone(),
+            BrokerState::Silent => Some(Error::new(
+                ErrorKind::Connection,
+                format!("{} does not answer", broker.address),
+            )),
+            _ => None,
+        });
+        let leaderless = |name: &TopicPartition| {
+            Error::new(ErrorKind::Connection, format!("{name} has no leader")).about(name)
+        };
+        let others =
+            || snapshot.trouble.clone().or(ailing).or(health.leaderless.first().map(leaderless));
+        health.trouble = health.trouble.clone().or_else(others);
+        health
+    }
+}
+
+fn describe(id: Option<i32>, address: &Address, peer: Peer) -> BrokerHealth {
+    let is_overdue = |since: Option<Instant>| since.is_some_and(|since| now() >= since + SILENCE);
+    let is_forgotten = peer.retry_at.is_some_and(|at| now() >= at + UNNEEDED_AFTER);
+    let state = match peer {
+        Peer { is_failing: true, dialing_since, .. }
+            if dialing_since.is_some() || !is_forgotten =>
+        {
+            BrokerState::Unreachable
+        }
+        _ if is_overdue(peer.answer_due) || is_overdue(peer.dialing_since) => BrokerState::Silent,
+        Peer { is_connected: true, .. } => BrokerState::Connected,
+        Peer { dialing_since: Some(_), .. } => BrokerState::Connecting,
+        _ => BrokerState::Idle,
+    };
+    let next_retry = peer.retry_at.filter(|_| state == BrokerState::Unreachable);
+    BrokerHealth {
+        id,
+        address: address.to_string(),
+        state,
+        last_error: peer.last_error,
+        next_retry,
+    }
+}

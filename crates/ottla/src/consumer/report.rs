@@ -1,0 +1,36 @@
+//! What a consumer adds to its client's health and metrics.
+
+use super::inbox::Inbox;
+use crate::cluster::{GroupState, Health, Patient};
+use crate::error::Error;
+use crate::stats::{Gauge, Metrics};
+use crate::types::TopicPartition;
+
+/// What the driver last knew.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Report {
+    pub(super) trouble: Option<Error>,
+    pub(super) group: Option<GroupState>,
+    pub(super) leaderless: Vec<TopicPartition>,
+}
+
+impl Patient for Inbox {
+    fn add_to(&self, health: &mut Health) {
+        let (Report { trouble, group, leaderless }, feeds) = (self.last_report(), self.feeds());
+        health.trouble = trouble.or_else(|| feeds.iter().find_map(|feed| feed.halted_by()));
+        (health.group, health.leaderless) = (group, leaderless);
+        let waiting = feeds.iter().filter_map(|feed| feed.oldest_waiting());
+        health.oldest_waiting = waiting.min_by_key(|record| record.since);
+    }
+}
+
+impl Gauge for Inbox {
+    fn add_to(&self, metrics: &mut Metrics) {
+        metrics.consumer_buffer_bytes += self.budget.used();
+        let group = self.settings.group_id.as_deref().unwrap_or_default();
+        for (name, lag) in self.feeds().iter().filter_map(|feed| Some((&feed.name, feed.lag()?))) {
+            let most = metrics.lag.entry((group.to_owned(), name.clone())).or_default();
+            *most = lag.max(*most);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Counting what a client does. Counts change once for a request or a batch, never for a record,
+//! and levels are read from their owners only when a snapshot is taken.
+
+mod distribution;
+#[cfg(feature = "metrics")]
+mod export;
+
+use std::collections::BTreeMap;
+use std::sync::Weak;
+use std::time::Duration;
+
+pub use distribution::Distribution;
+#[cfg(feature = "metrics")]
+pub(crate) use export::export;
+use ottla_wire::messages::ApiKey;
+use parking_lot::Mutex;
+
+use crate::error::Error;
+use crate::types::TopicPartition;
+
+/// A snapshot of one client, with all of its producers and consumers. Counts run from the client's
+/// start. See [`Client::metrics`](crate::Client::metrics).
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Records that were confirmed.
+    pub records_written: u64,
+    /// Records that were accepted and then failed.
+    pub records_failed: u64,
+    /// The size of each confirmed batch on the wire. Its sum is the bytes written.
+    pub batch_bytes: Distribution,
+    /// Records that were fetched and decoded, for the application to receive.
+    pub records_read: u64,
+    /// The bytes of batches that were fetched, as they were on the wire.
+    pub bytes_read: u64,
+    /// The microseconds from each request to its answer, by Kafka's name for the request. It
+    /// includes the time for which a broker holds a fetch or a join.
+    pub request_micros: BTreeMap<String, Distribution>,
+    /// Batches, fetches and calls that were repeated after a failure.
+    pub retries: u64,
+    /// Brokers' refusals, by Kafka's error code.
+    pub errors: BTreeMap<i16, u64>,
+    /// Connections that were made.
+    pub connections: u64,
+    /// Those of them that replaced one that had closed.
+    pub reconnects: u64,
+    /// Times that a group gave a member partitions, or took some away.
+    pub rebalances: u64,
+    /// How long brokers have throttled the client, over all connections.
+    pub throttled: Duration,
+    /// The memory that producers hold for unconfirmed records now.
+    pub producer_buffer_bytes: usize,
+    /// The memory that consumers hold or have reserved for fetched records now.
+    pub consumer_buffer_bytes: usize,
+    /// How far each consumer's position is from the end of the log, as of its last fetch. The key
+    /// has its group, which is empty if it has none. Of two with the same key, the larger counts.
+    pub lag: BTreeMap<(String, TopicPartition), i64>,
+}
+
+/// Something that has levels to add to a snapshot.
+pub(crate) trait Gauge: Send + Sync {
+    fn add_to(&self, metrics: &mut Metrics);
+}
+
+#[derive(Default)]
+pub(crate) struct Stats {
+    counts: Mutex<Metrics>,
+    requests: Mutex<BTreeMap<i16, Distribution>>,
+    gauges: Mutex<Vec<Weak<dyn Gauge>>>,
+}
+
+impl Stats {
+    pub(crate) fn count(&self, change: impl FnOnce(&mut Metrics)) {
+        change(&mut self.counts.lock());
+    }
+
+    pub(crate) fn on_answer(&self, api: ApiKey, took: Duration) {
+        self.requests.lock().entry(api as i16).or_default().add(took.as_micros() as u64);
+    }
+
+    pub(crate) fn on_retry(&self) {
+        self.count(|counts| counts.retries += 1);
+    }
+
+    pub(crate) fn on_error(&self, error: &Error) {
+        if let Some(code) = error.broker_code() {
+            self.count(|counts| *counts.errors.entry(code).or_default() += 1);
+        }
+    }
+
+    pub(crate) fn watch(&self, gauge: Weak<dyn Gauge>) {
+        let mut gauges = self.gauges.lock();
+        gauges.retain(|gauge| gauge.strong_count() > 0);
+        gauges.push(gauge);
+    }
+
+    pub(crate) fn snapshot(&self) -> Metrics {
+        let mut metrics = self.counts.lock().clone();
+        let requests = self.requests.lock().clone().into_iter();
+        let named = |(key, times)| Some((format!("{:?}", ApiKey::try_from(key).ok()?), times));
+        metrics.request_micros = requests.filter_map(named).collect();
+        let gauges = self.gauges.lock().clone();
+        gauges.iter().filter_map(Weak::upgrade).for_each(|gauge| gauge.add_to(&mut metrics));
+        metrics
+    }
+}

@@ -1,0 +1,34 @@
+//! Places in a partition.
+
+/// A place in a partition, to start at or to seek to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// The oldest record that is still kept.
+    Earliest,
+    /// The end: only records written from now on are read.
+    Latest,
+    /// The group's committed offset. Without one, where this consumer began.
+    Committed,
+    /// This offset.
+    Offset(i64),
+    /// The first record with a timestamp at or after this one, in milliseconds since the Unix
+    /// epoch. If there is none, the end.
+    Timestamp(i64),
+    /// So many offsets before the end, or the oldest record if there are fewer.
+    FromEnd(u64),
+}
+
+impl Position {
+    pub(crate) fn check(self) -> Result<(), String> {
+        match self {
+            Self::Offset(..0) | Self::Timestamp(..0) => Err(format!("{self:?} is negative")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether it would mean a later place if it were looked up again later.
+    pub(crate) fn follows_the_end(self) -> bool {
+        matches!(self, Self::Latest | Self::FromEnd(_))
+    }
+}

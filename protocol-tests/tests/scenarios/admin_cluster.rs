@@ -1,0 +1,191 @@
+//! The admin calls that only real Kafka serves, each judged by its effect.
+
+use std::time::Duration;
+
+use ottla::admin::{ConfigChange, ConfigResource, Election, QuotaEntity};
+use ottla::{ErrorKind, Record, TopicPartition};
+use protocol_tests::workload::*;
+use protocol_tests::{Context, eventually, kafka_scenarios};
+
+kafka_scenarios! {
+    shared settings_are_changed_one_at_a_time since "2.3";
+    shared a_quota_throttles_until_it_is_removed since "2.6";
+    shared a_partition_is_reassigned_and_its_preferred_leader_elected since "2.4";
+    shared a_replica_is_moved_between_log_directories;
+    shared an_open_transaction_is_found since "3.0";
+    alone a_feature_is_lowered_and_raised since "4.0";
+}
+
+async fn settings_are_changed_one_at_a_time(cx: &Context) {
+    let (client, topic) = (cx.client(), cx.topic_with(1, &[("retention.ms", "123456789")]).await);
+    let (admin, resource) = (client.admin(), ConfigResource::Topic(topic.clone()));
+    let own = async |resource: &ConfigResource| {
+        let entries =
+            admin.describe_configs([resource.clone()]).await.all().unwrap().remove(0).into_iter();
+        Vec::from_iter(
+            entries
+                .filter(|entry| entry.is_own)
+                .map(|e| format!("{}={}", e.name, e.value.unwrap())),
+        )
+    };
+    let changes = [
+        ConfigChange::set("max.message.bytes", "500"),
+        ConfigChange::append("cleanup.policy", "compact"),
+    ];
+    admin.alter_configs([(resource.clone(), changes)]).await.all().unwrap();
+    let producer = client.producer().build().unwrap();
+    eventually("the limit", || async {
+        let sent =
+            producer.send(Record::new(&topic).key("k").value(vec![0; 1000])).await.unwrap().await;
+        sent.err().filter(|error| error.kind() == ErrorKind::RecordTooLarge)
+    })
+    .await;
+
+    let changes = [
+        ConfigChange::unset("max.message.bytes"),
+        ConfigChange::subtract("cleanup.policy", "delete"),
+    ];
+    admin.alter_configs([(resource.clone(), changes)]).await.all().unwrap();
+    let expected = ["cleanup.policy=compact", "retention.ms=123456789"];
+    eventually("the settings", || async { (own(&resource).await == expected).then_some(()) }).await;
+    let error = admin
+        .alter_configs([(resource, [ConfigChange::set("retention.ms", "soon")])])
+        .await
+        .all()
+        .unwrap_err();
+    assert!(error.to_string().contains("retention.ms"), "{error}");
+
+    let (broker, setting) = (ConfigResource::Broker(2), "log.cleaner.backoff.ms");
+    admin
+        .alter_configs([(broker.clone(), [ConfigChange::set(setting, "501")])])
+        .await
+        .all()
+        .unwrap();
+    eventually("the broker's setting", || async {
+        own(&broker).await.contains(&format!("{setting}=501")).then_some(())
+    })
+    .await;
+}
+
+async fn a_quota_throttles_until_it_is_removed(cx: &Context) {
+    let (topic, id) = (cx.topic(1).await, cx.name());
+    let (client, who) = (
+        cx.builder(cx.seeds()).client_id(&id).build().unwrap(),
+        QuotaEntity::new().client_id(Some(&id)),
+    );
+    let (admin, producer) = (cx.client().admin(), client.producer().build().unwrap());
+    admin.alter_quotas([(who.clone(), "producer_byte_rate", Some(20_000.0))]).await.all().unwrap();
+    eventually("a throttle", || async {
+        producer.send(Record::new(&topic).value(vec![0; 20_000])).await.unwrap().await.unwrap();
+        (client.metrics().throttled > Duration::ZERO).then_some(())
+    })
+    .await;
+    let quota = || async { admin.describe_quotas().await.unwrap().remove(&who) };
+    assert_eq!(eventually("the quota", quota).await["producer_byte_rate"], 20_000.0);
+    admin.alter_quotas([(who.clone(), "producer_byte_rate", None)]).await.all().unwrap();
+    eventually("its removal", || async { quota().await.is_none().then_some(()) }).await;
+}
+
+async fn a_partition_is_reassigned_and_its_preferred_leader_elected(cx: &Context) {
+    let (client, topic) = (cx.client(), cx.topic(1).await);
+    let (admin, partition) = (client.admin(), TopicPartition::new(&topic[..], 0));
+    let reassign = async |to| admin.reassign_partitions([(partition.clone(), to)]).await.all();
+    assert_eq!(
+        admin.elect_leaders(Election::Preferred, [partition.clone()]).await.all().unwrap(),
+        [false]
+    );
+    assert!(reassign(None).await.unwrap_err().to_string().contains("NO_REASSIGNMENT_IN_PROGRESS"));
+
+    let leader = cx.probe.leader(&topic, 0).await;
+    let (other, third) = (leader % 3 + 1, (leader + 1) % 3 + 1);
+    reassign(Some(vec![other, leader])).await.unwrap();
+    eventually("the move", || async {
+        (cx.probe.replicas(&topic, 0).await == [other, leader]).then_some(())
+    })
+    .await;
+    admin.elect_leaders(Election::Preferred, [partition.clone()]).await.all().unwrap();
+    eventually("the election", || async {
+        (cx.probe.leader(&topic, 0).await == other).then_some(())
+    })
+    .await;
+
+    // Under a throttle, a move that has something to copy stays under way.
+    let producer = client.producer().build().unwrap();
+    for _ in 0..20 {
+        producer.send(Record::new(&topic).value(vec![0; 900_000])).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    let rate = (
+        ConfigResource::Broker(third),
+        [ConfigChange::set("follower.replication.throttled.rate", "1")],
+    );
+    let replicas = (
+        ConfigResource::Topic(topic.clone()),
+        [ConfigChange::set("follower.replication.throttled.replicas", "*")],
+    );
+    admin.alter_configs([rate, replicas]).await.all().unwrap();
+    reassign(Some(vec![other, third])).await.unwrap();
+    let moving = eventually("the reassignment", || async {
+        admin.list_reassignments().await.unwrap().remove(&partition)
+    })
+    .await;
+    assert_eq!((moving.adding, moving.removing), (vec![third], vec![leader]));
+    reassign(None).await.unwrap();
+    assert!(!admin.list_reassignments().await.unwrap().contains_key(&partition));
+    admin.delete_topics([&topic]).await.all().unwrap();
+}
+
+async fn a_replica_is_moved_between_log_directories(cx: &Context) {
+    let (client, topic) = (cx.client(), cx.topic(1).await);
+    let (admin, partition) = (client.admin(), TopicPartition::new(&topic[..], 0));
+    write(&client, &topic, 0..1000).await;
+    let broker = cx.probe.leader(&topic, 0).await;
+    let dirs = async || {
+        let dirs = admin.describe_log_dirs([broker]).await.all().unwrap().remove(0).into_iter();
+        let holds = |r: &ottla::admin::ReplicaInfo| {
+            r.partition == partition && r.bytes > 10_000 && !r.is_future
+        };
+        Vec::from_iter(dirs.map(|dir| (dir.replicas.iter().any(holds), dir.path)))
+    };
+    let spare = dirs().await.into_iter().find(|(holds, _)| !holds).unwrap().1;
+    let moves = [(partition.clone(), &spare[..]), (partition.clone(), "/nowhere")];
+    let moved = admin.move_replicas(broker, moves).await.into_iter();
+    assert_eq!(Vec::from_iter(moved.map(|(_, result)| result.is_ok())), [true, false]);
+    eventually("the move", || async {
+        dirs().await.contains(&(true, spare.clone())).then_some(())
+    })
+    .await;
+}
+
+async fn an_open_transaction_is_found(cx: &Context) {
+    let (client, topic, id) = (cx.client(), cx.topic(1).await, cx.name());
+    let (admin, partition) = (client.admin(), TopicPartition::new(&topic[..], 0));
+    write(&client, &topic, 0..3).await;
+    let mut producer = client.producer().transactional_id(&id).build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(numbered(&topic, 3)).await.unwrap().await.unwrap();
+
+    assert!(admin.list_transactions().await.unwrap().contains(&id));
+    let mut described = admin.describe_transactions([&id, &cx.name()]).await.into_iter();
+    let info = described.next().unwrap().1.unwrap();
+    assert!(described.next().unwrap().1.is_err());
+    assert_eq!(
+        (&info.state[..], &info.partitions[..], info.timeout.as_secs()),
+        ("Ongoing", &[partition.clone()][..], 60)
+    );
+    let producers = admin.describe_producers([partition]).await.all().unwrap().remove(0);
+    let open = Vec::from_iter(producers.iter().filter_map(|p| Some((p.id, p.transaction_start?))));
+    assert_eq!((producers.len(), open), (2, vec![(info.producer_id, 3)]));
+}
+
+async fn a_feature_is_lowered_and_raised(cx: &Context) {
+    const NAME: &str = "transaction.version";
+    let admin = cx.client().admin();
+    for level in [1, 2] {
+        admin.update_features([(NAME, level)]).await.all().unwrap();
+        cx.await_feature(NAME, level).await;
+        assert_eq!(admin.features().await.unwrap()[NAME].level, level);
+    }
+    let refused = admin.update_features([(NAME, 99), ("no.such", 1)]).await.into_iter();
+    assert_eq!(refused.filter(|(_, result)| result.is_err()).count(), 2);
+}

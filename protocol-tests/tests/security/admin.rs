@@ -1,0 +1,63 @@
+//! Users and ACLs, judged by who can then do what.
+
+use ottla::admin::{Acl, AclFilter, AclOperation, AclResource, ScramMechanism};
+use ottla::{Client, ErrorKind, Sasl};
+use protocol_tests::kafka::Listener;
+use protocol_tests::workload::numbered;
+use protocol_tests::{Context, eventually};
+
+use crate::{on_the_broker, to, topic, trusting};
+
+on_the_broker! {
+    read a_new_user_can_do_what_its_acls_allow_until_it_is_deleted;
+}
+
+async fn a_new_user_can_do_what_its_acls_allow_until_it_is_deleted(cx: &Context) {
+    let (admin, topic) = (cx.client().admin(), topic(cx).await);
+    let log_in = |sasl| to(Listener::Sasl).tls(trusting()).sasl(sasl).connect();
+    for mechanism in [ScramMechanism::Sha256, ScramMechanism::Sha512] {
+        admin.set_scram_users(mechanism, [("dora", "pässword")]).await.all().unwrap();
+    }
+    eventually("a login", || async { log_in(Sasl::scram_sha_512("dora", "pässword")).await.ok() })
+        .await;
+    let dora = || log_in(Sasl::scram_sha_256("dora", "pässword"));
+    let users = admin.list_scram_users().await.unwrap();
+    assert_eq!(users.iter().filter(|user| user.name == "dora").count(), 2);
+
+    let write =
+        async |client: Client| client.producer().build()?.send(numbered(&topic, 0)).await?.await;
+    let becomes = async |expected: Option<ErrorKind>| {
+        let is_so = || async {
+            (write(dora().await.unwrap()).await.err().map(|e| e.kind()) == expected).then_some(())
+        };
+        eventually("the ACLs to take effect", is_so).await;
+    };
+    becomes(Some(ErrorKind::Unauthorized)).await;
+    let allow =
+        Acl::allow("User:dora", AclOperation::Write, AclResource::Topic, &topic[..10]).prefixed();
+    let deny = Acl::deny("User:dora", AclOperation::All, AclResource::Topic, &topic)
+        .from_host("127.0.0.1");
+    admin.create_acls([allow.clone()]).await.all().unwrap();
+    becomes(None).await;
+    admin.create_acls([deny.clone()]).await.all().unwrap();
+    becomes(Some(ErrorKind::Unauthorized)).await;
+
+    let hers = || AclFilter::any().principal("User:dora");
+    let found = async |filter| admin.describe_acls(filter).await.unwrap();
+    assert_eq!(
+        found(hers().covering(AclResource::Topic, &topic)).await,
+        [allow.clone(), deny.clone()]
+    );
+    assert_eq!(
+        found(hers().resource(AclResource::Topic, &topic)).await,
+        std::slice::from_ref(&deny)
+    );
+    let refused = dora().await.unwrap().admin().delete_acls([hers()]).await.all().unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unauthorized);
+    assert_eq!(admin.delete_acls([deny.clone()]).await.all().unwrap(), [[deny]]);
+    becomes(None).await;
+
+    admin.delete_scram_users(ScramMechanism::Sha256, ["dora"]).await.all().unwrap();
+    let error = eventually("a refused login", || async { dora().await.err() }).await;
+    assert_eq!(error.kind(), ErrorKind::Authentication);
+}
