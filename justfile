@@ -30,7 +30,8 @@ features:
 
 # Build a static `ottla`, and run it in an empty chroot against a secured broker.
 musl:
-    .ci/musl-cargo build --profile static -p ottla-cli
+    # Without this flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
+    RUSTFLAGS=-Cllvm-args=-inline-asm-instr-cost=5 .ci/musl-cargo build --profile static -p ottla-cli
     cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/static/ottla
 
 # Rewrite the guard's schema table and the table in docs/configuration.md.

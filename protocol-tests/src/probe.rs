@@ -253,11 +253,13 @@ impl Probe {
         .await
     }
 
+    /// The leader of a partition, as one broker has it now.
+    pub async fn leader_at(&self, broker: i32, topic: &str, partition: i32) -> Option<i32> {
+        leader_in(&self.metadata_from(broker, Some(&[topic])).await?, partition)
+    }
+
     async fn current_leader(&self, topic: &str, partition: i32) -> Option<i32> {
-        let view = self.metadata(Some(&[topic])).await;
-        let found =
-            view.topics[0].partitions.iter().find(|found| found.partition_index == partition);
-        Some(found?.leader_id.0).filter(|leader| *leader >= 0)
+        leader_in(&self.metadata(Some(&[topic])).await, partition)
     }
 
     async fn metadata(&self, topics: Option<&[&str]>) -> MetadataResponse {
@@ -305,6 +307,11 @@ impl Probe {
         };
         tokio::time::timeout(Duration::from_secs(5), exchange).await.ok()?
     }
+}
+
+fn leader_in(view: &MetadataResponse, partition: i32) -> Option<i32> {
+    let found = view.topics[0].partitions.iter().find(|found| found.partition_index == partition);
+    Some(found?.leader_id.0).filter(|leader| *leader >= 0)
 }
 
 fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {

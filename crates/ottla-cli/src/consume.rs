@@ -56,8 +56,8 @@ pub(crate) struct Args {
 pub(crate) fn start(text: &str) -> std::result::Result<Position, &'static str> {
     let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0);
     let position = match (text, text.strip_prefix('-'), text.strip_prefix("s@")) {
-        ("beginning", ..) => Some(Position::Earliest),
-        ("end", ..) => Some(Position::Latest),
+        ("beginning" | "earliest", ..) => Some(Position::Earliest),
+        ("end" | "latest", ..) => Some(Position::Latest),
         (_, Some(back), _) => number(back).map(|back| Position::FromEnd(back as u64)),
         (.., Some(millis)) => number(millis).map(Position::Timestamp),
         _ => number(text).map(Position::Offset),

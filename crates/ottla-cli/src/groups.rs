@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ottla::admin::{Admin, GroupKind};
-use ottla::{Position, TopicPartition};
+use ottla::{ErrorKind, Position, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -146,6 +146,15 @@ async fn reset(
     });
     // Whoever reads the plan may stop early, and must not thereby cancel the change in silence.
     let shown = table::print_or_json(&Vec::from_iter(rows), json);
+    match admin.describe_groups([&group]).await.all() {
+        Err(error) if error.kind() == ErrorKind::UnknownGroup => {
+            eprintln!("group {group:?} does not exist yet, so this makes it")
+        }
+        Ok(found) if !found[0].members.is_empty() && !execute => {
+            eprintln!("the group has members, which must stop first")
+        }
+        _ => {}
+    }
     if !execute {
         eprintln!("nothing was changed; add --execute to move these offsets");
         return shown;
@@ -154,6 +163,6 @@ async fn reset(
     let moved = outcomes.clone().into_iter().filter(|(_, outcome)| outcome.is_ok()).count();
     let total =
         outcomes.all().map_err(|error| Failure::Failed(format!("{error} ({moved} moved)")))?.len();
-    eprintln!("moved the offsets of {total} partitions");
+    eprintln!("offsets moved: {total}");
     shown
 }

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ottla::{Header, Record, RecordRef, TopicPartition};
-use serde_json::Value;
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
+use serde_json::{Map, Value};
 
 pub(crate) fn write(
     out: &mut impl Write,
@@ -40,17 +41,45 @@ fn write_bytes(out: &mut impl Write, before: &str, bytes: Option<&[u8]>) -> io::
     }
 }
 
+/// An object that has no field twice. Otherwise the last would win, and might make a tombstone.
+#[derive(Default)]
+struct Fields(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("one JSON object on each line")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = entries.next_entry::<String, Value>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(A::Error::custom(format!("it has the field {name:?} twice")));
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// Fills `record` from a line. Where the line came from (topic, partition, offset) is ignored.
 pub(crate) fn read<'a>(line: &[u8], mut record: Record<'a>) -> Result<Record<'a>, String> {
-    let parsed = serde_json::from_slice(line).map_err(|error| {
+    let flaw = |error: serde_json::Error| {
         let text = error.to_string();
-        format!(
-            "it is not JSON: {} at column {}",
-            text.split(" at line ").next().unwrap_or_default(),
-            error.column()
-        )
-    });
-    let Value::Object(fields) = parsed? else { return Err("it is not a JSON object".to_owned()) };
+        let (what, column) = (text.split(" at line ").next().unwrap_or_default(), error.column());
+        if error.is_data() {
+            what.to_owned()
+        } else {
+            format!("it is not JSON: {what} at column {column}")
+        }
+    };
+    let Fields(fields) = serde_json::from_slice(line).map_err(flaw)?;
     let has_value = fields.contains_key("value");
     for (name, field) in fields {
         record = match (&name[..], field) {

@@ -6,8 +6,8 @@ use ottla::Health;
 
 use crate::terminal::escaped;
 
-/// Trouble that passes sooner is not worth a word.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Trouble that passes sooner is not worth a word, and a missing topic is an error by then.
+const PATIENCE: Duration = Duration::from_secs(8);
 const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
 /// From now on, trouble that lasts is written to standard error.

@@ -3,14 +3,19 @@
 use std::collections::VecDeque;
 use std::io::IsTerminal;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla::{Compression, Delivery, Header, ProducerBuilder, Record, WriteOutcome, Written};
+use tokio::time::timeout;
 
 use crate::connection::{Connection, pair};
 use crate::failure::{Failure, Result};
-use crate::terminal::Progress;
+use crate::terminal::{self, Progress};
 use crate::{format, json, lines, notices, signals};
+
+/// The longest that a signal is expected to take to be noticed.
+const SIGNAL_LAG: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(
@@ -78,7 +83,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let Some(id) = id else {
         let mut producer = builder.build()?;
         notices::watch(producer.health());
-        let mut tally = copy(&args, async |record| producer.send(record).await).await?;
+        let mut tally = copy(&args, false, async |record| producer.send(record).await).await?;
         // Each failure is also in its delivery, which knows its line.
         let _ = producer.flush().await;
         while tally.settle_some().await.is_some() {}
@@ -88,7 +93,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let mut producer = builder.transactional_id(id).build_transactional().await?;
     notices::watch(producer.health());
     let transaction = producer.begin().await?;
-    let mut tally = copy(&args, async |record| transaction.send(record).await).await?;
+    let mut tally = copy(&args, true, async |record| transaction.send(record).await).await?;
     let why = match tally.first_failure.take() {
         Some((line, why)) => format!("line {line}: {why}"),
         None if tally.was_interrupted => "interrupted".to_owned(),
@@ -102,6 +107,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
 /// Sends lines until the input ends, one fails, or a signal comes.
 async fn copy(
     args: &Args,
+    is_atomic: bool,
     send: impl AsyncFn(Record<'_>) -> ottla::Result<Delivery>,
 ) -> Result<Tally> {
     let headers: Vec<_> =
@@ -129,6 +135,14 @@ async fn copy(
             }
             None => break,
         };
+        // Ctrl-C also ends whatever feeds this command, and that may be noticed before the signal is.
+        let may_be_cut = !chunk.ends_with(b"\n") && (is_atomic || !chunk.is_empty());
+        if may_be_cut
+            && !terminal::is_a_file(std::io::stdin())
+            && timeout(SIGNAL_LAG, &mut interrupted).await.is_ok()
+        {
+            return Ok(Tally { was_interrupted: true, ..tally });
+        }
         for text in lines::split(&chunk) {
             line += 1;
             let sent = match args.record(text, &headers) {

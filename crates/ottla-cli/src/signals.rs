@@ -1,5 +1,7 @@
 //! SIGINT and SIGTERM. The first asks the command to wind up, and a second ends it at once.
 
+use std::time::Duration;
+
 use tokio::sync::oneshot;
 
 use crate::failure::Result;
@@ -10,7 +12,10 @@ pub(crate) fn interrupted() -> Result<impl Future<Output = ()> + Send> {
     tokio::spawn(async move {
         signals.next().await;
         let _ = tell.send(());
-        signals.next().await;
+        if tokio::time::timeout(Duration::from_secs(2), signals.next()).await.is_err() {
+            eprintln!("ottla: finishing what is under way; a second Ctrl-C gives that up");
+            signals.next().await;
+        }
         eprintln!("ottla: interrupted again, so not waiting to finish");
         std::process::exit(1);
     });

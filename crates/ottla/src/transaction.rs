@@ -124,7 +124,10 @@ async fn commit(session: &Session, inputs: Inputs) -> Result<()> {
     };
     drop(pledges);
     let cause = match outcome {
-        Ok(()) => return Ok(inputs.on_committed()),
+        Ok(()) => {
+            inputs.on_committed();
+            return Ok(());
+        }
         Err(error) if error.recovery() == Some(Recovery::Rebuild) => {
             inputs.on_doubt();
             return Err(error);
@@ -136,12 +139,10 @@ async fn commit(session: &Session, inputs: Inputs) -> Result<()> {
     tracing::warn!(id = &*session.id, %cause, "aborting a transaction");
     match session.abort(session.close_timeout()).await {
         Err(fate) if fate.recovery() == Some(Recovery::Rebuild) => Err(fate),
-        _ => {
-            let recovery =
-                if cause.is_worth_repeating() { Recovery::Retry } else { Recovery::Abort };
-            let error = cause.context("the transaction was aborted").with_recovery(recovery);
-            Err(error.with_outcome(WriteOutcome::NotWritten))
-        }
+        _ => Err(cause
+            .with_recovery_by_cause()
+            .context("the transaction was aborted")
+            .with_outcome(WriteOutcome::NotWritten)),
     }
 }
 
@@ -161,7 +162,7 @@ impl Transaction<'_> {
     ///
     /// # Errors
     ///
-    /// As for `Producer::send`, with [`Recovery::Abort`].
+    /// As for `Producer::send`. The transaction can then only abort.
     ///
     /// # Cancel safety
     ///
@@ -169,7 +170,7 @@ impl Transaction<'_> {
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
         self.owner.producer.send(record).await.map_err(|error| {
             self.owner.session.fail(&error);
-            error.with_recovery(Recovery::Abort)
+            error.with_recovery_by_cause()
         })
     }
 

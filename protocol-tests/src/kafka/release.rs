@@ -53,7 +53,7 @@ impl Release {
     }
 
     /// The class path of its jars, which are fetched if need be.
-    pub(super) fn class_path(self) -> String {
+    pub fn class_path(self) -> String {
         let home =
             || PathBuf::from(std::env::var_os("HOME").expect("HOME is not set")).join(".cache");
         let cache =

@@ -335,3 +335,16 @@ fn an_event_that_nobody_can_receive_holds_no_rebalance_up() {
         timeout(SECOND, other.recv_event()).await.unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_share_consumer_whose_receive_was_cancelled_takes_no_more_records() {
+    script(async |_, cx| {
+        let (client, group) = (cx.client(), cx.share_group().await);
+        let join = || client.share_consumer().group(&group).subscribe(["t"]).unwrap();
+        let mut distracted = join();
+        assert!(tokio::time::timeout(SECOND, distracted.recv()).await.is_err());
+        tokio::time::sleep(SECOND).await;
+        write(&client, "t", 0..1).await;
+        assert_eq!(join().recv().await.unwrap().delivery_count(), 1);
+    });
+}

@@ -51,6 +51,7 @@ fn bad_input_stops_at_its_line_with_a_count() {
     let (_cluster, seeds) = cluster();
     for (line, why) in [
         ("{nope", "it is not JSON: key must be a string at column 2"),
+        (r#"{"value":"a","value":null}"#, r#"it has the field "value" twice"#),
         (
             r#"{"valeu":"v"}"#,
             r#"it has the unknown field "valeu"; expected key, value, headers or timestamp"#,
@@ -68,7 +69,7 @@ fn bad_input_stops_at_its_line_with_a_count() {
     let (status, _, errors) =
         attempt(&seeds, "produce -t t", format!("ok\n{}\nnever\n", "x".repeat(2 << 20)));
     assert!(status == 1 && errors.starts_with("ottla: line 2: a record that takes"), "{errors}");
-    assert_eq!(run(&seeds, "consume -t t -e", ""), "ok\n".repeat(5));
+    assert_eq!(run(&seeds, "consume -t t -e", ""), "ok\n".repeat(6));
 }
 
 #[test]
@@ -272,4 +273,24 @@ fn a_transactional_produce_writes_all_of_its_input_or_none() {
 
     run(&seeds, "produce -t t --transactional-id a", numbers(0..100));
     assert_eq!(run(&seeds, "consume -t t -e", ""), numbers(0..100));
+}
+
+/// On Ctrl-C the writer's end of the pipe may close before the signal is noticed.
+#[test]
+fn input_that_a_signal_has_cut_short_is_not_taken_for_the_whole() {
+    let (_cluster, seeds) = cluster();
+    for (topic, more, status, expected) in
+        [("t", "--transactional-id a", 1, ""), ("u", "", 0, "whole\n")]
+    {
+        let (mut process, _) = start(&seeds, &format!("produce -t {topic} {more}"));
+        let mut input = process.0.stdin.take().unwrap();
+        input.write_all(b"whole\nhal").unwrap();
+        while run(&seeds, &format!("consume -t {topic} -e -X isolation.level=read_uncommitted"), "")
+            .is_empty()
+        {}
+        process.signal(Signal::INT);
+        drop(input);
+        assert_eq!(process.0.wait().unwrap().code(), Some(status));
+        assert_eq!(run(&seeds, &format!("consume -t {topic} -e"), ""), expected);
+    }
 }

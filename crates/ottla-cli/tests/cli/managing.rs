@@ -35,7 +35,7 @@ retention.ms  5000
         (&json!(12), &json!({ "retention.ms": "5000" }))
     );
 
-    let (status, _, errors) = attempt(&seeds, "topics delete t nothing u", "");
+    let (status, _, errors) = attempt(&seeds, "topics delete t t nothing u", "");
     assert!(
         status == 1 && errors.contains("\"nothing\"") && errors.contains("deleted topic u"),
         "{errors}"

@@ -99,6 +99,20 @@ impl Admin {
     where
         F: Future<Output = Result<Vec<Result<V>>>> + Send,
     {
+        self.in_lots(usize::MAX, effect, items, errand, call).await
+    }
+
+    async fn in_lots<I: Clone + Sync, V: Send, F>(
+        &self,
+        most: usize,
+        effect: Effect,
+        items: Vec<I>,
+        errand: impl Fn(&I) -> Errand,
+        call: impl Fn(Contact, Vec<I>) -> F + Sync,
+    ) -> Outcomes<I, V>
+    where
+        F: Future<Output = Result<Vec<Result<V>>>> + Send,
+    {
         let values = Mutex::new(BTreeMap::new());
         let keep = |contact, indexes: Vec<usize>| {
             let (answer, values) =
@@ -111,7 +125,7 @@ impl Admin {
             };
             answer.map(|results| results.map(keep)).boxed()
         };
-        let results = self.run(effect, items.iter().map(errand).collect(), &keep).await;
+        let results = self.run(most, effect, items.iter().map(errand).collect(), &keep).await;
         let mut values = values.into_inner();
         let results = results
             .into_iter()
@@ -134,7 +148,7 @@ impl Admin {
         let all = |contact: Contact, items: Vec<I>| {
             join_all(items.into_iter().map(|item| call(contact.clone(), item))).map(Ok)
         };
-        self.batched(effect, items, errand, all).await
+        self.in_lots(1, effect, items, errand, all).await
     }
 
     /// A call that has no items.
@@ -155,15 +169,32 @@ impl Admin {
         what: &str,
         call: impl Fn(Contact) -> F + Sync,
     ) -> Result<Vec<V>> {
-        let brokers = self.cluster().await?.brokers.iter().map(|broker| broker.id).collect();
-        let errand = |&id: &i32| Target::Broker(id).to(format!("{what} at broker {id}"));
-        let answers = self.each(Effect::Reads, brokers, errand, |contact, _| call(contact)).await;
-        Ok(answers.all()?.into_iter().flatten().collect())
+        // If one of them fails, its share may pass to others, so all are asked again.
+        let once = Self { policy: self.policy.attempts(1), ..self.clone() };
+        let attempt = || async {
+            let brokers = self
+                .cluster
+                .describe(Some(Vec::new()))
+                .await?
+                .brokers
+                .iter()
+                .map(|b| b.node_id.0)
+                .collect();
+            let errand = |&id: &i32| Target::Broker(id).to(format!("ask broker {id}"));
+            once.each(Effect::Reads, brokers, errand, |contact, _| call(contact)).await.all()
+        };
+        Ok(self.cluster.with_retries(what, attempt).await?.into_iter().flatten().collect())
     }
 
-    async fn run(&self, effect: Effect, errands: Vec<Errand>, call: &Call<'_>) -> Vec<Result<()>> {
+    async fn run(
+        &self,
+        most: usize,
+        effect: Effect,
+        errands: Vec<Errand>,
+        call: &Call<'_>,
+    ) -> Vec<Result<()>> {
         let runtime = self.cluster.runtime();
-        let (began, policy, mut backoff) = (now(), runtime.retry, runtime.backoff());
+        let (began, policy, mut backoff) = (now(), self.policy, runtime.backoff());
         let deadline = began + policy.deadline;
         let last = Mutex::new(
             errands.iter().map(|errand| errand.target.check().err().map(Err)).collect::<Vec<_>>(),
@@ -203,14 +234,20 @@ impl Admin {
                         Err(error) => note(at, Err(error)),
                     }
                 }
-                let calls = routed.into_iter().map(|((id, address), indexes)| async move {
-                    let answer = match self.contact(lane, effect, Broker { id, address }).await {
-                        Ok(contact) => call(contact, indexes.clone()).await,
-                        Err(error) => Err(error),
-                    };
-                    let results = answer.unwrap_or_else(|error| vec![Err(error); indexes.len()]);
-                    indexes.into_iter().zip(results).for_each(|(at, result)| note(at, result));
+                let lots = routed.iter().flat_map(|(broker, all)| {
+                    all.chunks(most).map(|lot| (broker.clone(), lot.to_vec()))
                 });
+                let calls =
+                    Vec::from_iter(lots).into_iter().map(|((id, address), indexes)| async move {
+                        let answer = match self.contact(lane, effect, Broker { id, address }).await
+                        {
+                            Ok(contact) => call(contact, indexes.clone()).await,
+                            Err(error) => Err(error),
+                        };
+                        let results =
+                            answer.unwrap_or_else(|error| vec![Err(error); indexes.len()]);
+                        indexes.into_iter().zip(results).for_each(|(at, result)| note(at, result));
+                    });
                 join_all(calls).await;
             }
         };

@@ -28,13 +28,14 @@ pub use topics::{NewTopic, PartitionInfo, TopicInfo};
 pub use transactions::{ProducerInfo, TransactionInfo};
 pub use users::{ScramMechanism, ScramUser};
 
+use crate::backoff::RetryPolicy;
 use crate::cluster::Cluster;
 
 /// Inspects and changes the cluster. It comes from [`Client::admin`](crate::Client::admin).
 ///
 /// A call that takes many items gives [`Outcomes`], with a result for each. Every item goes to the
 /// broker that is in charge of it, and is retried by itself under the client's
-/// [`RetryPolicy`](crate::RetryPolicy).
+/// [`RetryPolicy`](crate::RetryPolicy). In a list of names, one that is given twice counts once.
 ///
 /// # Errors
 ///
@@ -60,11 +61,12 @@ use crate::cluster::Cluster;
 #[derive(Clone)]
 pub struct Admin {
     cluster: Cluster,
+    policy: RetryPolicy,
 }
 
 impl Admin {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { cluster }
+        Self { policy: cluster.runtime().retry, cluster }
     }
 }
 
@@ -75,5 +77,10 @@ impl fmt::Debug for Admin {
 }
 
 fn strings(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
-    names.into_iter().map(|name| name.as_ref().to_owned()).collect()
+    let mut seen = std::collections::BTreeSet::new();
+    names
+        .into_iter()
+        .map(|name| name.as_ref().to_owned())
+        .filter(|name| seen.insert(name.clone()))
+        .collect()
 }

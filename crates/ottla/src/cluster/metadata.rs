@@ -170,6 +170,18 @@ impl Snapshot {
         self.topics.get(topic).map_or(0, |topic| topic.partitions.len())
     }
 
+    /// An error if the topic is known, and has no such partition.
+    pub(crate) fn lacks(&self, name: &TopicPartition) -> Option<Error> {
+        let (topic, count) = (name.topic(), self.partition_count(name.topic()));
+        let lacking = || {
+            Error::new(
+                ErrorKind::UnknownTopic,
+                format!("topic {topic:?} has no partition {}: it has {count}", name.partition),
+            )
+        };
+        (count > 0 && name.partition as usize >= count).then(lacking)
+    }
+
     pub(crate) fn all_brokers(&self) -> impl Iterator<Item = Broker> {
         self.brokers.iter().map(|(&id, address)| Broker { id, address: address.clone() })
     }

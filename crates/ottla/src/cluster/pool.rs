@@ -180,6 +180,7 @@ impl Dialing {
     fn explain(&self, broker: &Broker, error: Error) -> Error {
         if error.kind() != ErrorKind::Connection
             || self.net.peers.get(&broker.address).was_ever_reached
+            || self.net.peers.has_lost_any()
         {
             return error;
         }

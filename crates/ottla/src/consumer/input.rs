@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::feed::Feed;
 use super::inbox::{self, Inbox};
@@ -78,7 +77,7 @@ impl Inputs {
 impl Drop for Inputs {
     fn drop(&mut self) {
         for (feed, claims) in self.drain() {
-            claims.into_iter().for_each(|claim| feed.retry_after(claim, Duration::ZERO));
+            claims.into_iter().for_each(|claim| feed.give_back(claim));
         }
     }
 }

@@ -58,6 +58,8 @@ pub(super) struct Ledger {
     generation: u64,
     /// Claims from before each generation are void from its offset on. Both rise along the list.
     cuts: Vec<(u64, i64)>,
+    /// Claims from before it have lost their cuts. Whatever was live of them is below the floor.
+    spent_generation: u64,
     /// The leader epoch of the log from each offset on.
     epochs: VecDeque<(i64, Option<i32>)>,
 }
@@ -78,6 +80,7 @@ impl Ledger {
         // Of the cuts below the floor, only a seek's and the latest still matter.
         let spent = self.cuts.partition_point(|&(_, cut)| cut <= self.floor);
         if spent > 2 {
+            self.spent_generation = self.cuts[spent - 2].0;
             self.cuts.drain(1..spent - 1);
         }
         self.cuts.push((self.generation, offset));
@@ -154,6 +157,7 @@ impl Ledger {
         if claim.generation == self.generation {
             return claim.start..claim.end;
         }
+
         let cut = self.cuts.iter().find(|&&(generation, _)| generation > claim.generation);
         claim.start..cut.map_or(claim.end, |&(_, cut)| cut.min(claim.end))
     }
@@ -185,9 +189,18 @@ impl Ledger {
         self.started.then(|| self.bookmark(self.floor))
     }
 
+    /// Whether it is so old that it may be void without `live` showing that. To deliver its records
+    /// again would then repeat them, which only a transaction cannot allow.
+    pub(super) fn is_spent(&self, claim: Claim) -> bool {
+        claim.generation < self.spent_generation
+    }
+
     /// Where the floor would be if `claims` were acknowledged, unless that leaves some of them above it.
     pub(super) fn floor_after(&self, claims: &[Claim]) -> Result<Bookmark, Hindrance> {
-        if claims.iter().any(|claim| self.live(*claim) != (claim.start..claim.end)) {
+        if claims
+            .iter()
+            .any(|&claim| self.is_spent(claim) || self.live(claim) != (claim.start..claim.end))
+        {
             return Err(Hindrance::WentBack);
         }
         let claimed = claims.iter().map(|claim| (claim.start, claim.end));
@@ -341,5 +354,20 @@ mod tests {
         assert!(ledger.is_drained());
         ledger.ack_through(0);
         assert_eq!(ledger.take_dropped(), Some(1));
+    }
+
+    #[test]
+    fn a_void_claim_stays_void_however_often_the_ledger_goes_back() {
+        let mut ledger = Ledger::default();
+        ledger.restart(Some(Bookmark::at(20)));
+        let (first, late) = (ledger.deliver(20..30), ledger.deliver(30..40));
+        assert_eq!(ledger.floor_after(&[late]), Err(Hindrance::Unacknowledged(20)));
+        assert_eq!(ledger.floor_after(&[late, first]), Ok(Bookmark::at(40)));
+        for offsets in [20..50, 50..60, 60..70, 70..80] {
+            ledger.rewind(offsets.start);
+            let again = ledger.deliver(offsets);
+            ledger.ack(again);
+            assert_eq!(ledger.floor_after(&[late]), Err(Hindrance::WentBack));
+        }
     }
 }

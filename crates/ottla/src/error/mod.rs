@@ -231,8 +231,13 @@ impl Error {
         self.0.passing
     }
 
-    /// Whether the work of a transaction that this has aborted may succeed in the next.
-    pub(crate) fn is_worth_repeating(&self) -> bool {
+    /// For what has aborted a transaction: says whether its work may succeed in the next.
+    pub(crate) fn with_recovery_by_cause(self) -> Self {
+        let recovery = if self.is_worth_repeating() { Recovery::Retry } else { Recovery::Abort };
+        self.with_recovery(recovery)
+    }
+
+    fn is_worth_repeating(&self) -> bool {
         self.is_passing()
             || matches!(self.kind(), ErrorKind::NotAssigned | ErrorKind::BufferFull)
             || matches!(self.remedy(), Some(Remedy::Renumber | Remedy::Abort | Remedy::Yield))

@@ -229,6 +229,11 @@ impl Refusal {
                 "the session timeout must lie between the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
             }
             NonEmptyGroup | GroupSubscribedToTopic => "the group has members; stop them first",
+            UnknownTopicOrPartition | GroupIdNotFound
+                if matches!(self.api, Api::DeleteTopics | Api::DeleteGroups) =>
+            {
+                "it does not exist"
+            }
             SecurityDisabled => "the cluster has no authorizer",
             IllegalSaslState => "this listener may not use SASL",
             FencedInstanceId | UnreleasedInstanceId => "another consumer has the same instance id",

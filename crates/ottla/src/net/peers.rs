@@ -87,6 +87,11 @@ impl Peers {
         });
     }
 
+    /// Whether an address that used to work is failing.
+    pub(crate) fn has_lost_any(&self) -> bool {
+        self.0.lock().values().any(|Entry { peer, .. }| peer.was_ever_reached && peer.is_failing)
+    }
+
     pub(crate) fn get(&self, address: &Address) -> Peer {
         let found = self.0.lock().get(address).map(|e| (e.peer.clone(), e.connections.clone()));
         let (mut peer, connections) = found.unwrap_or_default();

@@ -73,8 +73,9 @@ impl Link {
     async fn next_task(&self, fetch_at: Option<Instant>) -> Task {
         let (tray, node) = (&self.context.tray, self.node);
         let task = |state: &mut State| {
-            let (post, now) = (state.posts.get_mut(&node)?, now());
-            let is_urgent = state.is_hungry || state.is_flushing;
+            let now = now();
+            let (is_hungry, post) = (state.is_hungry(now), state.posts.get_mut(&node)?);
+            let is_urgent = is_hungry || state.is_flushing;
             let is_due = post.unsent_since.is_some_and(|since| is_urgent || now >= since + LINGER);
             if is_due || state.is_closing {
                 let verdicts = std::mem::take(&mut post.verdicts);
@@ -85,7 +86,7 @@ impl Link {
                     Task::Acknowledge(verdicts)
                 });
             }
-            let may_fetch = state.is_hungry && !post.partitions.is_empty() && fetch_at <= Some(now);
+            let may_fetch = is_hungry && !post.partitions.is_empty() && fetch_at <= Some(now);
             may_fetch.then(|| Task::Fetch(post.partitions.clone()))
         };
         loop {
@@ -149,7 +150,9 @@ impl Link {
 
     /// It fails only if nothing came, so that one troubled partition does not slow the others.
     async fn take_in(&self, mut answer: ShareFetchResponse, mut asked: Partitions) -> Result<()> {
-        let until = now() + Duration::from_millis(answer.acquisition_lock_timeout_ms.max(1) as u64);
+        // An answer may wait behind a fetch, and has to arrive before the lock ends.
+        let lock = Duration::from_millis(answer.acquisition_lock_timeout_ms.max(1) as u64);
+        let until = now() + lock - (self.context.settings.max_wait + SILENCE).min(lock / 4);
         let (mut packed, mut failure, mut bytes) = (Vec::new(), None, 0);
         for topic in std::mem::take(&mut answer.responses) {
             for data in topic.partitions {
@@ -213,7 +216,7 @@ impl Link {
                         parts: lot.parts,
                     };
                     state.lots.push_back((Arc::new(lease), lot.items));
-                    state.is_hungry = false;
+                    state.on_fed();
                 }
             }
             state.lots.len() > count

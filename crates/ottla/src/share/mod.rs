@@ -104,7 +104,10 @@ impl ShareConsumer {
     /// It is cancel-safe.
     pub async fn flush(&mut self) -> Result<()> {
         let (tray, limit) = (&self.0.tray, self.0.cluster.runtime().retry.deadline);
-        tray.change(|state| (state.is_flushing, state.is_hungry) = (true, false));
+        tray.change(|state| {
+            state.is_flushing = true;
+            state.on_fed();
+        });
         let settled = tray.until(|state| {
             (state.has_ended || state.posts.values().all(|post| post.is_settled())).then_some(())
         });

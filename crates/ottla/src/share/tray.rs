@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -21,6 +21,8 @@ use crate::types::{NodeId, TopicPartition};
 
 /// An application that does not receive is told of at most this many different errors.
 const MAX_ERRORS: usize = 16;
+/// For so long a receive that has given up still counts as waiting.
+const HUNGER_LASTS: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Tray {
@@ -32,8 +34,10 @@ pub(super) struct Tray {
 pub(super) struct State {
     pub(super) lots: VecDeque<(Arc<Lease>, VecDeque<Item>)>,
     pub(super) posts: BTreeMap<NodeId, Post>,
-    /// Whether a receive has found nothing.
-    pub(super) is_hungry: bool,
+    /// Whether a receive has found nothing, and is still waiting.
+    is_waiting: bool,
+    /// When the last one gave up. A caller that polls now and then must be served too.
+    gave_up: Option<Instant>,
     pub(super) is_flushing: bool,
     pub(super) is_closing: bool,
     pub(super) has_ended: bool,
@@ -103,6 +107,14 @@ impl Post {
 }
 
 impl State {
+    pub(super) fn is_hungry(&self, now: Instant) -> bool {
+        self.is_waiting || self.gave_up.is_some_and(|at| now < at + HUNGER_LASTS)
+    }
+
+    pub(super) fn on_fed(&mut self) {
+        (self.is_waiting, self.gave_up) = (false, None);
+    }
+
     pub(super) fn forfeit(&mut self, cause: Error) {
         let error = cause.context("some answers did not count, so their records may come again");
         tracing::warn!(%error, "work is lost");
@@ -160,19 +172,34 @@ impl Tray {
     }
 
     pub(super) async fn next(&self) -> Result<ShareMessage> {
+        let mut receive = Receive(Some(self));
         loop {
             let changed = self.changed.notified();
             let (next, was_hungry) = {
                 let mut state = self.state.lock();
                 let next = state.next(now());
-                let was_hungry = std::mem::replace(&mut state.is_hungry, next.is_none());
+                let was_hungry = std::mem::replace(&mut state.is_waiting, next.is_none());
                 (next, was_hungry)
             };
             match next {
-                Some(next) => return next,
+                Some(next) => {
+                    receive.0 = None;
+                    return next;
+                }
                 None if was_hungry => changed.await,
                 None => self.changed.notify_waiters(),
             }
+        }
+    }
+}
+
+/// Notices a receive that is cancelled.
+struct Receive<'a>(Option<&'a Tray>);
+
+impl Drop for Receive<'_> {
+    fn drop(&mut self) {
+        if let Some(mut state) = self.0.map(|tray| tray.state.lock()) {
+            state.gave_up = std::mem::take(&mut state.is_waiting).then(now);
         }
     }
 }

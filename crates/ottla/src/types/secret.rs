@@ -25,7 +25,7 @@ impl fmt::Debug for Secret {
 /// Settings that have run together on one line, or a connection string, may bring a secret where
 /// none belongs. An error quotes no such text.
 pub(crate) fn quoted(text: &str) -> String {
-    if text.contains(['=', '@', ';', '"']) {
+    if text.trim_matches('"').contains(['=', '@', ';', '"']) {
         "what was given (not shown, since it may hold a secret)".into()
     } else {
         format!("{text:?}")

@@ -276,6 +276,13 @@ impl Driver {
             .or(commits)
             .or_else(|| others.find_map(Option::clone))
             .or_else(|| self.subscription.topics.iter().find_map(problem))
+            .or_else(|| {
+                self.partitions
+                    .owned
+                    .iter()
+                    .filter(|(_, owned)| owned.cursor.leader().node.is_none())
+                    .find_map(|(name, _)| self.snapshot.lacks(name))
+            })
     }
 
     fn report(&self) -> Report {

@@ -76,6 +76,12 @@ impl Feed {
         self.state.lock().is_transacted = true;
     }
 
+    /// The transaction that held `claim` has aborted.
+    pub(in crate::consumer) fn give_back(self: &Arc<Self>, claim: Claim) {
+        let is_spent = self.state.lock().ledger.is_spent(claim);
+        if is_spent { self.ack(claim) } else { self.retry_after(claim, Duration::ZERO) }
+    }
+
     /// What a transaction that holds `claims` is to commit.
     pub(in crate::consumer) fn after(&self, claims: &[Claim]) -> Result<Bookmark> {
         let (floor, name) = (self.state.lock().ledger.floor_after(claims), &self.name);

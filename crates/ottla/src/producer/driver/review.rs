@@ -156,7 +156,11 @@ impl Driver {
             .filter(|link| link.is_silent(now()))
             .and(queue.leader)
             .and_then(|id| self.snapshot.broker(id));
-        let leaderless = || Error::new(ErrorKind::Connection, "the partition has no leader");
+        let leaderless = || {
+            self.snapshot.lacks(&queue.name).unwrap_or_else(|| {
+                Error::new(ErrorKind::Connection, format!("{} has no leader", queue.name))
+            })
+        };
         (link.and_then(|link| link.trouble.clone()))
             .or(silent.map(|broker| {
                 Error::new(ErrorKind::Connection, format!("{broker} does not answer"))

@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::group::offsets::{Commit, Pledge};
 use crate::group::payload::indexes;
 use crate::producer::partition::Identity;
+use crate::runtime::now;
 use crate::types::{by_topic, known, millis};
 
 /// From this version a producer can ask for a new epoch without ousting a successor (KIP-360).
@@ -133,7 +134,9 @@ impl Session {
         match Refusal::check(ApiKey::EndTxn, answer.error_code) {
             Ok(()) => {}
             // The request that would have opened it never arrived, or has not yet.
-            Err(refusal) if !commit && refusal.remedy() == Remedy::Abort => standing.on_asked(),
+            Err(refusal) if !commit && refusal.remedy() == Remedy::Abort => {
+                standing.on_asked(now())
+            }
             Err(refusal) => {
                 doubts.fetch_sub(u32::from(!refusal.may_follow_ending()), Relaxed);
                 return Err(refusal.into());
@@ -165,7 +168,7 @@ impl Session {
         let own = self.standing.lock().identity;
         let own = own.ok_or_else(|| Error::new(ErrorKind::Closed, "the producer has no id"))?;
         let request = |_| {
-            self.standing.lock().on_asked();
+            self.standing.lock().on_asked(now());
             build(own)
         };
         let answer = line.call_up_to(cap, Duration::ZERO, request).await?;

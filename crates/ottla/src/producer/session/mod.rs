@@ -57,7 +57,7 @@ impl Session {
     }
 
     pub(super) fn admit(&self, partition: &TopicPartition) -> Option<Identity> {
-        self.standing.lock().admit(partition)
+        self.standing.lock().admit(now(), partition)
     }
 
     pub(super) fn has_partitions_to_enrol(&self) -> bool {
@@ -122,7 +122,9 @@ impl Session {
         &self,
         inputs: &[impl Fn() -> F],
     ) -> Result<()> {
-        let (limit, began) = (self.timeout * 3 / 4, now());
+        let began = now();
+        let age = began - self.standing.lock().known_since().unwrap_or(began);
+        let limit = (self.timeout * 9 / 10).saturating_sub(age).max(self.timeout / 20);
         let flushed = tokio::time::timeout(limit, self.flush()).await;
         let late = |_| timed_out("confirm the records", limit).because(self.why_late());
         let flushed = flushed.map_err(late).flatten();

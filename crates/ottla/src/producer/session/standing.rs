@@ -11,6 +11,7 @@
 //! sequence has a gap.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use crate::error::Error;
 use crate::producer::partition::Identity;
@@ -33,8 +34,8 @@ struct Open {
     /// The partitions that may be written to, and those that wait for that.
     enrolled: BTreeSet<TopicPartition>,
     wanted: BTreeSet<TopicPartition>,
-    /// Whether any request could have opened it on the coordinator.
-    is_known: bool,
+    /// When a request could first have opened it on the coordinator.
+    known_since: Option<Instant>,
     doom: Option<Error>,
 }
 
@@ -56,7 +57,11 @@ impl Standing {
     }
 
     pub(super) fn is_known(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.is_known)
+        self.known_since().is_some()
+    }
+
+    pub(super) fn known_since(&self) -> Option<Instant> {
+        self.open.as_ref()?.known_since
     }
 
     /// Why the open transaction cannot commit.
@@ -78,10 +83,10 @@ impl Standing {
     }
 
     /// The identity under which `partition` may be written to now, if it may.
-    pub(super) fn admit(&mut self, partition: &TopicPartition) -> Option<Identity> {
+    pub(super) fn admit(&mut self, now: Instant, partition: &TopicPartition) -> Option<Identity> {
         let open = self.open.as_mut().filter(|open| open.doom.is_none())?;
         if self.is_v2 {
-            open.is_known = true;
+            open.known_since.get_or_insert(now);
         } else if !open.enrolled.contains(partition) {
             open.wanted.insert(partition.clone());
             return None;
@@ -102,8 +107,8 @@ impl Standing {
     }
 
     /// A request of the open transaction is about to leave. It counts as lost until its answer.
-    pub(super) fn on_asked(&mut self) {
-        self.open.iter_mut().for_each(|open| open.is_known = true);
+    pub(super) fn on_asked(&mut self, now: Instant) {
+        self.open.iter_mut().for_each(|open| _ = open.known_since.get_or_insert(now));
         self.unanswered += 1;
     }
 
@@ -113,7 +118,7 @@ impl Standing {
 
     /// `next` is what an answer under KIP-890 brings.
     pub(super) fn on_ended(&mut self, next: Option<Identity>) {
-        let was_known = self.open.take().is_some_and(|open| open.is_known);
+        let was_known = self.open.take().is_some_and(|open| open.known_since.is_some());
         match next {
             Some(next) => self.on_epoch(next),
             None => self.has_gap |= self.is_v2 && was_known,
@@ -137,19 +142,28 @@ mod tests {
     #[test]
     fn under_the_older_protocol_a_partition_is_enrolled_for_each_transaction() {
         let (mut standing, partition) = begun(false);
-        assert_eq!((standing.admit(&partition), standing.is_known()), (None, false));
+        assert_eq!(
+            (standing.admit(Instant::now(), &partition), standing.is_known()),
+            (None, false)
+        );
         standing.on_enrolled(&standing.wanted().unwrap().clone());
-        assert_eq!((standing.admit(&partition), standing.wanted()), (Some(FIRST), None));
+        assert_eq!(
+            (standing.admit(Instant::now(), &partition), standing.wanted()),
+            (Some(FIRST), None)
+        );
         standing.on_ended(None);
         standing.on_begin();
-        assert_eq!((standing.admit(&partition), standing.needs_epoch()), (None, false));
+        assert_eq!(
+            (standing.admit(Instant::now(), &partition), standing.needs_epoch()),
+            (None, false)
+        );
     }
 
     #[test]
     fn a_lost_request_spends_the_epoch_even_if_its_retry_is_answered() {
         let (mut standing, _) = begun(false);
-        standing.on_asked();
-        standing.on_asked();
+        standing.on_asked(Instant::now());
+        standing.on_asked(Instant::now());
         standing.on_answered();
         standing.on_ended(None);
         assert!(standing.needs_epoch());
@@ -158,9 +172,12 @@ mod tests {
     #[test]
     fn nothing_is_written_after_a_failure_and_an_old_gap_is_forgotten() {
         let (mut standing, partition) = begun(true);
-        assert_eq!((standing.admit(&partition), standing.is_known()), (Some(FIRST), true));
+        assert_eq!(
+            (standing.admit(Instant::now(), &partition), standing.is_known()),
+            (Some(FIRST), true)
+        );
         assert!(standing.on_failure(&Error::invalid("no")) && standing.on_gap(FIRST));
-        assert_eq!(standing.admit(&partition), None);
+        assert_eq!(standing.admit(Instant::now(), &partition), None);
         standing.on_ended(Some(Identity { epoch: 1, ..FIRST }));
         assert!(!standing.on_gap(FIRST) && !standing.needs_epoch());
     }
