@@ -162,3 +162,23 @@ fn an_assignor_that_panics_is_reported_by_its_leader() {
         );
     });
 }
+
+#[test]
+fn work_that_finishes_during_the_last_commit_is_committed_too() {
+    script_both(async |cluster, cx| {
+        write(&cx.client(), "t", 0..2).await;
+        let builder = cx.client().consumer().group("g").close_timeout(10 * SECOND);
+        let mut consumer = builder.subscribe(["t"]).unwrap();
+        let first = consumer.recv().await.unwrap().unwrap();
+        let second = consumer.recv().await.unwrap().unwrap();
+        let work = async {
+            sleep(5 * SECOND - SECOND / 1000).await;
+            cluster.inject(Fault::new(Api::OffsetCommit, Effect::DelayAnswer(SECOND)));
+            first.ack();
+            sleep(SECOND / 2).await;
+            second.ack();
+        };
+        tokio::join!(consumer.close(), work).0.unwrap();
+        assert_eq!(cx.probe.committed("g", "t", 0).await, Some(2));
+    });
+}

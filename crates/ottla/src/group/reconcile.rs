@@ -10,6 +10,7 @@
 use std::time::{Duration, Instant};
 
 use super::Assignment;
+use crate::types::TopicPartition;
 
 /// However short the wait for unfinished work is, the commit has this long.
 const LEAST_FOR_COMMIT: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ pub(crate) enum Step {
 enum Phase {
     Idle,
     Draining { leaving: Assignment, until: Instant },
-    Committing { leaving: Assignment, until: Instant },
+    Committing { leaving: Assignment, until: Instant, is_repeat: bool },
 }
 
 #[derive(Debug)]
@@ -73,11 +74,19 @@ impl Reconciler {
         }
     }
 
-    /// The commit that `Step::Commit` asked for has ended, well or not.
-    pub(crate) fn on_committed(&mut self, now: Instant) {
-        if let Phase::Committing { until, .. } = &mut self.phase {
+    /// The commit that `Step::Commit` asked for has ended, well or not. If work on a partition
+    /// finished while that was on its way, this says to commit again, but only once.
+    pub(crate) fn on_committed(
+        &mut self,
+        now: Instant,
+        is_behind: impl Fn(&TopicPartition) -> bool,
+    ) -> bool {
+        let Phase::Committing { leaving, until, is_repeat } = &mut self.phase else { return false };
+        *is_repeat = !*is_repeat && leaving.iter().any(is_behind);
+        if !*is_repeat {
             *until = now;
         }
+        *is_repeat
     }
 
     /// Forgets everything, and gives what was owned.
@@ -93,8 +102,8 @@ impl Reconciler {
         let until = now + self.patience;
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Draining { leaving, .. } => {
-                self.phase =
-                    Phase::Committing { leaving, until: until.max(now + LEAST_FOR_COMMIT) };
+                let until = until.max(now + LEAST_FOR_COMMIT);
+                self.phase = Phase::Committing { leaving, until, is_repeat: false };
                 Some(Step::Commit)
             }
             Phase::Committing { leaving, .. } => {
@@ -148,11 +157,23 @@ mod tests {
     fn a_partition_is_stopped_drained_committed_and_only_then_released() {
         let now = Instant::now();
         let mut reconciler = moving(now);
-        reconciler.on_committed(now);
+        assert!(!reconciler.on_committed(now, |_| false));
         assert_eq!(steps(&mut reconciler, now), "[]", "an earlier commit does not count");
         reconciler.on_drained(now);
         assert_eq!(steps(&mut reconciler, now), "[Commit]");
-        reconciler.on_committed(now);
+        assert!(!reconciler.on_committed(now, |_| false));
+        assert_eq!(steps(&mut reconciler, now), "[Release({t-0}), Reached({t-1})]");
+    }
+
+    #[test]
+    fn work_that_keeps_finishing_gets_one_more_commit() {
+        let now = Instant::now();
+        let mut reconciler = moving(now);
+        reconciler.on_drained(now);
+        assert_eq!(steps(&mut reconciler, now), "[Commit]");
+        assert!(reconciler.on_committed(now, |_| true));
+        assert_eq!(steps(&mut reconciler, now), "[]");
+        assert!(!reconciler.on_committed(now, |_| true));
         assert_eq!(steps(&mut reconciler, now), "[Release({t-0}), Reached({t-1})]");
     }
 

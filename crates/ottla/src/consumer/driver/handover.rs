@@ -79,7 +79,7 @@ impl Driver {
             }
             Step::Commit => match &mut self.keeper {
                 Some(keeper) => keeper.commits.on_revocation(now),
-                None => self.reconciler.on_committed(now),
+                None => _ = self.reconciler.on_committed(now, |_| false),
             },
             Step::Release(partitions) => {
                 tracing::info!(group, ?partitions, "partitions released");

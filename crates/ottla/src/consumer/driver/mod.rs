@@ -138,7 +138,14 @@ impl Driver {
                 wake_at.extend([at, keeper.next_deadline(now)]);
                 break;
             }
-            self.reconciler.on_committed(now);
+            let owned = &self.partitions.owned;
+            let is_behind = |name: &_| {
+                keeper.commits.trouble.is_none()
+                    && owned.get(name).is_some_and(|o| o.has_uncommitted_work())
+            };
+            if self.reconciler.on_committed(now, is_behind) {
+                keeper.commits.on_revocation(now);
+            }
         }
         self.answer_pledges();
         if !self.inbox.budget.has_room() {
