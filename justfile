@@ -22,6 +22,15 @@ lint:
     cargo clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir target -- -D warnings
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --all-features
 
+# Compare the public API with the listings that are checked in.
+api:
+    RUSTDOC=.ci/rustdoc-json cargo doc -q --workspace --exclude protocol-tests --exclude ottla-wire --no-deps --all-features
+    cargo run -q -p protocol-tests --example public_api
+
+# Check that the last commit installs: from its packages, and from a git URL.
+packages:
+    .ci/packages
+
 # Check the library with each cargo feature alone, and with none.
 features:
     for feature in "" gzip snappy lz4 zstd tls keystores rustls-0_23 oidc msk-iam metrics fuzzing; do \
@@ -34,14 +43,32 @@ musl:
     RUSTFLAGS=-Cllvm-args=-inline-asm-instr-cost=5 .ci/musl-cargo build --profile static -p ottla-cli
     cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/static/ottla
 
-# Rewrite the guard's schema table and the table in docs/configuration.md.
+# Rewrite the guard's schema table, the table in docs/configuration.md and the listings of the public API.
 generate:
     UPDATE=1 cargo test -p ottla-wire --test schema_table
     UPDATE=1 cargo test -p ottla --lib the_manual_lists_the_table
+    UPDATE=1 just api
 
-# Compare the CPU per record of `ottla perf` and kcat on a real broker.
-bench-kcat:
-    cargo bench -p ottla-cli --bench kcat
+# Compare ottla with other clients on a real broker (also needs Go, a C compiler, make and OpenSSL's headers). ROUNDS, CLIENTS and PARTS narrow it.
+bench: (_bench "compare")
+
+# Compare how soon each client carries on after a fault.
+bench-recovery: (_bench "recovery")
+
+# Measure ottla's memory and speed at scale.
+bench-scale: (_bench "scale")
+
+# Time the batch codec and the hand-off to a producer.
+bench-paths:
+    env -u CC -u CXX cargo bench --manifest-path crates/ottla-bench/Cargo.toml --bench paths
+
+[working-directory('crates/ottla-bench')]
+_bench PROGRAM:
+    env -u CC -u CXX cargo build --release --locked
+    cd go && CGO_ENABLED=0 go build -o ../target/release/franz-go
+    ../../.ci/musl-cargo build --release --no-default-features --bin ottla
+    cp target/x86_64-unknown-linux-musl/release/ottla target/release/ottla-musl
+    target/release/{{ PROGRAM }}
 
 # Compare the rate of `process` with that of a sequential loop on a real broker.
 bench-process:

@@ -17,7 +17,7 @@ async fn main() {
     let size = std::fs::copy(binary, root.path().join("ottla")).unwrap();
     assert!(size < LARGEST, "it has {size} bytes");
 
-    let broker = Secured::start();
+    let broker = Secured::start(false);
     let (cx, input) =
         (broker.context("static"), (0..10_000).map(|n| format!("{n}\n")).collect::<String>());
     cx.probe.create_topic("t", 1, 1, &[]).await;

@@ -23,6 +23,21 @@ pub use tap::{Exchange, Tap, open};
 #[doc(hidden)]
 pub use ottla::GroupProtocol;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/admin.md")]
+#[doc = include_str!("../../docs/consuming.md")]
+#[doc = include_str!("../../docs/from-rdkafka.md")]
+#[doc = include_str!("../../docs/managed-services.md")]
+#[doc = include_str!("../../docs/monitoring.md")]
+#[doc = include_str!("../../docs/processing.md")]
+#[doc = include_str!("../../docs/producing.md")]
+#[doc = include_str!("../../docs/security.md")]
+#[doc = include_str!("../../docs/share-groups.md")]
+#[doc = include_str!("../../docs/testing.md")]
+#[doc = include_str!("../../docs/transactions.md")]
+struct ManualSamples;
+
 /// Makes two tests of each `async fn(&Context)`: `NAME::embedded` and `NAME::kafka`.
 ///
 /// `shared` scenarios run side by side on one cluster. `alone` ones break brokers, and get the

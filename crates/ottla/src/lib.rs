@@ -95,16 +95,3 @@ pub use share::{ShareConsumer, ShareConsumerBuilder, ShareMessage};
 pub use stats::{Distribution, Metrics};
 pub use transaction::{Transaction, TransactionalProducer};
 pub use types::{Header, Payload, Position, TopicPartition};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/producing.md")]
-#[doc = include_str!("../../../docs/consuming.md")]
-#[doc = include_str!("../../../docs/processing.md")]
-#[doc = include_str!("../../../docs/security.md")]
-#[doc = include_str!("../../../docs/admin.md")]
-#[doc = include_str!("../../../docs/monitoring.md")]
-#[doc = include_str!("../../../docs/transactions.md")]
-#[doc = include_str!("../../../docs/share-groups.md")]
-#[doc = include_str!("../../../docs/testing.md")]
-struct ManualSamples;

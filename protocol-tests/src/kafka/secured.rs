@@ -62,7 +62,8 @@ pub struct Secured {
 
 impl Secured {
     /// Starts it, on the chosen release, or on the pinned one if that needs ZooKeeper.
-    pub fn start() -> Self {
+    /// See [`Kafka::start`] for `for_speed`.
+    pub fn start(for_speed: bool) -> Self {
         let (pki, ports) = (Pki::make(PASSWORD), OnceLock::new());
         let release =
             Some(Release::chosen()).filter(|r| !r.uses_zookeeper()).unwrap_or(Release::PINNED);
@@ -82,7 +83,7 @@ impl Secured {
             edit: &edit,
             format: &Vec::from_iter(users.flatten()),
         };
-        let kafka = Arc::new(Kafka::start_with(release, 1, false, &extras));
+        let kafka = Arc::new(Kafka::start_with(release, 1, for_speed, &extras));
         Self { pki, kafka, ports: ports.into_inner().unwrap() }
     }
 

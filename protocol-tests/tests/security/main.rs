@@ -14,7 +14,7 @@ use protocol_tests::kafka::{Listener, Secured};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, within};
 
-static BROKER: LazyLock<Secured> = LazyLock::new(Secured::start);
+static BROKER: LazyLock<Secured> = LazyLock::new(|| Secured::start(false));
 /// A test that kills the broker has it alone.
 static LEASE: RwLock<()> = RwLock::new(());
 
