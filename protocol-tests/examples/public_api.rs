@@ -18,7 +18,9 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         promised.difference(&today).for_each(|item| eprintln!("- {item}"));
         today.difference(&promised).for_each(|item| eprintln!("+ {item}"));
         if promised != today {
-            eprintln!("{path} is out of date. If nothing above breaks a program, run `just generate`.");
+            eprintln!(
+                "{path} is out of date. If nothing above breaks a program, run `just generate`."
+            );
             status = ExitCode::FAILURE;
         }
     }
@@ -29,7 +31,11 @@ fn listing(name: &str) -> Result<String, Box<dyn Error>> {
     let json = format!("target/doc/{}.json", name.replace('-', "_"));
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
     // Compilers differ over these unstable traits.
-    let is_noise = |item: &String| ["Freeze for", "UnsafeUnpin for", "StructuralPartialEq for"].iter().any(|word| item.contains(word));
+    let is_noise = |item: &String| {
+        ["Freeze for", "UnsafeUnpin for", "StructuralPartialEq for"]
+            .iter()
+            .any(|word| item.contains(word))
+    };
     let mut text = String::new();
     for item in api.items().map(ToString::to_string).filter(|item| !is_noise(item)) {
         writeln!(text, "{item}")?;

@@ -9,7 +9,10 @@ fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|end| end == "md"));
-    pages.chain([root.join("README.md")]).map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    pages
+        .chain([root.join("README.md")])
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 #[test]
@@ -23,7 +26,8 @@ fn every_page_with_a_rust_sample_is_a_doctest() {
 #[test]
 fn every_sample_of_settings_is_accepted() {
     let pages = pages();
-    let samples = Vec::from_iter(pages.iter().flat_map(|(_, text)| text.split("```properties\n").skip(1)));
+    let samples =
+        Vec::from_iter(pages.iter().flat_map(|(_, text)| text.split("```properties\n").skip(1)));
     assert!(!samples.is_empty());
     for sample in samples {
         let properties = Properties::parse(sample.split("```").next().unwrap()).unwrap();
@@ -43,7 +47,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
                 let mut headings = text.lines().filter_map(|line| line.strip_prefix("## "));
                 headings.any(|heading| heading.to_lowercase().replace(' ', "-") == anchor)
             };
-            assert!(anchor.is_empty() || has_heading(std::fs::read_to_string(target).unwrap()), "{path:?} links to {link}");
+            assert!(
+                anchor.is_empty() || has_heading(std::fs::read_to_string(target).unwrap()),
+                "{path:?} links to {link}"
+            );
         }
     }
 }

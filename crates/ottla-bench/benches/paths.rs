@@ -17,7 +17,10 @@ fn encode(body: &mut Vec<u8>) -> [u8; 61] {
     let mut writer = BatchWriter::default();
     body.clear();
     for _ in 0..RECORDS {
-        writer.append(body, &NewRecord::new(0, Some(KEY), Some(divan::black_box(VALUE)), std::iter::empty()));
+        writer.append(
+            body,
+            &NewRecord::new(0, Some(KEY), Some(divan::black_box(VALUE)), std::iter::empty()),
+        );
     }
     writer.header(Attributes::default()).encode(body)
 }
@@ -35,7 +38,10 @@ fn check_and_walk(bencher: Bencher) {
     bencher.counter(ItemsCount::new(RECORDS)).bench_local(|| {
         let batch = RawBatch::split_off(&mut divan::black_box(&log[..])).unwrap().unwrap();
         batch.verify().and_then(|()| RecordLayout::validate(&batch.header, batch.body())).unwrap();
-        RecordLayout::all(batch.body()).filter_map(|record| record.value(batch.body())).map(<[u8]>::len).sum::<usize>()
+        RecordLayout::all(batch.body())
+            .filter_map(|record| record.value(batch.body()))
+            .map(<[u8]>::len)
+            .sum::<usize>()
     });
 }
 
@@ -45,9 +51,26 @@ fn hand_off(bencher: Bencher) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let cluster = runtime.block_on(ottla_testkit::Cluster::start(1)).unwrap();
     cluster.create_topic("t", 6);
-    let producer = runtime.block_on(Client::builder(cluster.bootstrap()).connect()).unwrap().producer().build().unwrap();
-    let flush = || runtime.block_on(async { producer.send(Record::new("t").value("")).await?.await.and(producer.clone().flush().await) });
-    bencher.counter(ItemsCount::new(RECORDS)).with_inputs(|| flush().unwrap()).bench_local_values(|()| {
-        (0..RECORDS).for_each(|_| drop(producer.try_send(Record::new("t").key(KEY).value(VALUE)).unwrap()));
-    });
+    let producer = runtime
+        .block_on(Client::builder(cluster.bootstrap()).connect())
+        .unwrap()
+        .producer()
+        .build()
+        .unwrap();
+    let flush = || {
+        runtime.block_on(async {
+            producer
+                .send(Record::new("t").value(""))
+                .await?
+                .await
+                .and(producer.clone().flush().await)
+        })
+    };
+    bencher.counter(ItemsCount::new(RECORDS)).with_inputs(|| flush().unwrap()).bench_local_values(
+        |()| {
+            (0..RECORDS).for_each(|_| {
+                drop(producer.try_send(Record::new("t").key(KEY).value(VALUE)).unwrap())
+            });
+        },
+    );
 }

@@ -23,7 +23,7 @@ pub struct Job {
     pub partitions: i32,
     pub count: u64,
     pub codec: String,
- pub ca: Option<String>,
+    pub ca: Option<String>,
     pool: &'static [u8],
     size: usize,
     interval: u64,
@@ -47,18 +47,20 @@ impl Job {
             count: count.parse()?,
             codec,
             ca: std::env::var("BENCH_CA").ok(),
-size: size.parse()?,
+            size: size.parse()?,
             interval: interval.parse()?,
             seen: 0,
             latencies: Vec::new(),
             began: (Instant::now(), cpu_time()),
         };
         work(&mut job)?;
-        let (cpu, elapsed) = ((cpu_time() - job.began.1).as_nanos(), job.began.0.elapsed().as_nanos());
+        let (cpu, elapsed) =
+            ((cpu_time() - job.began.1).as_nanos(), job.began.0.elapsed().as_nanos());
         // The first fifth is the client's start.
         let mut latencies = job.latencies.split_off(job.latencies.len() / 5);
         latencies.sort();
-        let [median, tail] = [50, 99].map(|share| *latencies.get(latencies.len() * share / 100).unwrap_or(&0));
+        let [median, tail] =
+            [50, 99].map(|share| *latencies.get(latencies.len() * share / 100).unwrap_or(&0));
         println!("{cpu} {elapsed} {} {median} {tail}", peak_memory().ok_or("no peak memory")?);
         Ok(())
     }
@@ -124,11 +126,14 @@ pub fn wall_ns() -> u64 {
 }
 
 fn cpu_time() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }
 
 fn peak_memory() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
     Some(kib.parse::<u64>().ok()? << 10)
 }

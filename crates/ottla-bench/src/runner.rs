@@ -29,7 +29,7 @@ pub struct Order {
     pub pool: PathBuf,
     pub size: usize,
     pub interval: Duration,
- pub ca: Option<String>,
+    pub ca: Option<String>,
 }
 
 /// What one run cost. Times are in nanoseconds.
@@ -43,19 +43,29 @@ pub struct Cost {
 }
 
 impl Order {
- pub fn to(&self, mode: &'static str) -> Self { Self { mode, ..self.clone() } }
+    pub fn to(&self, mode: &'static str) -> Self {
+        Self { mode, ..self.clone() }
+    }
 
     /// Starts a client. The Go and Java ones are built beside the others, by the justfile.
     pub fn start(&self, client: &str) -> Process {
         let here = std::env::current_exe().unwrap().with_file_name("");
-        let mut command = Command::new(if client == "Java" { "java".into() } else { here.join(client) });
+        let mut command =
+            Command::new(if client == "Java" { "java".into() } else { here.join(client) });
         if client == "Java" {
             let class_path = format!("{}:{}", Release::PINNED.class_path(), here.display());
-            command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", &class_path, "Client"]);
+            command.args([
+                "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+                "-cp",
+                &class_path,
+                "Client",
+            ]);
         }
         let Self { mode, seeds, topic, partitions, count, codec, pool, size, interval, ca } = self;
- command.envs(ca.iter().map(|ca| ("BENCH_CA", ca)));
-        command.args([mode, &seeds[..], topic, &partitions.to_string(), &count.to_string(), codec]).arg(pool);
+        command.envs(ca.iter().map(|ca| ("BENCH_CA", ca)));
+        command
+            .args([mode, &seeds[..], topic, &partitions.to_string(), &count.to_string(), codec])
+            .arg(pool);
         command.args([size.to_string(), interval.as_nanos().to_string()]);
         Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))
     }
@@ -75,32 +85,57 @@ pub struct Stage {
 impl Stage {
     /// `seed` is a plain-text listener.
     pub fn new(seed: String) -> Self {
-        let admin = Client::builder([&seed]).request_timeout(PATIENCE).retry(RetryPolicy::default().deadline(PATIENCE)).build().unwrap().admin();
+        let admin = Client::builder([&seed])
+            .request_timeout(PATIENCE)
+            .retry(RetryPolicy::default().deadline(PATIENCE))
+            .build()
+            .unwrap()
+            .admin();
         Self { admin, seed, ca: None, scratch: tempfile::tempdir().unwrap() }
     }
 
     /// An order to produce to a new topic.
     pub async fn order(&self, (partitions, count, size, codec): Shape) -> Order {
-        let (topic, pool) = (format!("t{:08x}", rand::random::<u32>()), self.scratch.path().join(size.to_string()));
+        let (topic, pool) =
+            (format!("t{:08x}", rand::random::<u32>()), self.scratch.path().join(size.to_string()));
         if !pool.exists() {
             write_pool(&pool, size, |index| format!("key-{index:08}"));
         }
         // A controller takes only so many partitions in one call.
-        let new = NewTopic::new(&topic).partitions(partitions.min(5000)).config("file.delete.delay.ms", "0");
+        let new = NewTopic::new(&topic)
+            .partitions(partitions.min(5000))
+            .config("file.delete.delay.ms", "0");
         self.admin.create_topics([new]).await.all().unwrap();
         if partitions > 5000 {
             self.admin.grow_topics([(&topic, partitions)]).await.all().unwrap();
         }
         let (seeds, ca, interval) = (self.seed.clone(), self.ca.clone(), Duration::ZERO);
-        let order = Order { mode: "produce", seeds, topic, partitions, count, codec, pool, size, interval, ca };
+        let order = Order {
+            mode: "produce",
+            seeds,
+            topic,
+            partitions,
+            count,
+            codec,
+            pool,
+            size,
+            interval,
+            ca,
+        };
         // This waits until every partition has its log.
         assert_eq!(self.logged(&order).await, 0);
         order
     }
 
     async fn ends(&self, order: &Order) -> Vec<(TopicPartition, i64)> {
-        let ends = (0..order.partitions).map(|at| (TopicPartition::new(&order.topic[..], at), Position::Latest));
-        self.admin.list_offsets(ends).await.into_iter().map(|(name, end)| (name, end.unwrap())).collect()
+        let ends = (0..order.partitions)
+            .map(|at| (TopicPartition::new(&order.topic[..], at), Position::Latest));
+        self.admin
+            .list_offsets(ends)
+            .await
+            .into_iter()
+            .map(|(name, end)| (name, end.unwrap()))
+            .collect()
     }
 
     async fn logged(&self, order: &Order) -> u64 {

@@ -1,6 +1,7 @@
 //! The options that every command shares: where the cluster is, and the client's settings.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use ottla::{Client, ClientBuilder, Properties};
 
@@ -19,11 +20,25 @@ pub(crate) struct Connection {
     /// A properties file of settings, which -X and -b override
     #[arg(short = 'F', long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
+    /// The file may be a pipe, which can be read only once.
+    #[arg(skip)]
+    from_file: OnceLock<Properties>,
 }
 
 impl Connection {
+    pub(crate) fn is_given(&self) -> bool {
+        self.bootstrap_server.is_some()
+            || !self.settings.is_empty()
+            || self.command_config.is_some()
+    }
+
     pub(crate) fn properties(&self) -> Result<Properties> {
-        let mut properties = self.command_config.as_deref().map_or(Ok(Properties::new()), read)?;
+        if let Some(path) =
+            self.command_config.as_deref().filter(|_| self.from_file.get().is_none())
+        {
+            let _ = self.from_file.set(read(path)?);
+        }
+        let mut properties = self.from_file.get().cloned().unwrap_or_default();
         for (name, value) in &self.settings {
             properties.set(name, value);
         }

@@ -12,6 +12,7 @@ use crate::connection::Connection;
 use crate::failure::Result;
 use crate::format::Format;
 use crate::terminal::{self, Progress, write_escaped};
+use crate::values::start;
 use crate::{json, notices, signals};
 
 /// While input never pauses, output is still flushed and acknowledged after this many records.
@@ -22,11 +23,11 @@ const FLUSH_EVERY: u64 = 10_000;
     after_help = "Example:\n  ottla consume -b localhost:9092 -t orders -o -10 -e -f '%k: %s\\n'"
 )]
 pub(crate) struct Args {
-    /// The topics to read
-    #[arg(short, long = "topic", value_name = "TOPIC", required = true, num_args = 1..)]
+    /// A topic to read; repeatable
+    #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
     topics: Vec<String>,
     /// Read in this group, and commit what has been written out
-    #[arg(short, long)]
+    #[arg(short, short_alias = 'G', long)]
     group: Option<String>,
     /// The group is a share group: members share partitions, and records come in no order
     #[arg(long, requires = "group", conflicts_with_all = ["partition", "offset", "exit"])]
@@ -51,18 +52,6 @@ pub(crate) struct Args {
     json: bool,
     #[arg(skip = std::io::stdout().is_terminal())]
     is_on_terminal: bool,
-}
-
-pub(crate) fn start(text: &str) -> std::result::Result<Position, &'static str> {
-    let number = |digits: &str| digits.parse::<i64>().ok().filter(|number| *number >= 0);
-    let position = match (text, text.strip_prefix('-'), text.strip_prefix("s@")) {
-        ("beginning" | "earliest", ..) => Some(Position::Earliest),
-        ("end" | "latest", ..) => Some(Position::Latest),
-        (_, Some(back), _) => number(back).map(|back| Position::FromEnd(back as u64)),
-        (.., Some(millis)) => number(millis).map(Position::Timestamp),
-        _ => number(text).map(Position::Offset),
-    };
-    position.ok_or("expected beginning, end, an offset, -N or s@MILLIS")
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
@@ -120,7 +109,7 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
             Ok(Some(Event::Batch(batch))) => output.print(batch)?,
             Ok(Some(Event::Revoked(_held))) => output.flush()?,
             Ok(Some(Event::CaughtUp)) if args.exit => break,
-            Ok(Some(Event::PositionReset(why))) => {
+            Ok(Some(Event::PositionReset { cause: why, .. })) => {
                 eprintln!("ottla: {why}; carrying on as auto.offset.reset says")
             }
             Ok(Some(_)) => {}

@@ -7,10 +7,10 @@ use ottla::{ErrorKind, Position, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::consume;
 use crate::failure::{Failure, Result, report_each};
 use crate::table::{self, say};
 use crate::terminal::escaped;
+use crate::values;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
@@ -50,7 +50,7 @@ pub(crate) struct Reset {
     /// The group
     group: String,
     /// beginning, end, an offset, -N from the end, or s@MILLIS. An offset outside a log means its nearer end
-    #[arg(long, value_name = "START", value_parser = consume::start, allow_hyphen_values = true)]
+    #[arg(long, value_name = "START", value_parser = values::start, allow_hyphen_values = true)]
     to: Position,
     /// Only in this topic; repeatable. The default is wherever the group has an offset
     #[arg(short, long = "topic", value_name = "TOPIC")]
@@ -87,8 +87,14 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
     }
 }
 
-fn kind(kind: GroupKind) -> String {
-    format!("{kind:?}").to_lowercase()
+fn kind(kind: GroupKind) -> &'static str {
+    match kind {
+        GroupKind::Classic => "classic",
+        GroupKind::Consumer => "consumer",
+        GroupKind::Share => "share",
+        GroupKind::Streams => "streams",
+        _ => "unknown",
+    }
 }
 
 async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
@@ -101,11 +107,11 @@ async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
         offsets.push(json!({
             "topic": name.topic(), "partition": name.partition(),
             "committed": lag.and_then(|lag| lag.committed), "end": lag.map(|lag| lag.end), "lag": lag.and_then(|lag| lag.behind()),
-            "members": Value::from_iter(owners.map(|member| &member.id[..])),
+            "member_ids": Value::from_iter(owners.map(|member| &member.id[..])),
         }));
     }
     let members = info.members.iter().map(|m| {
-        json!({ "member": m.id, "instance_id": m.instance_id, "client_id": m.client_id, "host": m.host, "partitions": m.partitions.len() })
+        json!({ "member": m.id, "instance_id": m.instance_id, "client_id": m.client_id, "host": m.host, "partition_count": m.partitions.len() })
     });
     let (members, kind) = (Vec::from_iter(members), kind(info.kind));
     if json {

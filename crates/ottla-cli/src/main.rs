@@ -17,6 +17,7 @@ mod signals;
 mod table;
 mod terminal;
 mod topics;
+mod values;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -117,6 +118,9 @@ fn commands_first(mut args: Vec<OsString>) -> Vec<OsString> {
 async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
     match command {
         Command::Demo => demo::run(&connection).await,
+        Command::Cluster(_) if connection.is_given() => Err(Failure::Usage(
+            "`cluster` connects to nothing, so it takes no -b, -X or -F".to_owned(),
+        )),
         Command::Cluster(args) => cluster::run(args).await,
         Command::Metadata(args) => metadata::run(&connection, args).await,
         Command::Produce(args) => produce::run(&connection, args).await,

@@ -32,7 +32,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     );
     if args.json {
         let topics = topics.iter().map(
-            |t| json!({ "name": t.name, "internal": t.internal, "partitions": partitions(t) }),
+            |t| json!({ "topic": t.name, "internal": t.is_internal, "partitions": partitions(t) }),
         );
         return say(
             json!({ "cluster_id": cluster.id, "brokers": brokers, "topics": Value::from_iter(topics) }),
@@ -44,7 +44,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         say(format!(
             "\ntopic {}{}",
             escaped(&topic.name),
-            if topic.internal { " (internal)" } else { "" }
+            if topic.is_internal { " (internal)" } else { "" }
         ))?;
         table::print(&partitions(topic))
     })

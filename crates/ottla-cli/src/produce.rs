@@ -6,12 +6,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use ottla::{Compression, Delivery, Header, ProducerBuilder, Record, WriteOutcome, Written};
+use ottla::{Delivery, Header, Record, WriteOutcome, Written};
 use tokio::time::timeout;
 
 use crate::connection::{Connection, pair};
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Progress};
+use crate::values::{Codec, compressed};
 use crate::{format, json, lines, notices, signals};
 
 /// The longest that a signal is expected to take to be noticed.
@@ -45,37 +46,14 @@ pub(crate) struct Args {
     transactional_id: Option<String>,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy)]
-pub(crate) enum Codec {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
-}
-
-pub(crate) async fn builder(
-    connection: &Connection,
-    codec: Option<Codec>,
-) -> Result<ProducerBuilder> {
-    let builder = connection.builder()?.connect().await?.producer();
-    Ok(match codec {
-        None => builder,
-        Some(Codec::None) => builder.compression(Compression::None),
-        Some(Codec::Gzip) => builder.compression(Compression::Gzip),
-        Some(Codec::Snappy) => builder.compression(Compression::Snappy),
-        Some(Codec::Lz4) => builder.compression(Compression::Lz4),
-        Some(Codec::Zstd) => builder.compression(Compression::Zstd),
-    })
-}
-
 fn delimiter(text: &str) -> std::result::Result<String, String> {
     if text.is_empty() { Err("it must not be empty".to_owned()) } else { format::unescape(text) }
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
+    let client = connection.builder()?.connect().await?;
     let (builder, properties) =
-        (builder(connection, args.compression).await?, connection.properties()?);
+        (compressed(client.producer(), args.compression), connection.properties()?);
     let id = args
         .transactional_id
         .as_deref()

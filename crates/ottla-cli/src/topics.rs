@@ -65,11 +65,12 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
     let admin = connection.connect().await?.admin();
     match command {
         Command::List { internal, json } => {
-            let topics = admin.list_topics().await?.into_iter().filter(|t| internal || !t.internal);
+            let topics =
+                admin.list_topics().await?.into_iter().filter(|t| internal || !t.is_internal);
             let rows = topics.map(|TopicInfo { name, partitions, .. }| {
                 let replicas = partitions.iter().map(|p| p.replicas.len()).min();
                 let short = partitions.iter().filter(|p| p.in_sync_replicas.len() < p.replicas.len()).count();
-                json!({ "name": name, "partitions": partitions.len(), "replication_factor": replicas, "under_replicated": short })
+                json!({ "topic": name, "partition_count": partitions.len(), "replication_factor": replicas, "under_replicated": short })
             });
             let rows = Vec::from_iter(rows);
             if rows.is_empty() && !json {
@@ -119,7 +120,7 @@ async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
             .is_some()
             .then(|| Map::from_iter(own.map(|e| (e.name.clone(), json!(e.value)))));
         return say(
-            json!({ "name": name, "internal": topic.internal, "partitions": rows, "configs": own }),
+            json!({ "topic": name, "internal": topic.is_internal, "partitions": rows, "configs": own }),
         );
     }
     table::print(&rows)?;

@@ -18,8 +18,8 @@ const STREAM_BUFFER: usize = 256 << 10;
 ///
 /// # Panics
 ///
-/// A method that is given a broker, topic or partition that does not exist panics, naming it.
-#[derive(Debug)]
+/// Except for `create_topic`, `committed` and `connect`, a method that is given a broker, topic or
+/// partition that does not exist panics, naming it.
 pub struct Cluster {
     shared: Arc<Shared>,
     _tasks: JoinSet<()>,
@@ -56,6 +56,10 @@ impl Cluster {
     /// # Errors
     ///
     /// `ConnectionRefused` if there is no such broker, or it is stopped.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
     pub fn connect(
         &self,
         host: &str,
@@ -92,7 +96,8 @@ impl Cluster {
         count.unwrap_or_else(|| panic!("no topic {topic}"))
     }
 
-    /// The records of a partition, those of aborted and open transactions included.
+    /// The records of a partition, those of aborted and open transactions included. Control batches,
+    /// and batches that cannot be decoded, are left out.
     pub fn records(&self, topic: &str, partition: i32) -> Vec<StoredRecord> {
         self.partition(topic, partition, |partition| partition.log.records(0).collect())
     }
@@ -106,6 +111,10 @@ impl Cluster {
 
     /// Appends an encoded record batch at the end of the log, checking only its header. This
     /// plants what no producer can: damaged, compacted or control batches.
+    ///
+    /// # Panics
+    ///
+    /// Unless `batch` starts with a whole batch. What follows that is ignored.
     pub fn append_batch(&self, topic: &str, partition: i32, mut batch: &[u8]) {
         let batch = RawBatch::split_off(&mut batch).ok().flatten().expect("a whole batch");
         self.partition(topic, partition, |partition| partition.log.append_unchecked(&batch));
@@ -226,6 +235,12 @@ impl Cluster {
     fn partition<T>(&self, topic: &str, index: i32, change: impl FnOnce(&mut Partition) -> T) -> T {
         let found = self.shared.change(|state| state.partition(topic, index).map(change));
         found.unwrap_or_else(|| panic!("no partition {index} of topic {topic}"))
+    }
+}
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cluster").field("bootstrap", &self.bootstrap()).finish_non_exhaustive()
     }
 }
 

@@ -64,6 +64,7 @@ pub enum Effect {
 
 /// An effect on the next request of one kind. See [`Cluster::inject`](crate::Cluster::inject).
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Fault {
     api: Api,
     effect: Effect,
@@ -78,13 +79,11 @@ impl Fault {
     }
 
     /// Strikes only at this broker.
-    #[must_use]
     pub fn on_broker(self, broker: i32) -> Self {
         Self { broker: Some(broker), ..self }
     }
 
     /// Strikes this many requests.
-    #[must_use]
     pub fn times(self, times: u32) -> Self {
         Self { left: times, ..self }
     }

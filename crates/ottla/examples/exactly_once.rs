@@ -11,14 +11,17 @@ pub(crate) async fn pipeline(
     mut producer: TransactionalProducer,
     output: &str,
 ) -> ottla::Result<()> {
-    while let Some(batch) = orders.recv_batch().await? {
+    while let Some(mut batch) = orders.recv_batch().await? {
         let mut transaction = producer.begin().await?;
-        for order in &batch {
-            let invoice = [b"invoice ", order.value().unwrap_or_default()].concat();
-            transaction.send(Record::new(output).value(invoice)).await?;
-        }
-        transaction.ack(batch.into_receipt());
-        match transaction.commit().await {
+        transaction.ack(batch.take_receipt());
+        let work = async {
+            for order in &batch {
+                let invoice = [b"invoice ", order.value().unwrap_or_default()].concat();
+                transaction.send(Record::new(output).value(invoice)).await?;
+            }
+            transaction.commit().await
+        };
+        match work.await {
             // The consumer has gone back, so the same orders come again.
             Err(error) if error.recovery() == Some(Recovery::Retry) => eprintln!("{error}"),
             outcome => outcome?,

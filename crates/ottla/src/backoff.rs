@@ -5,16 +5,16 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_duration};
 
-/// The longest time that a setting may have. Kafka counts milliseconds in 32 bits.
-const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+/// How long a new connection has to itself before another is tried beside it.
+pub(crate) const STAGGER: Duration = Duration::from_millis(100);
 
 /// How the client retries.
 ///
 /// The back-off applies everywhere. The attempts and the deadline limit sends and one-off calls
 /// only: reconnecting, fetching and group membership never give up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 #[must_use]
 pub struct RetryPolicy {
     pub(crate) attempts: u32,
@@ -41,7 +41,8 @@ impl RetryPolicy {
         Self { attempts, ..self }
     }
 
-    /// The pause after the first failure; each later one is twice as long. The default is 50 ms.
+    /// The pause after the first failure; each later one is twice as long, and jitter shortens each by
+    /// up to a third. The default is 50 ms.
     pub fn first_backoff(self, first_backoff: Duration) -> Self {
         Self { first_backoff, ..self }
     }
@@ -64,14 +65,6 @@ impl RetryPolicy {
         check_duration("the longest back-off", self.max_backoff)?;
         check_duration("the retry deadline", self.deadline)
     }
-}
-
-/// Refuses a time that would spin or overflow.
-pub(crate) fn check_duration(name: &str, value: Duration) -> Result<()> {
-    if (Duration::from_millis(1)..=LONGEST).contains(&value) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("{name} must be from 1 ms to 24 days, not {value:?}")))
 }
 
 /// The pauses between one run of failures.

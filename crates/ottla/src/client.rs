@@ -20,7 +20,8 @@ use crate::stats::Metrics;
 /// A connection to one Kafka cluster. Clones, and everything made from them, share its metadata.
 ///
 /// Its tasks run on the tokio runtime in which it was built, and end soon after the last handle
-/// that needs them is dropped.
+/// that needs them is dropped. That runtime must have its time and I/O drivers, and the futures of
+/// every handle must be polled inside a runtime, or else tokio panics.
 #[derive(Clone)]
 pub struct Client {
     cluster: Cluster,
@@ -182,14 +183,14 @@ impl ClientBuilder {
     }
 
     /// Reports the client's [`Metrics`] to the recorder of the `metrics` crate this often. It needs
-    /// the cargo feature `metrics`.
-    #[cfg(feature = "metrics")]
+    /// the cargo feature `metrics-0_25`.
+    #[cfg(feature = "metrics-0_25")]
     pub fn report_metrics(mut self, every: Duration) -> Self {
         self.settings.cluster.report_every = Some(every);
         self
     }
 
-    /// Where name lookups and sockets come from. The default is [`TcpDialer`](crate::TcpDialer).
+    /// Where name lookups and sockets for brokers come from. The default is [`TcpDialer`](crate::TcpDialer).
     pub fn dialer(mut self, dialer: impl Dialer) -> Self {
         self.settings.net.dialer = Arc::new(dialer);
         self
@@ -207,7 +208,7 @@ impl ClientBuilder {
     }
 
     /// For simulations under tokio's paused time: takes all randomness from `seed` and all time
-    /// from tokio's clock, and uses no other threads. Records are then stamped from a made-up
+    /// from tokio's clock, and computes in place. Only files and SCRAM use other threads. Records are then stamped from a made-up
     /// date, so this is not for real clusters.
     pub fn deterministic(mut self, seed: u64) -> Self {
         self.seed = Some(seed);

@@ -112,7 +112,8 @@ pub fn group_bytes(data: &[u8]) -> bool {
         let partitions: PartitionCounts =
             other.topics.iter().take(8).map(|topic| (topic.clone(), 3)).collect();
         has_topics = !partitions.is_empty();
-        let members = vec![other.clone(), Default::default(), other];
+        let blank = payload::decode_subscription(String::new(), None, &Bytes::new(), &strategy);
+        let members = vec![other.clone(), blank, other];
         black_box(
             strategy.assign(&AssignContext::new(members, partitions, Default::default())).is_ok(),
         );

@@ -25,13 +25,14 @@
 //! # }
 //! ```
 //!
-//! Start at [`Client`], and then [`Producer`] or [`Consumer`]. Three rules hold throughout:
+//! Start at [`Client`], and then [`Producer`] or [`Consumer`]. Three rules hold by default:
 //!
 //! - A confirmed record is in the log once and in order, and a failed one is either certainly
 //!   not written or in doubt ([`WriteOutcome`]).
 //! - A record counts as processed when it is acknowledged ([`Message::ack`]), and no commit
 //!   passes one that is not.
-//! - What the client can repair, it repairs, and reports through [`tracing`] only.
+//! - What the client can repair, it repairs, That shows in [`tracing`]'s logs, [`Health`],
+//!   [`Metrics`] and [`Event`]s, and never as an error.
 //!
 //! | Cargo feature | Default | Adds |
 //! |---|---|---|
@@ -40,11 +41,13 @@
 //! | `keystores` | yes | keys and trust from PKCS#12 and JKS |
 //! | `oidc` | no | tokens from an OpenID Connect provider |
 //! | `msk-iam` | no | IAM access to Amazon MSK |
+//! | `aws-credential-types-1` | no | the same, with the AWS SDK's credentials |
 //! | `rustls-0_23` | no | TLS with a rustls configuration of your own |
-//! | `metrics` | no | reporting through the `metrics` crate |
+//! | `metrics-0_25` | no | reporting through version 0.25 of the `metrics` crate |
 //! | `fuzzing` | no | entry points for fuzzing the decoders |
 //!
-//! None of them needs a C compiler.
+//! None of them needs a C compiler. A feature that ties your code to another crate is named for that
+//! crate's version, so that a later one can be added beside it.
 
 pub mod admin;
 mod backoff;
@@ -68,20 +71,22 @@ mod types;
 
 pub use backoff::RetryPolicy;
 pub use client::{Client, ClientBuilder};
-pub use cluster::{BrokerHealth, BrokerState, GroupState, Health, WaitingRecord};
+pub use cluster::{BrokerHealth, BrokerState, Health, MemberState, WaitingRecord};
 pub use consumer::{
-    Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, Isolation,
+    Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, Isolation, Lost,
     Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Receipt, Revoked,
     StoreContext, StoredOffset, StoredOffsets,
 };
 pub use error::{BoxError, Error, ErrorKind, Recovery, Result, UserFuture, WriteOutcome};
-pub use fetch::{HeaderIter, RecordRef, Records};
+pub use fetch::{HeaderIter, HeaderRef, RecordRef, Records};
 pub use group::{AssignContext, Assignor, CustomStrategy, GroupMember, GroupProtocol, Strategy};
 #[cfg(feature = "msk-iam")]
 pub use net::sasl::MskIam;
 #[cfg(feature = "oidc")]
 pub use net::sasl::Oidc;
-pub use net::sasl::{Sasl, SaslContext, SaslMechanism, SaslSession, Token, TokenProvider};
+pub use net::sasl::{
+    Sasl, SaslContext, SaslMechanism, SaslSession, Token, TokenContext, TokenProvider,
+};
 #[cfg(feature = "tls")]
 pub use net::tls::{Tls, TlsSource};
 pub use net::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};

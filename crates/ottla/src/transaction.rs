@@ -176,7 +176,8 @@ impl Transaction<'_> {
 
     /// Makes consumed records count as processed if, and only if, this transaction commits.
     ///
-    /// Their consumer needs a group. From now on only transactions commit the offsets of their
+    /// Their consumer needs a group, and neither an offset store nor `ack_on_recv`, or else the
+    /// commit aborts. From now on only transactions commit the offsets of their
     /// partitions, so bring the receipts of records that have no output too.
     pub fn ack(&mut self, receipt: Receipt) {
         if let Some(Err(error)) = self.inputs.as_mut().map(|inputs| inputs.add(receipt)) {
@@ -195,7 +196,8 @@ impl Transaction<'_> {
     ///
     /// # Cancel safety
     ///
-    /// Once polled, the commit carries on without this future.
+    /// Dropped before its first poll, it aborts. After that the commit carries on. `close` then reports
+    /// its result, unless `begin` comes first, which reports only what has ended the producer.
     pub async fn commit(mut self) -> Result<()> {
         self.owner.end(self.inputs.take());
         self.owner.ended().await

@@ -154,3 +154,59 @@ fn so_can_the_futures_of_transactions_share_groups_and_admin_calls() {
         }
     };
 }
+
+/// It only has to compile.
+#[test]
+fn and_so_can_those_of_consumers_and_producers_with_all_that_they_give() {
+    use ottla::*;
+    fn sendable(_: impl Future + Send) {}
+    fn shareable<T: Send + Sync + 'static>() {}
+    shareable::<(
+        ClientBuilder,
+        ProducerBuilder,
+        ConsumerBuilder,
+        ShareConsumerBuilder,
+        ProcessOptions,
+        Properties,
+    )>();
+    shareable::<(
+        ShareConsumer,
+        ShareMessage,
+        TransactionalProducer,
+        admin::Admin,
+        Health,
+        Metrics,
+        Event,
+    )>();
+    shareable::<(PartitionStreams, PartitionStream)>();
+    let _ = |client: Client,
+             mut producer: Producer,
+             [mut one, two, three]: [Consumer; 3],
+             at: TopicPartition| {
+        sendable(Client::builder(["seed"]).connect());
+        sendable(client.ready());
+        sendable(async {
+            producer.send(Record::new("t")).await?.await?;
+            producer.flush().await.and(producer.close().await)
+        });
+        sendable(async {
+            let control = one.control();
+            control.commit().await.and(control.commit_with_metadata(&at, "").await)?;
+            control.committed_metadata(&at).await?;
+            control.seek(&at, Position::Earliest).await.and(control.rewind().await)?;
+            let _held = (one.recv().await?, one.recv_batch().await?, one.recv_event().await?);
+            Receipt::default().revoked().await;
+            one.close().await
+        });
+        sendable(two.process(ProcessOptions::new(1), |_| async { Ok(()) }));
+        sendable(async {
+            let mut streams = three.into_partitions();
+            streams.recv().await?.unwrap().recv().await?;
+            streams.close().await
+        });
+        sendable(async {
+            let names = [String::new()];
+            client.admin().describe_topics(names.iter().map(|name| name.as_str())).await
+        });
+    };
+}

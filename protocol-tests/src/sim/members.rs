@@ -189,7 +189,7 @@ impl Member {
             Event::Lost(lost) => {
                 assert!(!self.world.calm, "partitions were lost with nothing wrong");
                 self.world.history.lock().on_lost();
-                lost
+                lost.partitions()
             }
             _ => &[][..],
         };

@@ -23,7 +23,7 @@ async fn topics_are_created_grown_and_deleted_each_with_its_own_result(cx: &Cont
         results.into_iter().map(|(_, r)| r.err().map(|e| (e.kind(), e.broker_code()))).collect();
     assert_eq!(
         errors,
-        [Some((ErrorKind::Refused, Some(36))), Some((ErrorKind::InvalidInput, None)), None]
+        [Some((ErrorKind::AlreadyExists, Some(36))), Some((ErrorKind::InvalidInput, None)), None]
     );
 
     let leader = cx.probe.leader(&new, 1).await;

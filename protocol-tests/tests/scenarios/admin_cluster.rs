@@ -174,7 +174,9 @@ async fn an_open_transaction_is_found(cx: &Context) {
         ("Ongoing", &[partition.clone()][..], 60)
     );
     let producers = admin.describe_producers([partition]).await.all().unwrap().remove(0);
-    let open = Vec::from_iter(producers.iter().filter_map(|p| Some((p.id, p.transaction_start?))));
+    let open = Vec::from_iter(
+        producers.iter().filter_map(|p| Some((p.producer_id, p.transaction_start?))),
+    );
     assert_eq!((producers.len(), open), (2, vec![(info.producer_id, 3)]));
 }
 

@@ -175,7 +175,7 @@ async fn an_offset_outside_the_log_moves_only_by_policy(cx: &Context) {
 
     let mut lenient = beyond().offset_reset(OffsetReset::Earliest).subscribe([&topic]).unwrap();
     within("the reset", async {
-        while !matches!(lenient.recv_event().await.unwrap(), Some(Event::PositionReset(_))) {}
+        while !matches!(lenient.recv_event().await.unwrap(), Some(Event::PositionReset { .. })) {}
     })
     .await;
     assert_once_in_order(&until_caught_up(&mut lenient).await, 0..10);

@@ -114,7 +114,7 @@ async fn acknowledged_records_are_committed_periodically_on_close_and_on_drop(cx
     closed.close().await.unwrap();
     assert_eq!(setup.committed().await, Some(4));
 
-    let mut dropped = setup.member(|builder| long_session(builder).ack_on_receipt(true));
+    let mut dropped = setup.member(|builder| long_session(builder).ack_on_recv(true));
     assert_eq!(next(&mut dropped).await.offset(), 4);
     drop(dropped);
     assert_eq!(read(&mut setup.member(long_session), 1).await, [5]);

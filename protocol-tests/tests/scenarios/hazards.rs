@@ -169,7 +169,7 @@ async fn a_waiting_receive_is_never_evicted(cx: &Context) {
 async fn only_received_records_are_committed_on_receipt(cx: &Context) {
     let (topic, group, (client, tap)) = (cx.topic(1).await, cx.name(), cx.tapped());
     write(&cx.client(), &topic, 0..100).await;
-    let builder = client.build().unwrap().consumer().group(&group).ack_on_receipt(true);
+    let builder = client.build().unwrap().consumer().group(&group).ack_on_recv(true);
     let mut consumer =
         builder.commit_interval(Duration::from_millis(50)).subscribe([&topic]).unwrap();
     drop([next(&mut consumer).await, next(&mut consumer).await]);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla::{BrokerState, ErrorKind, GroupState, Health, Record, RetryPolicy, TopicPartition};
+use ottla::{BrokerState, ErrorKind, Health, MemberState, Record, RetryPolicy, TopicPartition};
 use ottla_wire::messages::{MetadataRequest, ProduceRequest};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Tap, eventually, scenarios, within};
@@ -61,7 +61,7 @@ async fn a_consumer_shows_its_group_and_the_record_that_holds_it_back(cx: &Conte
     write(&client, &topic, 0..3).await;
     let mut consumer = client.consumer().group(cx.name()).subscribe([&topic]).unwrap();
     let control = consumer.control();
-    let health = until(control.health(), |health| health.group == Some(GroupState::Stable)).await;
+    let health = until(control.health(), |health| health.group == Some(MemberState::Stable)).await;
     assert!(health.brokers.iter().any(|broker| broker.state == BrokerState::Connected));
 
     next(&mut consumer).await.ack();
@@ -71,7 +71,7 @@ async fn a_consumer_shows_its_group_and_the_record_that_holds_it_back(cx: &Conte
     held.ack();
     assert!(control.health().oldest_waiting.is_none() && control.health().trouble.is_none());
     consumer.close().await.unwrap();
-    until(control.health(), |health| health.group == Some(GroupState::Closed)).await;
+    until(control.health(), |health| health.group == Some(MemberState::Closed)).await;
 }
 
 async fn metrics_count_what_was_done(cx: &Context) {

@@ -198,7 +198,7 @@ async fn the_last_failure_stops_the_processing_at_its_record(cx: &Context) {
     let (topic, group, journal) = (cx.topic(1).await, cx.name(), Journal::default());
     write(&cx.client(), &topic, 0..21).await;
     write(&cx.client(), &topic, 117..119).await;
-    let builder = cx.client().consumer().group(&group).ack_on_receipt(true);
+    let builder = cx.client().consumer().group(&group).ack_on_recv(true);
     let options = ProcessOptions::new(8).retry(RetryPolicy::default().attempts(3));
     let processing = builder.subscribe([&topic]).unwrap().process(options, unreliable(&journal));
     let error = within("the failure", processing).await.unwrap_err();

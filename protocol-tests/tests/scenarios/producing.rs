@@ -39,7 +39,15 @@ async fn every_part_of_a_record_survives(cx: &Context) {
     let batch = within("a batch", consumer.recv_batch()).await.unwrap().unwrap();
     let seen: Vec<_> = batch
         .iter()
-        .map(|r| (r.offset(), r.timestamp(), r.key(), r.value(), r.headers().collect::<Vec<_>>()))
+        .map(|r| {
+            (
+                r.offset(),
+                r.timestamp(),
+                r.key(),
+                r.value(),
+                r.headers().map(Header::from).collect::<Vec<_>>(),
+            )
+        })
         .collect();
     let bytes = |text: &'static str| Some(text.as_bytes());
     assert_eq!(
@@ -85,7 +93,7 @@ async fn partitions_are_chosen_by_hand_by_partitioner_or_in_runs(cx: &Context) {
         );
         assert_eq!(
             (wrong.kind(), wrong.write_outcome()),
-            (ErrorKind::InvalidInput, Some(WriteOutcome::NotWritten))
+            (ErrorKind::Application, Some(WriteOutcome::NotWritten))
         );
     }
 

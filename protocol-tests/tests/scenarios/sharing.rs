@@ -14,6 +14,7 @@ scenarios! {
     shared no_more_than_max_records_are_taken_from_one_batch since "4.2";
     shared markers_do_not_hold_the_queue_up since "4.2";
     shared a_cut_connection_gives_its_records_back since "4.2";
+    shared a_lock_outlasts_the_idle_timeout since "4.2";
     shared a_consumer_groups_name_or_a_missing_topic_is_reported since "4.2";
     shared a_cluster_without_share_groups_says_so;
     alone the_queue_follows_its_leader since "4.2";
@@ -152,4 +153,15 @@ async fn the_queue_follows_its_leader(cx: &Context) {
     write(&client, &topic, 10..20).await;
     assert_eq!(drain(&mut consumer, 15).await, (5..20).collect());
     consumer.close().await.unwrap();
+}
+
+async fn a_lock_outlasts_the_idle_timeout(cx: &Context) {
+    let (topic, group) = (cx.topic(1).await, cx.share_group().await);
+    write(&cx.client(), &topic, 0..1).await;
+    let client = cx.builder(cx.seeds()).idle_timeout(Duration::from_secs(1)).build().unwrap();
+    let mut consumer = join(&client, &group, &topic);
+    let job = take(&mut consumer).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    job.ack();
+    consumer.flush().await.unwrap();
 }

@@ -348,3 +348,58 @@ fn a_share_consumer_whose_receive_was_cancelled_takes_no_more_records() {
         assert_eq!(join().recv().await.unwrap().delivery_count(), 1);
     });
 }
+
+#[test]
+fn the_messages_of_a_batch_are_answered_one_by_one() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..4).await;
+        let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
+        let mut messages = consumer.recv_batch().await.unwrap().unwrap().into_messages();
+        let [first, second] = [(); 2].map(|()| messages.next().unwrap());
+        for (message, committed) in [(second, 0), (first, 2)] {
+            message.ack();
+            consumer.control().commit().await.unwrap();
+            assert_eq!(cluster.committed("g", "t", 0).unwrap_or(0), committed);
+        }
+        drop(messages);
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Abandoned);
+
+        consumer.recv_batch().await.unwrap().unwrap().into_messages().for_each(ottla::Message::ack);
+        write(&cx.client(), "t", 4..5).await;
+        assert_eq!(read(&mut consumer, 1).await, [4]);
+        consumer.close().await.unwrap();
+        assert_eq!(cluster.committed("g", "t", 0), Some(5));
+    });
+}
+
+#[test]
+fn a_receipt_that_is_taken_early_answers_alone() {
+    script(async |cluster, cx| {
+        write(&cx.client(), "t", 0..3).await;
+        let mut consumer = cx.client().consumer().group("g").subscribe(["t"]).unwrap();
+        let mut batch = consumer.recv_batch().await.unwrap().unwrap();
+        let receipt = batch.take_receipt();
+        assert_eq!(batch.iter().count(), 3);
+        batch.ack();
+        consumer.control().commit().await.unwrap();
+        assert_eq!(cluster.committed("g", "t", 0).unwrap_or(0), 0);
+        receipt.retry_after(SECOND);
+        assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_first_fetch_that_a_quota_has_emptied_is_no_failure() {
+    script(async |_, cx| {
+        write(&cx.client(), "t", 0..1).await;
+        let ((builder, tap), is_first) = (cx.tapped(), std::sync::atomic::AtomicBool::new(true));
+        tap.rewrite_answers::<ottla_wire::messages::FetchRequest>(move |answer| {
+            if is_first.swap(false, std::sync::atomic::Ordering::Relaxed) {
+                (answer.responses, answer.throttle_time_ms) = (Vec::new(), 500);
+            }
+        });
+        let client = builder.build().unwrap();
+        assert_eq!(read(&mut client.consumer().assign([("t", 0)]).unwrap(), 1).await, [0]);
+        assert_eq!((client.metrics().retries, client.metrics().throttled), (0, SECOND / 2));
+    });
+}

@@ -193,3 +193,47 @@ fn an_idle_topic_is_not_asked_about_and_its_next_record_gets_fresh_metadata() {
         }
     });
 }
+
+#[test]
+fn records_gather_briefly_behind_a_small_request() {
+    script(async |cluster, cx| {
+        let producer = cx.client().producer().linger(std::time::Duration::ZERO).build().unwrap();
+        producer.send(numbered("t", 0)).await.unwrap().await.unwrap();
+        cluster.inject(Fault::new(Api::Produce, Effect::DelayAnswer(SECOND / 2)));
+        for number in 1..10 {
+            producer.send(numbered("t", number)).await.unwrap();
+            tokio::task::yield_now().await;
+        }
+        producer.close().await.unwrap();
+        assert_eq!(
+            (cluster.requests_seen(Api::Produce), logged(cluster)),
+            (3, Vec::from_iter(0..10))
+        );
+    });
+}
+
+#[test]
+fn compressed_batches_linger_as_long_as_others() {
+    script(async |cluster, cx| {
+        cluster.create_topic("t", 6);
+        (0..6).for_each(|partition| cluster.move_leader("t", partition, 1));
+        let producer = cx
+            .client()
+            .producer()
+            .compression(ottla::Compression::Lz4)
+            .linger(SECOND)
+            .build()
+            .unwrap();
+        for number in 0..3000 {
+            producer.send(numbered("t", number).partition(number as i32 % 6)).await.unwrap();
+            // Work comes unevenly, so that some is always waiting when a request leaves.
+            if number % 4 == 0 {
+                tokio::time::sleep(SECOND / 250).await;
+            }
+            tokio::task::yield_now().await;
+        }
+        producer.close().await.unwrap();
+        let requests = cluster.requests_seen(Api::Produce);
+        assert!(requests <= 5, "{requests} requests in three lingers");
+    });
+}

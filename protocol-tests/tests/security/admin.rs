@@ -2,14 +2,15 @@
 
 use ottla::admin::{Acl, AclFilter, AclOperation, AclResource, ScramMechanism};
 use ottla::{Client, ErrorKind, Sasl};
-use protocol_tests::kafka::Listener;
-use protocol_tests::workload::numbered;
+use protocol_tests::kafka::{Listener, PASSWORD};
+use protocol_tests::workload::{numbered, read, write};
 use protocol_tests::{Context, eventually};
 
 use crate::{on_the_broker, to, topic, trusting};
 
 on_the_broker! {
     read a_new_user_can_do_what_its_acls_allow_until_it_is_deleted;
+    read a_monitor_sees_a_groups_offsets_in_the_topics_that_it_may_see;
 }
 
 async fn a_new_user_can_do_what_its_acls_allow_until_it_is_deleted(cx: &Context) {
@@ -35,8 +36,8 @@ async fn a_new_user_can_do_what_its_acls_allow_until_it_is_deleted(cx: &Context)
     becomes(Some(ErrorKind::Unauthorized)).await;
     let allow =
         Acl::allow("User:dora", AclOperation::Write, AclResource::Topic, &topic[..10]).prefixed();
-    let deny = Acl::deny("User:dora", AclOperation::All, AclResource::Topic, &topic)
-        .from_host("127.0.0.1");
+    let deny =
+        Acl::deny("User:dora", AclOperation::All, AclResource::Topic, &topic).host("127.0.0.1");
     admin.create_acls([allow.clone()]).await.all().unwrap();
     becomes(None).await;
     admin.create_acls([deny.clone()]).await.all().unwrap();
@@ -60,4 +61,35 @@ async fn a_new_user_can_do_what_its_acls_allow_until_it_is_deleted(cx: &Context)
     admin.delete_scram_users(ScramMechanism::Sha256, ["dora"]).await.all().unwrap();
     let error = eventually("a refused login", || async { dora().await.err() }).await;
     assert_eq!(error.kind(), ErrorKind::Authentication);
+}
+
+async fn a_monitor_sees_a_groups_offsets_in_the_topics_that_it_may_see(cx: &Context) {
+    let (client, group, [shown, hidden]) =
+        (cx.client(), cx.name(), [topic(cx).await, topic(cx).await]);
+    let mut member = client.consumer().group(&group).subscribe([&shown, &hidden]).unwrap();
+    for topic in [&shown, &hidden] {
+        write(&client, topic, 0..1).await;
+        read(&mut member, 1).await;
+    }
+    member.control().commit().await.unwrap();
+    let allow =
+        |resource, name: &str| Acl::allow("User:bob", AclOperation::Describe, resource, name);
+    client
+        .admin()
+        .create_acls([allow(AclResource::Group, &group), allow(AclResource::Topic, &shown)])
+        .await
+        .all()
+        .unwrap();
+
+    let monitor = to(Listener::Sasl)
+        .tls(trusting())
+        .sasl(Sasl::plain("bob", PASSWORD))
+        .build()
+        .unwrap()
+        .admin();
+    let seen = eventually("the offsets", || async {
+        monitor.group_offsets(&group).await.ok().filter(|seen| !seen.is_empty())
+    })
+    .await;
+    assert!(seen.keys().all(|partition| partition.topic() == shown), "{seen:?}");
 }

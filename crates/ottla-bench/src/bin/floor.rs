@@ -41,24 +41,41 @@ impl Line {
         self.buffer.resize(self.buffer.len().max(length), 0);
         self.socket.read_exact(&mut self.buffer[..length])?;
         let whole = std::mem::take(&mut self.buffer).freeze();
-        read(guard::decode(frame::response_body::<R>(whole.slice(..length), HEAD.version)?, HEAD.version)?)?;
+        read(guard::decode(
+            frame::response_body::<R>(whole.slice(..length), HEAD.version)?,
+            HEAD.version,
+        )?)?;
         self.buffer = whole.into();
         Ok(())
     }
 }
 
 fn produce(job: &Job, line: &mut Line) -> Outcome {
-    let (mut records, mut body, mut sent) = (job.records().peekable(), Vec::with_capacity(1 << 20), 0);
+    let (mut records, mut body, mut sent) =
+        (job.records().peekable(), Vec::with_capacity(1 << 20), 0);
     let timestamp = (ottla_bench::job::wall_ns() / 1_000_000) as i64;
     while records.peek().is_some() {
         let mut writer = BatchWriter::default();
         while let Some((key, value)) = records.next_if(|_| body.len() < BATCH) {
-            writer.append(&mut body, &NewRecord::new(timestamp, Some(key), Some(value), std::iter::empty()));
+            writer.append(
+                &mut body,
+                &NewRecord::new(timestamp, Some(key), Some(value), std::iter::empty()),
+            );
         }
-        let (header, whole) = (writer.header(Attributes::default()).encode(&body), Bytes::from(body));
+        let (header, whole) =
+            (writer.header(Attributes::default()).encode(&body), Bytes::from(body));
         let partition = sent as i32 % job.partitions;
-        let batches = [Outgoing { topic: job.topic, topic_id: Default::default(), partition, header, body: whole.clone() }];
-        for buffer in (Produce { transactional_id: None, acks: -1, timeout_ms: 30_000, batches: &batches }).encode(HEAD)? {
+        let batches = [Outgoing {
+            topic: job.topic,
+            topic_id: Default::default(),
+            partition,
+            header,
+            body: whole.clone(),
+        }];
+        for buffer in
+            (Produce { transactional_id: None, acks: -1, timeout_ms: 30_000, batches: &batches })
+                .encode(HEAD)?
+        {
             line.socket.write_all(&buffer)?;
         }
         drop(batches);
@@ -74,19 +91,27 @@ fn produce(job: &Job, line: &mut Line) -> Outcome {
 
 fn consume(job: &mut Job, line: &mut Line) -> Outcome {
     let wanted = FetchPartition::default().with_partition_max_bytes(4 << 20);
-    let mut open: Vec<_> = (0..job.partitions).map(|at| wanted.clone().with_partition(at)).collect();
+    let mut open: Vec<_> =
+        (0..job.partitions).map(|at| wanted.clone().with_partition(at)).collect();
     while job.wants_more() {
         let asked = open[open.len().saturating_sub(16)..].to_vec();
         let topic = FetchTopic::default().with_topic(text(job.topic)).with_partitions(asked);
-        let request = FetchRequest::default().with_max_bytes(4 << 20).with_min_bytes(1).with_topics(vec![topic]);
+        let request = FetchRequest::default()
+            .with_max_bytes(4 << 20)
+            .with_min_bytes(1)
+            .with_topics(vec![topic]);
         line.socket.write_all(&frame::encode_request(HEAD, &request)?)?;
         line.answer::<FetchRequest>(|answer| {
             for data in answer.responses.iter().flat_map(|topic| &topic.partitions) {
-                let at = open.iter().rposition(|own| own.partition == data.partition_index).ok_or("a stray")?;
+                let at = open
+                    .iter()
+                    .rposition(|own| own.partition == data.partition_index)
+                    .ok_or("a stray")?;
                 let mut log = data.records.as_deref().unwrap_or_default();
                 while let Some(batch) = RawBatch::split_off(&mut log)? {
                     batch.verify()?;
-                    RecordLayout::all(batch.body()).for_each(|r| job.see(r.value(batch.body()).unwrap_or_default()));
+                    RecordLayout::all(batch.body())
+                        .for_each(|r| job.see(r.value(batch.body()).unwrap_or_default()));
                     open[at].fetch_offset = batch.header.next_offset();
                 }
                 if open[at].fetch_offset >= data.high_watermark {

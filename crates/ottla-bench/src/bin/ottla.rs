@@ -29,7 +29,8 @@ fn main() -> Outcome {
         let producer = || client.producer().compression(codec).linger(job.linger()).build();
         match &job.mode[..] {
             "consume" => {
-                let mut consumer = client.consumer().assign((0..job.partitions).map(|at| (job.topic, at)))?;
+                let mut consumer =
+                    client.consumer().assign((0..job.partitions).map(|at| (job.topic, at)))?;
                 while job.wants_more() {
                     let batch = consumer.recv_batch().await?.ok_or("stopped")?;
                     batch.iter().for_each(|record| job.see(record.value().unwrap_or_default()));
@@ -46,15 +47,20 @@ fn main() -> Outcome {
                 consumer.close().await?;
             }
             "consume-nothing" => {
-                let mut consumer = client.consumer().assign((0..job.partitions).map(|at| (job.topic, at)))?;
+                let mut consumer =
+                    client.consumer().assign((0..job.partitions).map(|at| (job.topic, at)))?;
                 consumer.recv().await?;
                 tokio::time::sleep(WAIT).await;
             }
             "produce-in-vain" => {
-                tokio::time::timeout(WAIT, produce(job, producer()?)).await.err().ok_or("it did not block")?;
+                tokio::time::timeout(WAIT, produce(job, producer()?))
+                    .await
+                    .err()
+                    .ok_or("it did not block")?;
             }
             "idle" => {
-                let (producer, consumer) = (producer()?, client.consumer().group(job.topic).subscribe([job.topic])?);
+                let (producer, consumer) =
+                    (producer()?, client.consumer().group(job.topic).subscribe([job.topic])?);
                 producer.send(Record::new(job.topic).value("awake")).await?.await?;
                 let mut consumer = consumer;
                 let receive = async {
@@ -62,7 +68,10 @@ fn main() -> Outcome {
                         message.ack();
                     }
                 };
-                tokio::time::timeout(Duration::from_secs(job.count), receive).await.err().ok_or("it failed")?;
+                tokio::time::timeout(Duration::from_secs(job.count), receive)
+                    .await
+                    .err()
+                    .ok_or("it failed")?;
             }
             _ => produce(job, producer()?).await?,
         }
@@ -72,13 +81,16 @@ fn main() -> Outcome {
 
 async fn produce(job: &Job, producer: Producer) -> Outcome {
     let topic = job.topic;
-    let record = move |(key, value): (&'static [u8], &'static [u8])| Record::new(topic).key(key).value(value);
+    let record = move |(key, value): (&'static [u8], &'static [u8])| {
+        Record::new(topic).key(key).value(value)
+    };
     match &job.mode[..] {
         "produce-from-tasks" => {
             let mut tasks = tokio::task::JoinSet::new();
             for task in 0..TASKS {
                 let count = job.count / TASKS + u64::from(task < job.count % TASKS);
-                let (producer, records) = (producer.clone(), job.pool().skip(task as usize * 1024).take(count as usize));
+                let (producer, records) =
+                    (producer.clone(), job.pool().skip(task as usize * 1024).take(count as usize));
                 tasks.spawn(async move {
                     for next in records {
                         producer.send(record(next)).await?;

@@ -30,7 +30,8 @@ fn produce(job: &Job, config: &mut ClientConfig) -> Outcome {
         .set("delivery.report.only.error", "true")
         .create()?;
     for (key, value) in job.records() {
-        while let Err((error, _)) = producer.send(BaseRecord::to(job.topic).key(key).payload(value)) {
+        while let Err((error, _)) = producer.send(BaseRecord::to(job.topic).key(key).payload(value))
+        {
             if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
                 return Err(error.into());
             }
@@ -50,7 +51,8 @@ fn consume(job: &mut Job, config: &mut ClientConfig) -> Outcome {
         .set("queued.min.messages", "1000000")
         .create()?;
     let mut partitions = TopicPartitionList::new();
-    (0..job.partitions).try_for_each(|at| partitions.add_partition_offset(job.topic, at, Offset::Offset(0)))?;
+    (0..job.partitions)
+        .try_for_each(|at| partitions.add_partition_offset(job.topic, at, Offset::Offset(0)))?;
     consumer.assign(&partitions)?;
     while job.wants_more() {
         if let Some(message) = consumer.poll(Duration::from_secs(1)) {

@@ -30,11 +30,25 @@ fn wall_ms() -> i64 {
 fn main() {
     build_java();
     let rounds: usize = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
-    let (scratch, heads) = (tempfile::tempdir().unwrap(), [&CLIENTS[..], &[CONSUMER, COMMITTER]].concat());
-    CLIENTS.iter().for_each(|client| write_pool(&scratch.path().join(client), 100, |_| client.to_string()));
+    let (scratch, heads) =
+        (tempfile::tempdir().unwrap(), [&CLIENTS[..], &[CONSUMER, COMMITTER]].concat());
+    CLIENTS
+        .iter()
+        .for_each(|client| write_pool(&scratch.path().join(client), 100, |_| client.to_string()));
     let order = |seeds: String, topic: &str, client: &str, count, interval| {
         let (topic, pool) = (topic.to_owned(), scratch.path().join(client));
-        Order { mode: "produce", seeds, topic, partitions: 1, count, codec: "none", pool, size: 100, interval, ca: None }
+        Order {
+            mode: "produce",
+            seeds,
+            topic,
+            partitions: 1,
+            count,
+            codec: "none",
+            pool,
+            size: 100,
+            interval,
+            ca: None,
+        }
     };
     alone("recovery", None, GroupProtocol::Auto, async |cx| {
         let (silent, topic) = (TcpListener::bind("127.0.0.1:0").unwrap(), cx.topic(1).await);
@@ -42,10 +56,15 @@ fn main() {
         // The starts overlap, but not in their first second, which is when they need the CPU.
         let mut started = Vec::new();
         for client in CLIENTS.repeat(8) {
-            started.push((client, order(seeds.clone(), &topic, client, 1, Duration::ZERO).start(client)));
+            started.push((
+                client,
+                order(seeds.clone(), &topic, client, 1, Duration::ZERO).start(client),
+            ));
             sleep(Duration::from_millis(if client == "Java" { 2500 } else { 300 })).await;
         }
-        let starts = started.into_iter().map(|(client, run)| (client.to_owned(), finish(run).map(|cost| cost.elapsed / 1e9)));
+        let starts = started
+            .into_iter()
+            .map(|(client, run)| (client.to_owned(), finish(run).map(|cost| cost.elapsed / 1e9)));
         let mut rows = vec![row("Silent first seed", &heads, starts.collect())];
 
         for (label, freezes) in [("Leader killed", false), ("Leader frozen", true)] {
@@ -53,36 +72,60 @@ fn main() {
             for _ in 0..rounds {
                 let topic = cx.topic_with(1, &[("message.timestamp.type", "LogAppendTime")]).await;
                 let pace = Duration::from_millis(20);
-                let _writers = CLIENTS.map(|client| order(cx.seeds().join(","), &topic, client, 1 << 30, pace).start(client));
+                let _writers = CLIENTS.map(|client| {
+                    order(cx.seeds().join(","), &topic, client, 1 << 30, pace).start(client)
+                });
                 times.extend(lose_the_leader(cx, &topic, freezes, heads.len()).await);
             }
             rows.push(row(label, &heads, times));
         }
         print_table("Seconds to carry on", &heads, &rows);
-        println!("\nA killed member is replaced {:.2} s after its session's end.", replace_a_member(cx).await);
+        println!(
+            "\nA killed member is replaced {:.2} s after its session's end.",
+            replace_a_member(cx).await
+        );
     });
 }
 
 fn row(label: &str, heads: &[&str], times: Vec<(String, Option<f64>)>) -> Vec<String> {
     let worst = |head: &&str| {
-        let own: Option<Vec<_>> = times.iter().filter(|(client, _)| client == head).map(|time| time.1).collect();
-        own.map_or("failed".into(), |own| own.into_iter().reduce(f64::max).map_or("–".into(), |worst| format!("{worst:.2}")))
+        let own: Option<Vec<_>> =
+            times.iter().filter(|(client, _)| client == head).map(|time| time.1).collect();
+        own.map_or("failed".into(), |own| {
+            own.into_iter().reduce(f64::max).map_or("–".into(), |worst| format!("{worst:.2}"))
+        })
     };
     [label.to_owned()].into_iter().chain(heads.iter().map(worst)).collect()
 }
 
 /// The clock runs from when a live broker first names the new leader. The same broker coordinates
 /// the group of the consumer that watches.
-async fn lose_the_leader(cx: &Context, topic: &str, freezes: bool, expected: usize) -> Vec<(String, Option<f64>)> {
-    let (victim, progress, mut group) = (cx.probe.leader(topic, 0).await, Progress::default(), cx.name());
+async fn lose_the_leader(
+    cx: &Context,
+    topic: &str,
+    freezes: bool,
+    expected: usize,
+) -> Vec<(String, Option<f64>)> {
+    let (victim, progress, mut group) =
+        (cx.probe.leader(topic, 0).await, Progress::default(), cx.name());
     while cx.probe.coordinator(&group).await != victim {
         group = cx.name();
     }
-    let watching = tokio::spawn(watch(cx.client().consumer().group(group).subscribe([topic]).unwrap(), progress.clone()));
-    eventually("every client", || async { (progress.lock().unwrap().len() == expected).then_some(()) }).await;
+    let watching = tokio::spawn(watch(
+        cx.client().consumer().group(group).subscribe([topic]).unwrap(),
+        progress.clone(),
+    ));
+    eventually("every client", || async {
+        (progress.lock().unwrap().len() == expected).then_some(())
+    })
+    .await;
     sleep(Duration::from_secs(3)).await;
 
-    if freezes { cx.freeze(victim) } else { cx.kill(victim) }
+    if freezes {
+        cx.freeze(victim)
+    } else {
+        cx.kill(victim)
+    }
     // Nothing that is later than this was done by the old leader.
     let struck = wall_ms() + 500;
     while cx.probe.leader_at(victim % 3 + 1, topic, 0).await.is_none_or(|leader| leader == victim) {
@@ -90,8 +133,16 @@ async fn lose_the_leader(cx: &Context, topic: &str, freezes: bool, expected: usi
     }
     let elected = wall_ms();
     let times = || {
-        let first = |moments: &[i64]| moments.iter().find(|at| **at > struck).map(|at| (at - elected).max(0) as f64 / 1e3);
-        Vec::from_iter(progress.lock().unwrap().iter().map(|(client, moments)| (client.clone(), first(moments))))
+        let first = |moments: &[i64]| {
+            moments.iter().find(|at| **at > struck).map(|at| (at - elected).max(0) as f64 / 1e3)
+        };
+        Vec::from_iter(
+            progress
+                .lock()
+                .unwrap()
+                .iter()
+                .map(|(client, moments)| (client.clone(), first(moments))),
+        )
     };
     while times().iter().any(|(_, time)| time.is_none()) && wall_ms() < elected + PATIENCE_MS {
         sleep(Duration::from_millis(200)).await;
@@ -105,7 +156,8 @@ async fn lose_the_leader(cx: &Context, topic: &str, freezes: bool, expected: usi
 }
 
 async fn watch(mut consumer: Consumer, progress: Progress) {
-    let note = |who: &str, at| progress.lock().unwrap().entry(who.trim().to_owned()).or_default().push(at);
+    let note =
+        |who: &str, at| progress.lock().unwrap().entry(who.trim().to_owned()).or_default().push(at);
     let control = consumer.control();
     let receive = async {
         while let Some(message) = consumer.recv().await.unwrap() {
@@ -132,9 +184,13 @@ async fn watch(mut consumer: Consumer, progress: Progress) {
 async fn replace_a_member(cx: &Context) -> f64 {
     const SESSION: Duration = Duration::from_secs(45);
     let (topic, group, (doomed, tap)) = (cx.topic(2).await, cx.name(), cx.tapped());
-    let members = [doomed.build().unwrap(), cx.client()].map(|client| client.consumer().group(&group).subscribe([&topic]).unwrap());
+    let members = [doomed.build().unwrap(), cx.client()]
+        .map(|client| client.consumer().group(&group).subscribe([&topic]).unwrap());
     let has = |member: &Consumer, count| member.control().assignment().len() == count;
-    eventually("a partition each", || async { members.iter().all(|member| has(member, 1)).then_some(()) }).await;
+    eventually("a partition each", || async {
+        members.iter().all(|member| has(member, 1)).then_some(())
+    })
+    .await;
     tap.sever();
     let killed = std::time::Instant::now();
     eventually("the handover", || async { has(&members[1], 2).then_some(()) }).await;

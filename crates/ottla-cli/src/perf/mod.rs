@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::notices;
-use crate::produce::{Codec, builder};
 use crate::terminal::Progress;
+use crate::values::{Codec, compressed};
 
 /// About this many sends are timed.
 const SAMPLES: u64 = 2000;
@@ -74,7 +74,8 @@ async fn produce(
 ) -> Result<()> {
     let pool = workload::pool(size);
     let meter = Meter::start();
-    let mut producer = builder(connection, codec).await?.build()?;
+    let mut producer =
+        compressed(connection.builder()?.connect().await?.producer(), codec).build()?;
     let (sample, mut samples) = mpsc::unbounded_channel::<(Instant, Delivery)>();
     let timing = tokio::spawn(async move {
         let mut latencies = Vec::new();

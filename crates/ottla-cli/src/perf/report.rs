@@ -32,9 +32,7 @@ impl Meter {
             (records as f64 / seconds, bytes as f64 / 1e6 / seconds, peak_memory());
         latencies.sort();
         let percentile = |share: usize| {
-            latencies
-                .get(latencies.len() * share / 100)
-                .map_or(0.0, |time| time.as_secs_f64() * 1e3)
+            latencies.get(latencies.len() * share / 100).map(|time| time.as_secs_f64() * 1e3)
         };
         let (median, tail) = (percentile(50), percentile(99));
 
@@ -55,6 +53,7 @@ impl Meter {
             "memory   {}",
             memory.map_or_else(unknown, |bytes| format!("{} MiB at the peak", bytes >> 20))
         )?;
+        let Some((median, tail)) = median.zip(tail) else { return Ok(()) };
         Ok(writeln!(out, "latency  {median:.2} ms median, {tail:.2} ms at the 99th percentile")?)
     }
 }

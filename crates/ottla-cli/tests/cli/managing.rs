@@ -40,7 +40,7 @@ retention.ms  5000
         status == 1 && errors.contains("\"nothing\"") && errors.contains("deleted topic u"),
         "{errors}"
     );
-    let listed = json!({ "name": "orders", "partitions": 2, "replication_factor": 3, "under_replicated": 0 });
+    let listed = json!({ "topic": "orders", "partition_count": 2, "replication_factor": 3, "under_replicated": 0 });
     assert_eq!(parse(run(&seeds, "topics list --json", "")), listed);
 }
 
@@ -91,4 +91,15 @@ fn control_characters_are_escaped_on_a_terminal_and_pass_through_a_pipe() {
     let mut shown = vec![0; expected.len()];
     File::from(master).read_exact(&mut shown).unwrap();
     assert_eq!(String::from_utf8_lossy(&shown), expected);
+}
+
+#[test]
+fn a_file_of_settings_may_be_a_pipe() {
+    let (_cluster, seeds) = cluster();
+    let script = r#"echo paid | "$0" produce -b "$1" -t t -F <(echo transactional.id=x)"#;
+    let mut bash = std::process::Command::new("bash");
+    assert!(
+        bash.args(["-c", script, env!("CARGO_BIN_EXE_ottla"), &seeds]).status().unwrap().success()
+    );
+    assert_eq!(run(&seeds, "consume -t t -e", ""), "paid\n");
 }

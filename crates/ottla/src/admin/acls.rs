@@ -112,7 +112,7 @@ impl Acl {
     }
 
     /// Applies only to connections from this IP address.
-    pub fn from_host(self, host: impl Into<String>) -> Self {
+    pub fn host(self, host: impl Into<String>) -> Self {
         Self { host: host.into(), ..self }
     }
 
@@ -122,7 +122,7 @@ impl Acl {
 }
 
 /// Selects ACLs. An [`Acl`] converts to the filter that selects it alone.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[must_use]
 pub struct AclFilter(DeleteAclsFilter);
 
@@ -155,6 +155,15 @@ impl AclFilter {
     /// Only those for this operation.
     pub fn operation(self, operation: AclOperation) -> Self {
         Self(self.0.with_operation(operation as i8))
+    }
+}
+
+impl std::fmt::Debug for AclFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AclFilter")
+            .field("principal", &self.0.principal_filter.as_deref())
+            .field("name", &self.0.resource_name_filter.as_deref())
+            .finish_non_exhaustive()
     }
 }
 

@@ -6,18 +6,17 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use ottla_wire::StrBytes;
 use ottla_wire::api::Request;
-use ottla_wire::messages::metadata_request::MetadataRequestTopic;
-use ottla_wire::messages::{ApiKey, MetadataResponse};
-use ottla_wire::{StrBytes, text};
+use ottla_wire::messages::ApiKey;
 use parking_lot::Mutex;
 
 use super::{Admin, Outcomes};
-use crate::cluster::{Broker, Coordinator, Lane};
-use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::net::{Connection, check_name};
+use crate::cluster::{Broker, Lane};
+use crate::error::{Error, ErrorKind, Refusal, Result, check_name};
+use crate::net::Connection;
 use crate::runtime::{now, sleep_until, timed_out};
-use crate::types::{Address, NodeId, TopicPartition, check_topic_name, millis};
+use crate::types::{TopicPartition, check_topic_name, millis};
 
 /// A broker may not have heard yet of a topic that has just been made.
 const ABSENCE_GRACE: Duration = Duration::from_secs(2);
@@ -272,29 +271,6 @@ impl Admin {
         let wait = if effect == Effect::Changes { timeout } else { Duration::ZERO };
         Ok(Contact { connection: lane.connect(&broker).await?, wait })
     }
-
-    async fn route(&self, errands: &[Errand], pending: Vec<usize>) -> Vec<(usize, Result<Broker>)> {
-        let targets: BTreeSet<_> = pending.iter().map(|&at| &errands[at].target).collect();
-        let topics = targets.iter().filter_map(|target| match target {
-            Target::Leader(name) => Some(name.topic()),
-            _ => None,
-        });
-        let topics = BTreeSet::from_iter(topics).into_iter();
-        let topics = topics.map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
-        let view = self.cluster.describe(Some(topics.collect())).await.map(View::new);
-        let find = async |target: &Target| match target {
-            Target::Group(id) => Coordinator::new(&self.cluster, id[..].into()).find().await,
-            Target::Transactions(id) => {
-                Coordinator::new(&self.cluster, id[..].into()).of_transactions().find().await
-            }
-            target => {
-                view.as_ref().map_err(Error::clone)?.find(target, self.cluster.runtime().random())
-            }
-        };
-        let found = join_all(targets.iter().map(|target| find(target))).await;
-        let found: BTreeMap<_, _> = targets.into_iter().zip(found).collect();
-        pending.into_iter().map(|at| (at, found[&errands[at].target].clone())).collect()
-    }
 }
 
 /// The controller knows what exists. Any other broker may lag.
@@ -302,57 +278,6 @@ fn may_pass(error: &Error, target: &Target, began: Instant) -> bool {
     match error.kind() {
         ErrorKind::UnknownTopic => *target != Target::Controller && now() < began + ABSENCE_GRACE,
         _ => error.is_passing(),
-    }
-}
-
-/// One broker's metadata, for looking things up in.
-struct View {
-    brokers: BTreeMap<i32, Address>,
-    controller: i32,
-    topics: BTreeMap<String, (i16, BTreeMap<i32, i32>)>,
-}
-
-impl View {
-    fn new(answer: MetadataResponse) -> Self {
-        let brokers = answer
-            .brokers
-            .iter()
-            .filter_map(|b| Some((b.node_id.0, Address::advertised(&b.host, b.port)?)));
-        let topics = answer.topics.iter().filter_map(|topic| {
-            let leaders = topic.partitions.iter().map(|p| (p.partition_index, p.leader_id.0));
-            Some((topic.name.as_ref()?.to_string(), (topic.error_code, leaders.collect())))
-        });
-        Self {
-            brokers: brokers.collect(),
-            controller: answer.controller_id.0,
-            topics: topics.collect(),
-        }
-    }
-
-    fn find(&self, target: &Target, random: u64) -> Result<Broker> {
-        let (id, why) = match target {
-            Target::Controller => (Some(self.controller), "the cluster has no controller".into()),
-            Target::Broker(id) => (Some(*id), format!("broker {id} is not up")),
-            Target::Leader(name) => {
-                let (code, leaders) = self.topics.get(name.topic()).ok_or_else(left_out)?;
-                Refusal::check(ApiKey::Metadata, *code)?;
-                let absent = || {
-                    Error::new(
-                        ErrorKind::UnknownTopic,
-                        format!("its topic has {} partitions", leaders.len()),
-                    )
-                };
-                (Some(*leaders.get(&name.partition).ok_or_else(absent)?), "it has no leader".into())
-            }
-            _ => (
-                self.brokers.keys().nth(random as usize % self.brokers.len().max(1)).copied(),
-                "no broker is up".into(),
-            ),
-        };
-        let found = id.and_then(|id| {
-            Some(Broker { id: NodeId(id), address: self.brokers.get(&id)?.clone() })
-        });
-        found.ok_or_else(|| Error::new(ErrorKind::Connection, why))
     }
 }
 
@@ -375,7 +300,7 @@ pub(super) fn only<T>(entries: Vec<T>) -> Result<T> {
     entries.into_iter().next().ok_or_else(left_out)
 }
 
-fn left_out() -> Error {
+pub(super) fn left_out() -> Error {
     Error::new(ErrorKind::Protocol, "the response leaves it out")
 }
 

@@ -1,16 +1,18 @@
 //! One-off calls that inspect or change the cluster. Start at [`Admin`].
 
-// `errand` finds the broker for each item and retries. Every other file knows one kind of resource.
+// `route` finds the broker for each item, and `errand` retries. Every other file knows one kind of resource.
 
 mod acls;
 mod brokers;
 mod configs;
 mod errand;
 mod groups;
+mod log_dirs;
 mod offsets;
 mod outcomes;
 mod quotas;
 mod replicas;
+mod route;
 mod topics;
 mod transactions;
 mod users;
@@ -18,9 +20,10 @@ mod users;
 use std::fmt;
 
 pub use acls::{Acl, AclFilter, AclOperation, AclResource};
-pub use brokers::{BrokerInfo, ClusterInfo, Feature, LogDir, ReplicaInfo};
+pub use brokers::{BrokerInfo, ClusterInfo, Feature};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource};
 pub use groups::{GroupInfo, GroupKind, GroupListing, Lag, MemberInfo};
+pub use log_dirs::{LogDir, ReplicaInfo};
 pub use outcomes::Outcomes;
 pub use quotas::QuotaEntity;
 pub use replicas::{Election, Reassignment};

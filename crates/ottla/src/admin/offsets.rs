@@ -7,10 +7,7 @@ use ottla_wire::messages::*;
 use super::errand::{Contact, Effect, Target, by_partition, check, in_order, nested};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
-use crate::types::{Position, TopicPartition, known};
-
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+use crate::types::{EARLIEST, LATEST, Position, TopicPartition, known};
 
 /// Offsets in logs.
 impl Admin {

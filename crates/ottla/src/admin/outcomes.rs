@@ -2,7 +2,8 @@
 
 use crate::error::Result;
 
-/// Each item of an admin call with its own result, in the order in which they were given.
+/// Each item of an admin call with its own result, in the order in which they were given. In a
+/// list of names, one that is given twice appears once.
 #[derive(Debug, Clone)]
 #[must_use = "any of its items may have failed"]
 pub struct Outcomes<K, V = ()>(pub(super) Vec<(K, Result<V>)>);

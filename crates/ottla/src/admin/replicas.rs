@@ -42,7 +42,7 @@ impl Admin {
     pub async fn elect_leaders(
         &self,
         election: Election,
-        partitions: impl IntoIterator<Item = TopicPartition>,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition, bool> {
         let errand =
             |name: &TopicPartition| Target::Controller.to(format!("elect a leader for {name}"));
@@ -77,7 +77,13 @@ impl Admin {
                 ),
             ))
         };
-        self.batched(Effect::Changes, Vec::from_iter(partitions), errand, call).await
+        self.batched(
+            Effect::Changes,
+            partitions.into_iter().map(Into::into).collect(),
+            errand,
+            call,
+        )
+        .await
     }
 
     /// Starts moving each partition to these brokers, the preferred leader first. `None` cancels

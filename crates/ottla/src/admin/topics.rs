@@ -75,7 +75,7 @@ pub struct TopicInfo {
     /// Its name.
     pub name: String,
     /// Whether Kafka keeps it for itself.
-    pub internal: bool,
+    pub is_internal: bool,
     /// Its partitions, in order.
     pub partitions: Vec<PartitionInfo>,
 }
@@ -125,7 +125,7 @@ impl Admin {
         self.batched(Effect::Reads, strings(names), errand, call).await
     }
 
-    /// Creates topics. For one that exists, the [`broker_code`](Error::broker_code) is 36.
+    /// Creates topics. One that exists is an error of the kind [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn create_topics(
         &self,
         topics: impl IntoIterator<Item = NewTopic>,
@@ -234,7 +234,7 @@ fn topic_info(topic: &MetadataResponseTopic) -> Result<TopicInfo> {
     });
     let mut partitions: Vec<_> = partitions.collect();
     partitions.sort_by_key(|partition| partition.partition);
-    Ok(TopicInfo { name: name_of(&topic.name), internal: topic.is_internal, partitions })
+    Ok(TopicInfo { name: name_of(&topic.name), is_internal: topic.is_internal, partitions })
 }
 
 pub(super) fn ids(brokers: &[BrokerId]) -> Vec<i32> {

@@ -16,9 +16,9 @@ use crate::types::{TopicPartition, known};
 #[non_exhaustive]
 pub struct ProducerInfo {
     /// Its producer id.
-    pub id: i64,
+    pub producer_id: i64,
     /// Its epoch.
-    pub epoch: i32,
+    pub producer_epoch: i16,
     /// The sequence number of its last record.
     pub last_sequence: Option<i32>,
     /// The timestamp of its last batch, in milliseconds since the Unix epoch.
@@ -50,7 +50,7 @@ impl Admin {
     /// The producers that each partition remembers.
     pub async fn describe_producers(
         &self,
-        partitions: impl IntoIterator<Item = TopicPartition>,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition, Vec<ProducerInfo>> {
         let errand = |name: &TopicPartition| {
             Target::Leader(name.clone()).to(format!("describe the producers of {name}"))
@@ -68,8 +68,9 @@ impl Admin {
                 names,
                 by_partition!(answer.topics, name, partitions, partition_index, |entry| {
                     let producers = entry.active_producers.iter().map(|producer| ProducerInfo {
-                        id: producer.producer_id.0,
-                        epoch: producer.producer_epoch,
+                        producer_id: producer.producer_id.0,
+                        // Only this answer has it in 32 bits.
+                        producer_epoch: producer.producer_epoch as i16,
                         last_sequence: known(producer.last_sequence),
                         last_timestamp: known(producer.last_timestamp),
                         transaction_start: known(producer.current_txn_start_offset),
@@ -79,7 +80,8 @@ impl Admin {
                 }),
             ))
         };
-        self.batched(Effect::Reads, Vec::from_iter(partitions), errand, call).await
+        self.batched(Effect::Reads, partitions.into_iter().map(Into::into).collect(), errand, call)
+            .await
     }
 
     /// Every transactional id that the client may see, in order.

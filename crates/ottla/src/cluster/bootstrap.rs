@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Broker, Snapshot};
-use crate::net::STAGGER;
+use crate::backoff::STAGGER;
 use crate::types::{Address, NodeId};
 
 const BROKERS_BEFORE_SEEDS: usize = 3;

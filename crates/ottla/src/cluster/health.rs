@@ -35,7 +35,7 @@ pub struct Health {
     /// Each broker, in order of id. Until one has answered, each seed.
     pub brokers: Vec<BrokerHealth>,
     /// For a consumer that is a member of a group: where it stands.
-    pub group: Option<GroupState>,
+    pub group: Option<MemberState>,
     /// For a producer or a consumer: the partitions that it needs, and that have no leader.
     pub leaderless: Vec<TopicPartition>,
     /// For a producer, the record that has waited longest to be confirmed. For a consumer, the one
@@ -79,7 +79,7 @@ pub enum BrokerState {
 /// Where a consumer stands in its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum GroupState {
+pub enum MemberState {
     /// It is finding the coordinator, or waiting to be let in.
     Joining,
     /// It is in, and partitions are changing hands.

@@ -7,7 +7,7 @@ mod health;
 mod metadata;
 mod pool;
 mod refresh;
-#[cfg(feature = "metrics")]
+#[cfg(feature = "metrics-0_25")]
 mod report;
 mod roster;
 mod watch;
@@ -20,15 +20,15 @@ use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::{ApiKey, MetadataRequest, MetadataResponse};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::backoff::{RetryPolicy, check_duration};
-use crate::error::{Error, ErrorKind, Refusal, Result};
+use crate::backoff::RetryPolicy;
+use crate::error::{Error, ErrorKind, Refusal, Result, check_duration};
 use crate::net::{Connection, Net, NetSettings};
 use crate::runtime::{OwnedTask, Runtime};
 use crate::types::Address;
 use bootstrap::Reach;
 pub(crate) use coordinator::{Coordinator, Line};
 pub(crate) use desk::Desk;
-pub use health::{BrokerHealth, BrokerState, GroupState, Health, WaitingRecord};
+pub use health::{BrokerHealth, BrokerState, Health, MemberState, WaitingRecord};
 pub(crate) use health::{Monitor, Patient};
 pub(crate) use metadata::{Broker, Hint, Leader, MISSING_GRACE, Snapshot, Topic};
 pub(crate) use pool::Lane;
@@ -48,7 +48,7 @@ pub(crate) struct ClusterSettings {
     pub(crate) seeds: Vec<String>,
     pub(crate) metadata_max_age: Duration,
     pub(crate) auto_create_topics: bool,
-    #[cfg(feature = "metrics")]
+    #[cfg(feature = "metrics-0_25")]
     pub(crate) report_every: Option<Duration>,
 }
 
@@ -58,7 +58,7 @@ impl Default for ClusterSettings {
             seeds: Vec::new(),
             metadata_max_age: Duration::from_secs(300),
             auto_create_topics: false,
-            #[cfg(feature = "metrics")]
+            #[cfg(feature = "metrics-0_25")]
             report_every: None,
         }
     }
@@ -107,9 +107,9 @@ impl Cluster {
         };
         let (roster, metadata_max_age) =
             (Arc::new(Roster::new(net.clone(), seeds)), settings.metadata_max_age);
-        #[cfg(feature = "metrics")]
+        #[cfg(feature = "metrics-0_25")]
         let reporter = settings.report_every.map(|every| report::start(net, every)).transpose()?;
-        #[cfg(not(feature = "metrics"))]
+        #[cfg(not(feature = "metrics-0_25"))]
         let reporter = None;
         let refresher = runtime.spawn_owned(refresh::run(settings, roster.clone(), board.clone()));
         let (slow_calls, _tasks) = (

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backoff::check_duration;
-use crate::error::Result;
+use crate::error::{Result, check_duration};
 use crate::net::Net;
 use crate::runtime::OwnedTask;
 use crate::stats::{Metrics, export};

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Receipt;
 use super::feed::Chunk;
 use super::ledger::Claim;
 use super::message::Owed;
+use super::{Message, Receipt};
 use crate::fetch::{Place, Records};
 use crate::types::TopicPartition;
 
@@ -52,7 +52,20 @@ impl Batch {
 
     /// Lets go of the records, and keeps only the duty to acknowledge them.
     pub fn into_receipt(mut self) -> Receipt {
+        self.take_receipt()
+    }
+
+    /// Like [`into_receipt`](Self::into_receipt), but the records can still be read. The batch then
+    /// needs no answer of its own.
+    pub fn take_receipt(&mut self) -> Receipt {
         self.owed.take_receipt()
+    }
+
+    /// Its records as messages, each to be answered by itself. Any that are not taken count as
+    /// dropped.
+    pub fn into_messages(self) -> impl Iterator<Item = Message> + Send + Sync + 'static {
+        let Self { mut owed, mut start } = self;
+        std::iter::from_fn(move || owed.next_message(&mut start))
     }
 }
 

@@ -15,10 +15,9 @@ use crate::types::TopicPartition;
 /// Commits, seeks and pauses for a [`Consumer`](crate::Consumer), from any task. It does not keep
 /// the consumer alive.
 ///
-/// A method that names a partition fails with [`ErrorKind::NotAssigned`] unless the consumer has
-/// it. Those that wait are limited by the deadline of the client's
-/// [`RetryPolicy`](crate::RetryPolicy); they take effect when first polled, and carry on if
-/// their future is dropped.
+/// A fallible method that names a partition fails with [`ErrorKind::NotAssigned`] unless the consumer
+/// has it. Those that wait fail with [`ErrorKind::TimedOut`] at the deadline of the client's
+/// [`RetryPolicy`](crate::RetryPolicy).
 #[derive(Clone)]
 pub struct Control {
     inbox: Arc<Inbox>,
@@ -30,13 +29,17 @@ impl Control {
     }
 
     /// Commits, for each partition, the first offset that has not been acknowledged. During a
-    /// rebalance it waits for that to end.
+    /// rebalance it waits for that to end. Partitions whose receipts have entered a transaction are left out.
     ///
     /// # Errors
     ///
     /// Without a group or an offset store; if that refuses; and with [`ErrorKind::NotAssigned`] if, since
     /// the last call, a partition went while it had work that was not committed. Its new owner
     /// will repeat that work.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the commit carries on without this future.
     pub async fn commit(&self) -> Result<()> {
         if !self.inbox.settings.keeps_offsets() {
             return Err(Error::invalid("a consumer needs a group or an offset store to commit to"));
@@ -52,6 +55,11 @@ impl Control {
     ///
     /// As for [`commit`](Self::commit), if the partition is not assigned, and if the text is
     /// longer than 4,078 UTF-16 units.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the text is set and goes with the next commit, but a dropped future may not
+    /// have asked for one.
     pub async fn commit_with_metadata(
         &self,
         partition: &TopicPartition,
@@ -75,13 +83,18 @@ impl Control {
     /// # Errors
     ///
     /// If the partition is not assigned, or its commit cannot be read in time.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
     pub async fn committed_metadata(&self, partition: &TopicPartition) -> Result<String> {
         let feed = self.feed(partition)?;
         let text = async { feed.metadata().await.ok_or_else(|| not_assigned(partition)) };
         Ok(self.in_time("read the commit", text).await?.to_string())
     }
 
-    /// Acknowledges every record delivered from `partition`, up to and including `offset`.
+    /// Acknowledges every record delivered from `partition`, up to and including `offset`. Their
+    /// messages then need no answer.
     ///
     /// # Errors
     ///
@@ -97,6 +110,10 @@ impl Control {
     /// # Errors
     ///
     /// If the partition is not assigned, the position is negative, or it is not found in time.
+    ///
+    /// # Cancel safety
+    ///
+    /// The move takes effect at the first poll. Dropping the future ends only the wait.
     pub async fn seek(&self, partition: &TopicPartition, position: Position) -> Result<()> {
         position.check().map_err(Error::invalid)?;
         let feed = self.feed(partition)?;
@@ -113,6 +130,10 @@ impl Control {
     /// # Errors
     ///
     /// If the commits cannot be read in time.
+    ///
+    /// # Cancel safety
+    ///
+    /// The move takes effect at the first poll. Dropping the future ends only the wait.
     pub async fn rewind(&self) -> Result<()> {
         let mut feeds = self.inbox.feeds();
         feeds.retain(|feed| feed.seek(Position::Committed));

@@ -16,16 +16,15 @@ use std::time::{Duration, Instant};
 use super::Position;
 use crate::backoff::Backoff;
 use crate::cluster::Leader;
-use crate::types::{Bookmark, NodeId};
-
-/// The timestamps by which ListOffsets names the ends of a log.
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+use crate::types::{Bookmark, EARLIEST, LATEST, NodeId};
 
 /// A follower that has fallen out of sync says nothing of it, so the leader is asked this often.
 const FOLLOW_FOR: Duration = Duration::from_secs(30);
 /// A leader goes on naming a follower that has failed, so for this long it is not asked to name any.
 const SHUN_FOR: Duration = Duration::from_secs(10);
+/// A leader of an older epoch than the position's is probably deposed, and is not believed for this
+/// long. It is in the end, because a recreated topic's epochs start again.
+const DISBELIEVE_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Token(pub(super) u64);
@@ -66,6 +65,7 @@ pub(super) struct Cursor {
     /// The broker to fetch from in place of the leader, and until when.
     follower: Option<(NodeId, Instant)>,
     shuns_until: Option<Instant>,
+    disbelieves_until: Option<Instant>,
     not_before: Option<Instant>,
     failing: bool,
     backoff: Backoff,
@@ -79,6 +79,7 @@ impl Cursor {
             asked: None,
             follower: None,
             shuns_until: None,
+            disbelieves_until: None,
             not_before: None,
             failing: false,
             backoff,
@@ -211,6 +212,13 @@ impl Cursor {
             self.on_failure(now);
             return None;
         }
+        if self.leader.epoch.is_some()
+            && self.leader.epoch < at.epoch
+            && now < *self.disbelieves_until.get_or_insert(now + DISBELIEVE_FOR)
+        {
+            self.on_failure(now);
+            return None;
+        }
         self.on_stop();
         Some(at.offset)
     }
@@ -266,7 +274,7 @@ impl Cursor {
     }
 
     fn on_success(&mut self) {
-        (self.failing, self.not_before) = (false, None);
+        (self.failing, self.not_before, self.disbelieves_until) = (false, None, None);
         self.backoff.reset();
     }
 }
@@ -287,6 +295,19 @@ mod tests {
         let mut cursor = Cursor::new(Backoff::new(&RetryPolicy::default(), 0));
         cursor.on_leader(led_in(1));
         cursor
+    }
+
+    #[test]
+    fn a_leader_older_than_the_position_cannot_say_at_once_that_it_is_lost() {
+        let (mut cursor, now) = (cursor(), Instant::now());
+        cursor.on_resume(Bookmark { offset: 7, epoch: Some(2) }, None);
+        assert_eq!(cursor.on_out_of_range(now), None);
+        assert!(cursor.doubts_leader(now));
+        assert_eq!(cursor.on_out_of_range(now + DISBELIEVE_FOR), Some(7));
+
+        cursor.on_resume(Bookmark { offset: 7, epoch: Some(2) }, None);
+        cursor.on_leader(led_in(2));
+        assert_eq!(cursor.on_out_of_range(now), Some(7));
     }
 
     #[test]

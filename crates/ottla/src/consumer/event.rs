@@ -16,11 +16,10 @@ pub enum Event {
     Batch(Batch),
     /// The consumer has gained partitions.
     Assigned(Assigned),
-    /// The consumer is about to give partitions up.
+    /// The consumer is about to give partitions up in a rebalance. It does not come for a stop or a close.
     Revoked(Revoked),
-    /// The consumer has lost these partitions without a wait for unfinished work, and others may own them
-    /// already. Acknowledgements for them do nothing.
-    Lost(Vec<TopicPartition>),
+    /// The consumer has lost partitions, without a wait for unfinished work.
+    Lost(Lost),
     /// A partition has been delivered up to the end that it had when it was first fetched. Under
     /// read_committed that end is the last stable offset.
     #[non_exhaustive]
@@ -33,8 +32,14 @@ pub enum Event {
     /// Every partition has caught up. It comes once, and again after partitions are gained.
     CaughtUp,
     /// A position was no longer in the log, and has been moved as the consumer's
-    /// [`OffsetReset`](crate::OffsetReset) says. The error names the partition and the reason.
-    PositionReset(Error),
+    /// [`OffsetReset`](crate::OffsetReset) says.
+    #[non_exhaustive]
+    PositionReset {
+        /// The partition.
+        partition: TopicPartition,
+        /// How the position was lost.
+        cause: Error,
+    },
     /// Nothing was received or answered for the [stall timeout](crate::ConsumerBuilder::stall_timeout)
     /// although work was waiting. The consumer has left its group, and rejoins at the next receive
     /// that has to wait. Its partitions follow as `Lost`.
@@ -71,6 +76,17 @@ impl Revoked {
     /// The partitions being given up.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.0.partitions
+    }
+}
+
+/// Others may own its partitions already. Acknowledgements for them do nothing.
+#[derive(Debug)]
+pub struct Lost(pub(super) Vec<TopicPartition>);
+
+impl Lost {
+    /// The partitions lost.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.0
     }
 }
 

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::event::{Assigned, Hold, Revoked};
+use super::event::{Assigned, Hold, Lost, Revoked};
 use super::feed::Feed;
 use super::input::Claims;
 use super::report::Report;
 use super::{ConsumerSettings, Event, Interest};
-use crate::cluster::{Cluster, GroupState, Monitor};
+use crate::cluster::{Cluster, MemberState, Monitor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::offsets::Pledge;
 use crate::runtime::{Budget, now};
@@ -218,7 +218,7 @@ impl Inbox {
     pub(super) fn last_report(&self) -> Report {
         let state = self.state.lock();
         let Report { trouble, group, leaderless } = state.report.clone();
-        let group = group.map(|group| if state.driver_ended { GroupState::Closed } else { group });
+        let group = group.map(|group| if state.driver_ended { MemberState::Closed } else { group });
         Report { trouble: state.fate.clone().or(trouble), group, leaderless }
     }
 
@@ -349,7 +349,7 @@ impl Inbox {
         });
         let feeds = self.announced(feeds);
         if lost && !feeds.is_empty() {
-            self.post(Event::Lost(feeds.iter().map(|feed| feed.name.clone()).collect()));
+            self.post(Event::Lost(Lost(feeds.iter().map(|feed| feed.name.clone()).collect())));
         }
     }
 

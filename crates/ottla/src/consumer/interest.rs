@@ -1,13 +1,12 @@
 //! What a consumer is asked to read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regex_lite::Regex;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_name};
 use crate::group::Assignment;
-use crate::net::check_name;
 use crate::types::{TopicPartition, check_topic_name};
 
 #[derive(Debug, Clone)]
@@ -35,7 +34,13 @@ impl Interest {
     pub(super) fn partitions(
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Result<Self> {
-        let partitions: Assignment = partitions.into_iter().map(Into::into).collect();
+        // Partitions that share their topic's name compare quickly.
+        let mut names = BTreeMap::new();
+        let partitions =
+            partitions.into_iter().map(Into::into).map(|TopicPartition { topic, partition }| {
+                TopicPartition::new(names.entry(topic.clone()).or_insert(topic).clone(), partition)
+            });
+        let partitions: Assignment = partitions.collect();
         if let Some(wrong) = partitions.iter().find(|partition| partition.partition < 0) {
             return Err(Error::invalid(format!("partition {} is negative", wrong.partition)));
         }

@@ -24,6 +24,12 @@ pub(super) struct Claim {
 }
 
 impl Claim {
+    /// Gives up its part that ends with `offset`.
+    pub(super) fn split_through(&mut self, offset: i64) -> Claim {
+        let start = std::mem::replace(&mut self.start, offset + 1);
+        Claim { start, end: offset + 1, ..*self }
+    }
+
     /// Grows to cover `next` too, if that follows straight on.
     pub(super) fn absorb(&mut self, next: Claim) -> bool {
         let adjacent = (self.generation, self.end, self.needs_answer)

@@ -10,7 +10,7 @@ use ottla_wire::batch::RecordLayout;
 use super::Receipt;
 use super::feed::Chunk;
 use super::ledger::Claim;
-use crate::fetch::{HeaderIter, RecordRef};
+use crate::fetch::{HeaderIter, Place, RecordRef};
 use crate::types::TopicPartition;
 
 /// Delivered records with the duty to answer for them.
@@ -38,8 +38,16 @@ impl Owed {
     }
 
     pub(super) fn take_receipt(&mut self) -> Receipt {
-        self.answered = true;
-        Receipt::of(self.chunk.feed.clone(), self.claim)
+        let receipt = Receipt::of(self.chunk.feed.clone(), self.claim);
+        self.claim.needs_answer = false;
+        receipt
+    }
+
+    /// Hands the duty for the record at `place`, which is its first, on to a message.
+    pub(super) fn next_message(&mut self, place: &mut Place) -> Option<Message> {
+        let (part, layout) = place.advance(&self.chunk.parts)?;
+        let offset = RecordRef::new(&self.chunk.parts[part], layout).offset();
+        Some(Message::new(self.chunk.clone(), part, layout, self.claim.split_through(offset)))
     }
 }
 
@@ -58,7 +66,8 @@ impl Drop for Owed {
 /// With a group or an offset store it needs an answer: [`ack`](Self::ack), [`retry_after`](Self::retry_after) or
 /// [`into_receipt`](Self::into_receipt). No commit passes it until then. If it is dropped
 /// unanswered, the next receive fails with [`ErrorKind::Abandoned`](crate::ErrorKind::Abandoned)
-/// and it is delivered again. With neither, `ack` and dropping do nothing.
+/// and it is delivered again. With neither, or under
+/// [`ack_on_recv`](crate::ConsumerBuilder::ack_on_recv), `ack` and dropping do nothing.
 pub struct Message {
     owed: Owed,
     part: usize,
@@ -89,8 +98,9 @@ impl Message {
         self.take_receipt()
     }
 
-    /// The message must not be answered afterwards.
-    pub(crate) fn take_receipt(&mut self) -> Receipt {
+    /// Like [`into_receipt`](Self::into_receipt), but the record can still be read. The message then
+    /// needs no answer of its own.
+    pub fn take_receipt(&mut self) -> Receipt {
         self.owed.take_receipt()
     }
 

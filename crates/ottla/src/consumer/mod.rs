@@ -35,7 +35,7 @@ use std::task::{Context, Poll};
 pub use batch::Batch;
 pub use control::Control;
 use driver::Driver;
-pub use event::{Assigned, Event, Revoked};
+pub use event::{Assigned, Event, Lost, Revoked};
 use inbox::Inbox;
 pub(crate) use input::Inputs;
 use interest::Interest;
@@ -59,7 +59,7 @@ pub(crate) use crate::types::Position;
 /// **A receive fails only when the application must act**: a topic is missing, access is denied,
 /// records are corrupt, a position is lost, or a message was dropped unanswered. Whatever the
 /// client can repair, it repairs in silence, so `recv().await?` is right. The consumer stays
-/// usable after any error but [`Fenced`](crate::ErrorKind::Fenced).
+/// usable after any error but [`Fenced`](crate::ErrorKind::Fenced) and [`Closed`](crate::ErrorKind::Closed).
 /// `Ok(None)` comes only after [`Control::stop`].
 ///
 /// **Every receive is cancel-safe**: a future that is dropped has taken nothing.

@@ -80,7 +80,7 @@ impl Reader {
             }
             Taken::Reset(error) => {
                 tracing::warn!(%error, "resetting the position");
-                Read::Event(Event::PositionReset(error))
+                Read::Event(Event::PositionReset { partition: feed.name.clone(), cause: error })
             }
             Taken::Abandoned => feed.take_abandoned().map_or(Ok(Read::Again), Err)?,
             Taken::Failed(error) => Err(error)?,

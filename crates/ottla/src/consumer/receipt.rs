@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -60,7 +61,12 @@ impl Receipt {
         self.drain().for_each(|(feed, claim)| feed.ack(claim));
     }
 
-    /// Ends when any of its partitions is being taken away, which is the moment to finish or to
+    /// Has each of its partitions delivered again from its first message there, after `delay`.
+    pub fn retry_after(mut self, delay: Duration) {
+        self.drain().for_each(|(feed, claim)| feed.retry_after(claim, delay));
+    }
+
+    /// Ends when any of its partitions is being revoked or has been lost, which is the moment to finish or to
     /// give up. An empty receipt never does.
     ///
     /// # Cancel safety

@@ -1,7 +1,7 @@
 //! What a consumer adds to its client's health and metrics.
 
 use super::inbox::Inbox;
-use crate::cluster::{GroupState, Health, Patient};
+use crate::cluster::{Health, MemberState, Patient};
 use crate::error::Error;
 use crate::stats::{Gauge, Metrics};
 use crate::types::TopicPartition;
@@ -10,7 +10,7 @@ use crate::types::TopicPartition;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Report {
     pub(super) trouble: Option<Error>,
-    pub(super) group: Option<GroupState>,
+    pub(super) group: Option<MemberState>,
     pub(super) leaderless: Vec<TopicPartition>,
 }
 

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use super::store::Store;
 use super::{Consumer, Interest, Isolation, OffsetReset, OffsetStore, Position};
-use crate::backoff::check_duration;
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_duration, check_name, check_size};
 use crate::group::{GroupProtocol, GroupSettings, Strategy};
-use crate::net::{check_name, check_size};
 use crate::types::TopicPartition;
 
 #[derive(Debug, Clone)]
@@ -23,7 +21,7 @@ pub(crate) struct ConsumerSettings {
     pub(crate) start: Position,
     pub(crate) reset: OffsetReset,
     pub(crate) isolation: Isolation,
-    pub(crate) ack_on_receipt: bool,
+    pub(crate) ack_on_recv: bool,
     pub(crate) commit_interval: Option<Duration>,
     pub(crate) buffer_size: usize,
     pub(crate) fetch_min_bytes: usize,
@@ -45,7 +43,7 @@ impl Default for ConsumerSettings {
             start: Position::Earliest,
             reset: OffsetReset::default(),
             isolation: Isolation::default(),
-            ack_on_receipt: false,
+            ack_on_recv: false,
             commit_interval: Some(Duration::from_secs(5)),
             buffer_size: 24 << 20,
             fetch_min_bytes: 1,
@@ -62,7 +60,7 @@ impl Default for ConsumerSettings {
 impl ConsumerSettings {
     /// Whether anything depends on acknowledgements.
     pub(super) fn tracks_acks(&self) -> bool {
-        self.keeps_offsets() && !self.ack_on_receipt
+        self.keeps_offsets() && !self.ack_on_recv
     }
 
     pub(super) fn keeps_offsets(&self) -> bool {
@@ -125,7 +123,8 @@ impl ConsumerBuilder {
     ///
     /// # Errors
     ///
-    /// If the pattern is not valid RE2, or a setting is out of range.
+    /// If the pattern is not valid, or a setting is out of range. The syntax is RE2's, less Unicode
+    /// classes and `\Q…\E`.
     pub fn subscribe_matching(self, pattern: &str) -> Result<Consumer> {
         self.start(Interest::pattern(pattern)?)
     }
@@ -211,8 +210,8 @@ impl ConsumerBuilder {
 
     /// Counts each record as processed as soon as it is received. A crash can then lose records.
     /// The default is to wait for [`Message::ack`](crate::Message::ack).
-    pub fn ack_on_receipt(mut self, ack_on_receipt: bool) -> Self {
-        self.settings.ack_on_receipt = ack_on_receipt;
+    pub fn ack_on_recv(mut self, ack_on_recv: bool) -> Self {
+        self.settings.ack_on_recv = ack_on_recv;
         self
     }
 

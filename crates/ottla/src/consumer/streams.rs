@@ -50,6 +50,7 @@ impl PartitionStreams {
     ///
     /// As for [`Consumer::recv`], except for what a partition's own stream returns. If a stream is
     /// dropped before its end, this fails with [`ErrorKind::Abandoned`], and then gives a new one.
+    /// It fails with [`ErrorKind::Stalled`] if a member finishes no record for its stall timeout.
     ///
     /// # Cancel safety
     ///

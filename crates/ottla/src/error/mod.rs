@@ -1,5 +1,6 @@
 //! The one error type, and the table of what brokers' error codes mean.
 
+mod limits;
 mod refusal;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use ottla_wire::WireError;
 
 use crate::types::TopicPartition;
+pub(crate) use limits::{check_duration, check_name, check_size};
 pub(crate) use refusal::{Refusal, Remedy};
 
 /// A result whose error is [`Error`].
@@ -64,6 +66,8 @@ pub enum ErrorKind {
     UnknownTopic,
     /// A group does not exist.
     UnknownGroup,
+    /// A topic that was to be created exists.
+    AlreadyExists,
     /// A broker refused the request. [`Error::broker_code`] says why.
     Refused,
     /// A record is larger than the producer or the topic allows.
@@ -90,7 +94,7 @@ pub enum ErrorKind {
     Closed,
 }
 
-/// What became of a record that the producer could not confirm.
+/// What became of a record that the producer could not confirm. There will never be a third case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum WriteOutcome {
     /// It is certainly not in the log, so sending it again cannot duplicate it.
@@ -107,7 +111,8 @@ pub enum Recovery {
     Retry,
     /// Give this transaction up: it would fail again as it is. The producer can do other work.
     Abort,
-    /// The producer has ended. Build another, unless it was fenced by a rightful successor.
+    /// The producer has ended. Building another fences whoever has its id now, so where a successor
+    /// may be running, exit instead.
     Rebuild,
 }
 
@@ -144,6 +149,7 @@ impl Error {
     }
 
     /// The error that the application's own code gave, if that is the cause. It can be downcast.
+    /// Where that code is ottla's, as in a built-in store or token provider, the type may change.
     /// This error's text already includes it.
     pub fn application_error(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
         let own = self.0.foreign.as_deref().map(|error| &**error);

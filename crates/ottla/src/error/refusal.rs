@@ -1,4 +1,4 @@
-//! What each broker error code means for each API. No retry decision is made anywhere else.
+//! What each broker error code means for each API. No other module reads a code to decide on a retry.
 
 use std::fmt;
 
@@ -214,6 +214,7 @@ impl Refusal {
             GroupIdNotFound if matches!(self.api, Api::DeleteGroups | Api::OffsetDelete) => {
                 ErrorKind::UnknownGroup
             }
+            TopicAlreadyExists => ErrorKind::AlreadyExists,
             _ if self.is_absence() => ErrorKind::UnknownTopic,
             _ => ErrorKind::Refused,
         }

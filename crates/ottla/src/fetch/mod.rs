@@ -3,8 +3,10 @@
 
 mod aborted;
 mod decode;
+mod headers;
 mod records;
 
 pub(crate) use decode::{Decoded, Fetched, Survey};
-pub use records::{HeaderIter, RecordRef, Records};
+pub use headers::{HeaderIter, HeaderRef};
 pub(crate) use records::{Part, Place};
+pub use records::{RecordRef, Records};

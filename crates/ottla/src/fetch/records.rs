@@ -4,9 +4,9 @@ use std::fmt;
 use std::iter::FusedIterator;
 
 use bytes::Bytes;
-use ottla_wire::batch::{Attributes, BatchHeader, Headers, RecordLayout};
+use ottla_wire::batch::{Attributes, BatchHeader, RecordLayout};
 
-use crate::types::Header;
+use super::HeaderIter;
 
 /// The validated records of one batch on the wire. It has at least one to show.
 #[derive(Debug)]
@@ -74,7 +74,7 @@ impl Place {
 }
 
 /// The records of a [`Batch`](crate::Batch), in order.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Records<'a> {
     parts: &'a [Part],
     place: Place,
@@ -103,6 +103,12 @@ impl<'a> Iterator for Records<'a> {
 
 impl ExactSizeIterator for Records<'_> {}
 impl FusedIterator for Records<'_> {}
+
+impl fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
 
 /// A record that was read, borrowed from its [`Batch`](crate::Batch) or
 /// [`Message`](crate::Message).
@@ -155,7 +161,7 @@ impl<'a> RecordRef<'a> {
 
     /// The value of the last header with this name, unless there is none or that value is null.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers().0.filter(|(found, _)| *found == name.as_bytes()).last()?.1
+        self.headers().filter(|header| header.name_bytes() == name.as_bytes()).last()?.value()
     }
 }
 
@@ -164,24 +170,3 @@ impl fmt::Debug for RecordRef<'_> {
         f.debug_struct("RecordRef").field("offset", &self.offset()).finish_non_exhaustive()
     }
 }
-
-/// The headers of a record that was read.
-#[derive(Debug, Clone)]
-pub struct HeaderIter<'a>(Headers<'a>);
-
-impl<'a> Iterator for HeaderIter<'a> {
-    type Item = Header<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Header<'a>> {
-        self.0
-            .next()
-            .map(|(name, value)| value.map_or(Header::null(name), |value| Header::new(name, value)))
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.size_hint()
-    }
-}
-
-impl ExactSizeIterator for HeaderIter<'_> {}

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::Strategy;
-use crate::backoff::check_duration;
-use crate::error::{Error, Result};
-use crate::net::check_name;
+use crate::error::{Error, Result, check_duration, check_name};
 
 const DEFAULT_STRATEGIES: &[Strategy] = &[Strategy::CooperativeSticky, Strategy::Range];
 

@@ -77,6 +77,11 @@ impl Connection {
         outcome.await.unwrap_or_else(|_| Err(self.why_closed().into()))
     }
 
+    /// Exempts it from the idle timeout.
+    pub(crate) fn keep_open(&self) {
+        self.shared.status.health().is_kept_open = true;
+    }
+
     pub(super) fn status(&self) -> &Arc<Status> {
         &self.shared.status
     }

@@ -10,7 +10,8 @@ use ottla_wire::version::{Versions, decode_api_versions};
 use ottla_wire::{ResponseError, frame};
 use tokio::time::timeout_at;
 
-use super::{Connection, DialTarget, Net, STAGGER, all_failed, race};
+use super::{Connection, DialTarget, Net, all_failed, race};
+use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::runtime::now;
 use crate::types::Address;

@@ -35,7 +35,8 @@ impl<'a> DialTarget<'a> {
 
 /// Resolves names and opens sockets. Supply your own for a tunnel, a proxy or a test.
 ///
-/// Both methods run under the connect timeout, and their futures may be dropped at any point.
+/// Both methods run under the connect timeout, and their futures may be dropped at any point. An
+/// error counts as a failed connection, and is retried.
 pub trait Dialer: Send + Sync + 'static {
     /// Every address of `target`. It is called for each new connection. A dialer that does not
     /// connect by address can return one placeholder.

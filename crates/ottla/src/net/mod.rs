@@ -15,8 +15,7 @@ pub(crate) mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backoff::check_duration;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, check_duration, check_size};
 use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
 pub(crate) use dial::api_versions_request;
@@ -24,7 +23,7 @@ pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 #[cfg(feature = "fuzzing")]
 pub(crate) use frames::FrameReader;
 pub(crate) use peers::Peer;
-pub(crate) use race::{STAGGER, all_failed, race};
+pub(crate) use race::{all_failed, race};
 use sasl::Sasl;
 
 pub(crate) type Rewrite = dyn Fn(DialTarget<'_>) -> Option<(String, u16)> + Send + Sync;
@@ -96,22 +95,6 @@ impl NetSettings {
             _ => false,
         }
     }
-}
-
-/// Refuses a size that the protocol's 32-bit lengths cannot carry.
-pub(crate) fn check_size(name: &str, bytes: usize) -> Result<()> {
-    if (1..=1 << 30).contains(&bytes) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("{name} must be from 1 byte to 1 GiB, not {bytes}")))
-}
-
-/// Refuses a name that is empty, or that the protocol's 16-bit lengths cannot carry.
-pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
-    if (1..=i16::MAX as usize).contains(&name.len()) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("{what} must have from 1 to 32,767 bytes")))
 }
 
 /// What every connection of a client shares.

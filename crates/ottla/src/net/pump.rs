@@ -58,6 +58,8 @@ pub(super) struct Health {
     pub(super) throttled_until: Option<Instant>,
     /// When the oldest request should have its answer.
     pub(super) answer_due: Option<Instant>,
+    /// Whether it stays open however long it is idle.
+    pub(super) is_kept_open: bool,
 }
 
 impl Status {
@@ -177,6 +179,7 @@ impl Pump {
                 () = &mut timer => match self.waiting.front() {
                     _ if throttled => {}
                     Some(oldest) => return Err(self.overdue(oldest)),
+                    None if status.health().is_kept_open => self.since = now(),
                     None => return Ok("it was idle"),
                 },
                 frame = reader.next() => self.on_frame(frame?)?,

@@ -10,9 +10,6 @@ use futures_util::stream::FuturesUnordered;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{now, sleep_until};
 
-/// How long a new connection has to itself before another is tried beside it.
-pub(crate) const STAGGER: Duration = Duration::from_millis(100);
-
 /// Gives the first success, or else every failure. Each attempt comes with the time that it has
 /// to itself.
 pub(crate) async fn race<T, F>(attempts: Vec<(Duration, F)>) -> Result<T, Vec<Error>>

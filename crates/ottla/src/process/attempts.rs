@@ -85,10 +85,7 @@ async fn bury(
     attempts: u32,
     cause: &Error,
 ) -> Result<()> {
-    let letter = message.key().into_iter().fold(Record::new(topic), Record::key);
-    let mut letter = message.value().into_iter().fold(letter, Record::value);
-    letter.headers_mut().extend(message.headers());
-    let letter = letter
+    let letter = Record::from_received(topic, message.record())
         .header("ottla.topic", message.topic())
         .header("ottla.partition", message.partition().to_string())
         .header("ottla.offset", message.offset().to_string())

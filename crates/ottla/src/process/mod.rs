@@ -47,7 +47,8 @@ impl Consumer {
     /// With [`ErrorKind::Application`] if a record has failed for the last time and the options
     /// name no other way; if a dead letter cannot be written; with [`ErrorKind::Stalled`] if a member
     /// finishes no record for its stall timeout; and as for [`recv`](Self::recv) and
-    /// [`close`](Self::close). What was finished is committed first.
+    /// [`close`](Self::close). What was finished is committed first. Options that are not valid
+    /// close the consumer too.
     ///
     /// # Cancel safety
     ///

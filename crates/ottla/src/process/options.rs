@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::backoff::{RetryPolicy, check_duration};
-use crate::error::{Error, Result};
+use crate::backoff::RetryPolicy;
+use crate::error::{Error, Result, check_duration};
 use crate::producer::Producer;
 use crate::types::check_topic_name;
 
@@ -62,7 +62,8 @@ impl ProcessOptions {
     }
 
     /// How often a record is tried, and with which pauses. No try begins after the policy's
-    /// deadline. A record keeps its handler's place, and holds up its key, while it waits.
+    /// deadline. A record keeps its handler's place, and holds up its key, while it waits. This
+    /// replaces the default of 5 tries, so set [`attempts`](RetryPolicy::attempts) too.
     pub fn retry(self, retry: RetryPolicy) -> Self {
         Self { retry, ..self }
     }
@@ -79,7 +80,7 @@ impl ProcessOptions {
     }
 
     /// After its last failure a record is written to `topic`, and then counts as processed. If
-    /// that write fails, the processing stops.
+    /// that write fails, or the record came from `topic` itself, the processing stops.
     ///
     /// The copy has the record's key, value and headers, and these headers as text:
     /// `ottla.topic`, `ottla.partition`, `ottla.offset`, `ottla.timestamp`, `ottla.attempts` and
@@ -90,7 +91,7 @@ impl ProcessOptions {
 
     /// How far a partition may be read past its oldest unfinished record. That is also the most
     /// that a crash repeats beyond the last commit interval. The default is 10,000 records, or
-    /// the concurrency if that is more.
+    /// the concurrency if that is more. Under [`Order::PerPartition`] it is always 1.
     pub fn window(self, records: usize) -> Self {
         Self { window: records, ..self }
     }

@@ -83,8 +83,9 @@ impl Accumulator {
         }
     }
 
-    /// Gives `None` if the buffer has no room.
-    pub(super) fn append(&self, record: &Record<'_>) -> Result<Option<Delivery>> {
+    /// Gives `None` if the buffer has no room. One that `can_wait` is also told to while earlier
+    /// records move to their partitions, or else it could keep that going, and be copied twice too.
+    pub(super) fn append(&self, record: &Record<'_>, can_wait: bool) -> Result<Option<Delivery>> {
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let headers =
             record.header_list().iter().map(|header| (header.name_bytes(), header.value()));
@@ -109,6 +110,9 @@ impl Accumulator {
                 continue;
             };
             let placing = if route.topic.is_waiting.load(Ordering::Acquire) {
+                if can_wait && route.topic.is_moving.load(Ordering::SeqCst) {
+                    return Ok(None);
+                }
                 self.place(&route.topic, &route.topic.waiting, &entry, None)?
             } else {
                 self.route(route, key, value, &entry, None)?
@@ -169,10 +173,9 @@ impl Accumulator {
             (None, Some(custom)) => {
                 match custom.partition(&PartitionContext { topic, key, value, partitions }) {
                     Some(wrong) if !(0..partitions).contains(&wrong) => {
-                        let message = format!(
-                            "the partitioner chose partition {wrong}, but topic {topic:?} has {partitions}"
-                        );
-                        return Err(not_written(Error::invalid(message)));
+                        return Err(partitioner_fault(format_args!(
+                            "chose partition {wrong}, but topic {topic:?} has {partitions}"
+                        )));
                     }
                     chosen => chosen,
                 }
@@ -292,12 +295,15 @@ impl Accumulator {
 
     /// Moves the records that waited for their topic into their partitions' batches, in order.
     pub(super) fn rehome(&self, topic: &TopicState) {
+        topic.is_moving.store(true, Ordering::SeqCst);
         while !topic.waiting.retire_if_empty() {
             for batch in topic.waiting.take(|_| true).0 {
                 self.rehome_batch(&topic.waiting.topic, batch);
             }
         }
         topic.is_waiting.store(false, Ordering::Release);
+        topic.is_moving.store(false, Ordering::SeqCst);
+        self.budget.freed.notify_waiters();
     }
 
     fn rehome_batch(&self, topic: &str, batch: RawBatch) {
@@ -315,7 +321,7 @@ impl Accumulator {
                 let attempt = AssertUnwindSafe(|| {
                     self.route(&self.routes.load()[topic], key, value, &entry, origin)
                 });
-                let panicked = |_| not_written(Error::invalid("the partitioner panicked"));
+                let panicked = |_| partitioner_fault(format_args!("panicked"));
                 if let Placing::Done(delivery) = catch_unwind(attempt).map_err(panicked)?? {
                     return Ok(delivery);
                 }
@@ -329,6 +335,11 @@ impl Accumulator {
 
 pub(super) fn not_written(error: Error) -> Error {
     error.with_outcome(WriteOutcome::NotWritten)
+}
+
+#[cold]
+fn partitioner_fault(what: std::fmt::Arguments<'_>) -> Error {
+    not_written(Error::new(ErrorKind::Application, format!("the partitioner {what}")))
 }
 
 fn closed() -> Error {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::partition::Appended;
 use super::tally::Tally;
 use crate::error::{Error, ErrorKind, Result, WriteOutcome};
 
@@ -42,6 +43,7 @@ impl Written {
 /// Awaiting it is optional: dropping it does not cancel the send, and
 /// [`flush`](crate::Producer::flush) reports failures too. An error's
 /// [`write_outcome`](Error::write_outcome) says whether the record may be in the log.
+/// Awaiting `&mut delivery` is cancel-safe.
 pub struct Delivery {
     result: Arc<BatchResult>,
     index: u32,
@@ -105,14 +107,6 @@ impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Delivery").finish_non_exhaustive()
     }
-}
-
-/// Where a batch was written.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Appended {
-    pub(super) partition: i32,
-    pub(super) base_offset: Option<i64>,
-    pub(super) append_time: Option<i64>,
 }
 
 /// The index of a part's first record, and its result. A batch has several parts once split.

@@ -34,6 +34,10 @@ impl Line {
         !self.due.is_empty()
     }
 
+    pub(super) fn due(&self) -> impl Iterator<Item = SlotId> {
+        self.due.iter().copied()
+    }
+
     pub(super) fn front(&self) -> Option<SlotId> {
         self.order.front().copied()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -16,6 +16,10 @@ use crate::net::{Connection, Unanswered};
 
 /// Batches grow while this many requests are unanswered.
 const MAX_IN_FLIGHT: usize = 5;
+/// A broker serves one connection's requests in turn, so a burst of small ones only makes records
+/// queue there. After one of fewer bytes than this, the next waits for its answer, or for `PACE`.
+const SMALL_REQUEST: usize = 16 << 10;
+const PACE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Link {
@@ -33,8 +37,23 @@ pub(super) enum LinkEvent {
 }
 
 impl Link {
-    pub(super) fn wants_to_send(&self) -> bool {
+    pub(super) fn wants_to_send(&self, now: Instant) -> bool {
+        self.has_work() && self.paced_until() <= Some(now)
+    }
+
+    /// When it will want to send, if only its pace holds it back.
+    pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        self.paced_until().filter(|until| *until > now && self.has_work())
+    }
+
+    fn has_work(&self) -> bool {
         self.line.is_due() && self.in_flight.len() < MAX_IN_FLIGHT
+    }
+
+    fn paced_until(&self) -> Option<Instant> {
+        let last = self.in_flight.back()?;
+        let bytes: usize = last.attempts.iter().map(|attempt| attempt.body.len()).sum();
+        (bytes < SMALL_REQUEST).then(|| last.sent + PACE)
     }
 
     pub(super) fn has_been_used(&self) -> bool {

@@ -91,13 +91,18 @@ impl Producer {
         (Self { _closer, accumulator, monitor, reported: Failures::default() }, session)
     }
 
-    /// Copies a record into the buffer, waiting only for room there. The [`Delivery`] tells what
-    /// became of it.
+    /// Copies a record into the buffer, waiting only for room there. **The record is not written yet**:
+    /// await the [`Delivery`] for that, or flush.
     ///
     /// # Errors
     ///
-    /// If the record is invalid or too large, the producer is closed, or the buffer stays full
-    /// for the delivery timeout. The record is then not written.
+    /// If the record is invalid or too large, the partitioner chooses a partition that does not
+    /// exist, the producer is closed, or the buffer stays full for the delivery timeout. The record
+    /// is then not written.
+    ///
+    /// # Panics
+    ///
+    /// If the partitioner does. For a record that waited for its topic, the delivery fails instead.
     ///
     /// # Cancel safety
     ///
@@ -105,7 +110,7 @@ impl Producer {
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
         // A loop that never has to wait must still let the driver run.
         tokio::task::coop::consume_budget().await;
-        match self.accumulator.append(&record)? {
+        match self.accumulator.append(&record, true)? {
             Some(delivery) => Ok(delivery),
             None => Box::pin(self.send_when_there_is_room(&record)).await,
         }
@@ -116,7 +121,7 @@ impl Producer {
         let attempts = async {
             loop {
                 let freed = accumulator.budget.freed.notified();
-                if let Some(delivery) = accumulator.append(record)? {
+                if let Some(delivery) = accumulator.append(record, true)? {
                     return Ok(delivery);
                 }
                 freed.await;
@@ -140,7 +145,7 @@ impl Producer {
     pub fn try_send<'a>(&self, record: Record<'a>) -> Result<Delivery, TrySendError<'a>> {
         let appended = self
             .accumulator
-            .append(&record)
+            .append(&record, false)
             .and_then(|delivery| delivery.ok_or_else(|| self.buffer_full()));
         appended.map_err(|error| TrySendError(Box::new((record, error))))
     }
@@ -152,7 +157,8 @@ impl Producer {
     ///
     /// If any record has failed since this handle last flushed, whether or not its delivery was
     /// awaited. A clone starts from its parent's last flush, and no handle's flush hides a failure
-    /// from another. The error counts the records and carries the last cause.
+    /// from another. So keep the clone that you flush: a fresh one would report the same failures again.
+    /// The error counts the records and carries the last cause.
     ///
     /// # Cancel safety
     ///

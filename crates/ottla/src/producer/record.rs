@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::fetch::RecordRef;
 use crate::types::{Header, Payload};
 
 /// A record to send. Its parts may be borrowed: they are copied once, straight into a batch.
@@ -38,6 +39,17 @@ impl<'a> Record<'a> {
             value: None,
             borrowed_headers: &[],
             owned_headers: Vec::new(),
+        }
+    }
+
+    /// A record for `topic` with the key, value and headers of one that was read, nulls included.
+    /// It gets a partition and a timestamp of its own.
+    pub fn from_received(topic: impl Into<Cow<'a, str>>, received: RecordRef<'a>) -> Self {
+        Self {
+            key: received.key().map(Payload::from),
+            value: received.value().map(Payload::from),
+            owned_headers: received.headers().map(Header::from).collect(),
+            ..Self::new(topic)
         }
     }
 

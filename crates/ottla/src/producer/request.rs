@@ -10,8 +10,7 @@ use ottla_wire::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use ottla_wire::produce::{FIRST_WITH_TOPIC_IDS, Outgoing, Produce};
 use ottla_wire::{Uuid, guard};
 
-use super::delivery::Appended;
-use super::partition::{Answer, Then, Token};
+use super::partition::{Answer, Appended, Then, Token};
 use super::slot::SlotId;
 use super::{Acks, ProducerSettings};
 use crate::cluster::{Hint, Watch};

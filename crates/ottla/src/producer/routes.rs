@@ -37,6 +37,8 @@ pub(super) struct TopicState {
     pub(super) waiting: Arc<Slot>,
     /// Whether records still go to `waiting`.
     pub(super) is_waiting: AtomicBool,
+    /// Whether those are being moved to their partitions now.
+    pub(super) is_moving: AtomicBool,
     /// The longest batch body. It shrinks when a broker finds a batch too large.
     pub(super) batch_limit: AtomicUsize,
     keyless_bytes: AtomicUsize,
@@ -103,6 +105,7 @@ impl Routes {
         Arc::new(TopicState {
             waiting: self.new_slot(name, None),
             is_waiting: AtomicBool::new(true),
+            is_moving: AtomicBool::new(false),
             batch_limit: batch_limit.into(),
             keyless_bytes: keyless_bytes.into(),
         })

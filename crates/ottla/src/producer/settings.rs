@@ -7,10 +7,8 @@ use std::time::Duration;
 use ottla_wire::compression::Codec;
 
 use super::{Partitioner, Producer, Session};
-use crate::backoff::check_duration;
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
-use crate::net::{check_name, check_size};
+use crate::error::{Error, Result, check_duration, check_name, check_size};
 
 /// Who must have a record before it counts as written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -191,7 +189,7 @@ impl ProducerBuilder {
     }
 
     /// How long buffered records still have after `close`, or after the last handle is dropped.
-    /// The default is 30 s.
+    /// It also limits a transaction's abort. The default is 30 s.
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
         self
@@ -223,7 +221,8 @@ impl ProducerBuilder {
     ///
     /// # Errors
     ///
-    /// If a setting is out of range or contradicts another, or the codec is not in this build.
+    /// If a setting is out of range or contradicts another, the codec is not in this build, or there
+    /// is a transactional id.
     pub fn build(self) -> Result<Producer> {
         if self.settings.transactional_id.is_some() {
             return Err(Error::invalid(

@@ -131,6 +131,7 @@ impl Slot {
     #[inline(always)]
     fn add<'a>(&self, batch: &mut RawBatch, entry: &Entry<'a, impl HeaderList<'a>>) -> Delivery {
         batch.writer.append(&mut batch.memory.bytes, &entry.encoded);
+        prefetch(&mut batch.memory.bytes);
         if self.partition.is_none() {
             batch.chosen.push(entry.partition);
         }
@@ -210,5 +211,15 @@ impl RawBatch {
             generation: self.promise.generation(),
             len: self.memory.bytes.len(),
         }
+    }
+}
+
+/// The next lock waits for a record's writes to reach the cache. Among a thousand open batches no
+/// processor guesses where those will go, and saying so saves a quarter of the cost of a send.
+#[inline(always)]
+fn prefetch(body: &mut Vec<u8>) {
+    cfg_select! {
+        target_arch = "x86_64" => body.spare_capacity_mut().iter().step_by(64).skip(2).take(2).for_each(safe_arch::prefetch_t0),
+        _ => _ = body,
     }
 }

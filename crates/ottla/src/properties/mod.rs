@@ -37,11 +37,12 @@ struct Draft {
     all: Settings,
     security: Security,
     stores_by_hand: bool,
+    is_java: bool,
 }
 
 /// The client that some [`Properties`] were written for.
 ///
-/// Both clients' names are understood under any dialect. It decides only the three defaults by
+/// Both clients' names are understood under any dialect. It decides only the defaults by
 /// which a ported service would otherwise move its keys or replay history.
 ///
 /// | | Key hash | Without a commit | On a lost position | Isolation |
@@ -75,7 +76,7 @@ impl Dialect {
 
 /// Settings by the names that the Java client and librdkafka use, for
 /// [`Client::from_properties`](crate::Client::from_properties). Of two that set the same thing,
-/// the later wins. `docs/configuration.md` lists them.
+/// the later wins. The manual's page on configuration lists them.
 ///
 /// ```
 /// let mut properties = ottla::Properties::parse("bootstrap.servers = kafka:9092\nacks = all")?;
@@ -116,7 +117,11 @@ impl Properties {
     }
 
     pub(crate) fn to_settings(&self, dialect: Dialect) -> Result<Settings> {
-        let mut draft = Draft { all: dialect.defaults(), ..Draft::default() };
+        let mut draft = Draft {
+            all: dialect.defaults(),
+            is_java: dialect == Dialect::Java,
+            ..Draft::default()
+        };
         for (name, value) in &self.0 {
             let name = name.trim();
             let Some(row) = TABLE.iter().find(|row| row.names.contains(&name)) else {
@@ -138,8 +143,8 @@ impl Properties {
                 Error::invalid(format!("{name} cannot be {given}: expected {expected}"))
             })?;
         }
-        let Draft { mut all, security, stores_by_hand } = draft;
-        all.consumer.ack_on_receipt &= !stores_by_hand;
+        let Draft { mut all, security, stores_by_hand, .. } = draft;
+        all.consumer.ack_on_recv &= !stores_by_hand;
         all.share = ShareSettings {
             group_id: all.consumer.group_id.clone(),
             rack: all.consumer.rack.clone(),
@@ -149,6 +154,12 @@ impl Properties {
         };
         security.apply(&mut all.net, &all.cluster.seeds)?;
         Ok(all)
+    }
+}
+
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Properties {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(settings: I) -> Self {
+        Self(settings.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 

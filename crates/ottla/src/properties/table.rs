@@ -1,5 +1,7 @@
 //! Every setting that has a name. This table drives both the parser and docs/configuration.md.
 
+use std::time::Duration;
+
 use super::security::{Mechanism, Place, Protocol};
 use super::values::*;
 use super::{Draft, jaas};
@@ -46,6 +48,9 @@ const RESETS: &[(&str, (Position, OffsetReset))] = &[
     ("error", (Position::Committed, OffsetReset::Fail)),
 ];
 
+/// Stands for Java's commit at every poll.
+const EVERY_POLL: Duration = Duration::from_millis(100);
+
 const SECURITY: &[(&str, Protocol)] = &[
     ("plaintext", Protocol { tls: false, sasl: false }),
     ("ssl", Protocol { tls: true, sasl: false }),
@@ -65,6 +70,11 @@ const HANDLERS: &[(&str, bool)] = &[
     ("JaasClientOauthLoginCallbackHandler", false),
     ("IAMOAuthBearerLoginCallbackHandler", true),
     ("IAMClientCallbackHandler", true),
+];
+const RETRIEVERS: &[(&str, bool)] = &[
+    ("DefaultJwtRetriever", true),
+    ("ClientCredentialsJwtRetriever", true),
+    ("FileJwtRetriever", true),
 ];
 /// Each with whether it ignores keys.
 const PARTITIONERS: &[(&str, bool)] = &[
@@ -128,9 +138,12 @@ table! { |s, v|
     ["receive.message.max.bytes"] = "134217728",
         "The largest response."
         => s.all.net.max_response_size = size(v)?;
-    ["metadata.max.age.ms", "topic.metadata.refresh.interval.ms"] = "300000",
+    ["metadata.max.age.ms"] = "300000",
         "When metadata is refreshed even though nothing has failed."
         => s.all.cluster.metadata_max_age = if v == "0" { pause(v) } else { limit(v) }?;
+    ["topic.metadata.refresh.interval.ms"] = "300000",
+        "The same, but 0 is never."
+        => s.all.cluster.metadata_max_age = limit(v)?;
     ["allow.auto.create.topics"] = "`false`",
         "Whether using a missing topic asks the broker to create it."
         => s.all.cluster.auto_create_topics = flag(v)?;
@@ -188,6 +201,9 @@ table! { |s, v|
     ["transaction.timeout.ms"] = "60000",
         "How long a transaction may stay open."
         => s.all.producer.transaction_timeout = millis(v)?;
+    ["transaction.two.phase.commit.enable"] = "`false`",
+        "Only `false`."
+        => choice(v, &[("false", ())])?;
     ["group.id"] = "none",
         "The consumer group."
         => s.all.consumer.group_id = optional(v).map(Into::into);
@@ -211,13 +227,13 @@ table! { |s, v|
         => s.all.consumer.isolation = choice(v, ISOLATIONS)?;
     ["enable.auto.commit", "auto.commit.enable"] = "`false`",
         "Whether a record counts as processed once it is received, without `ack`."
-        => s.all.consumer.ack_on_receipt = flag(v)?;
+        => s.all.consumer.ack_on_recv = flag(v)?;
     ["enable.auto.offset.store"] = "`true`",
         "`false` keeps the need for `ack` even with `enable.auto.commit=true`."
         => s.stores_by_hand = !flag(v)?;
     ["auto.commit.interval.ms"] = "5000",
-        "How often acknowledged offsets are committed; 0 for only on request, on revocation and on close."
-        => s.all.consumer.commit_interval = Some(millis(v)?).filter(|time| !time.is_zero());
+        "How often acknowledged offsets are committed. 0 is every 100 ms in Java's dialect, and otherwise only on request, on revocation and on close."
+        => s.all.consumer.commit_interval = Some(millis(v)?).filter(|time| !time.is_zero()).or(s.is_java.then_some(EVERY_POLL));
     ["partition.assignment.strategy"] = "`cooperative-sticky,range`",
         "The strategies on offer, as these names, `sticky`, `roundrobin` or Java classes. It selects the classic protocol."
         => s.all.consumer.group.strategies = Some(strategies(v)?);
@@ -314,6 +330,12 @@ table! { |s, v|
     ["sasl.client.callback.handler.class"] = "none",
         "Likewise."
         => s.security.sasl.uses_msk |= class(v, HANDLERS)?;
+    ["sasl.oauthbearer.jwt.retriever.class"] = "by the endpoint",
+        "Kafka's default, client-credentials or file retriever. The endpoint decides, whichever this says."
+        => class(v, RETRIEVERS)?;
+    ["sasl.login.refresh.window.factor", "sasl.login.refresh.window.jitter", "sasl.login.refresh.min.period.seconds", "sasl.login.refresh.buffer.seconds", "sasl.login.retry.backoff.ms", "sasl.login.retry.backoff.max.ms"] = "none",
+        "No effect: a token is renewed after three quarters of its life, and asked for again as a connection is."
+        => number::<f64>(v)?;
     ["sasl.oauthbearer.method"] = "by the endpoint",
         "`oidc`, or `default` for a provider that is given in code."
         => choice(v, &[("oidc", ()), ("default", ())])?;

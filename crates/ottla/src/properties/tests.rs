@@ -83,7 +83,7 @@ fn a_dialect_sets_three_defaults_and_an_explicit_setting_wins() {
             == Some((0xcbf4_3926_u32 % i32::MAX as u32) as i32);
         format!(
             "{is_crc32} {:?} {:?} {:?} {}",
-            consumer.start, consumer.reset, consumer.isolation, consumer.ack_on_receipt
+            consumer.start, consumer.reset, consumer.isolation, consumer.ack_on_recv
         )
     };
     assert_eq!(summary("", Dialect::Java), "false Latest Latest ReadUncommitted false");
@@ -94,12 +94,42 @@ fn a_dialect_sets_three_defaults_and_an_explicit_setting_wins() {
 }
 
 #[test]
+fn a_zero_means_what_it_does_to_the_client_that_it_was_written_for() {
+    let interval =
+        |dialect| settings("auto.commit.interval.ms=0", dialect).consumer.commit_interval;
+    assert_eq!(interval(Dialect::Java).map(|time| time.as_millis()), Some(100));
+    assert_eq!(interval(Dialect::Librdkafka), None);
+    let age = |text| settings(text, Dialect::Ottla).cluster.metadata_max_age.as_millis();
+    assert_eq!(
+        (age("metadata.max.age.ms=0"), age("topic.metadata.refresh.interval.ms=0")),
+        (1, i32::MAX as u128)
+    );
+}
+
+#[test]
+fn javas_own_defaults_for_what_ottla_lacks_are_accepted_and_no_other_value() {
+    let is_accepted =
+        |name, value| Properties::from_iter([(name, value)]).to_settings(Dialect::Java).is_ok();
+    for (name, good, bad) in [
+        ("transaction.two.phase.commit.enable", "false", "true"),
+        ("sasl.login.refresh.window.factor", "0.8", "most"),
+        (
+            "sasl.oauthbearer.jwt.retriever.class",
+            "org.apache.kafka.common.security.oauthbearer.DefaultJwtRetriever",
+            "org.apache.kafka.common.security.oauthbearer.JwtBearerJwtRetriever",
+        ),
+    ] {
+        assert!(is_accepted(name, good) && !is_accepted(name, bad), "{name}");
+    }
+}
+
+#[test]
 fn storing_offsets_by_hand_still_needs_acknowledgements() {
     for text in [
         "enable.auto.commit=true\nenable.auto.offset.store=false",
         "enable.auto.offset.store=false\nenable.auto.commit=true",
     ] {
-        assert!(!settings(text, Dialect::Librdkafka).consumer.ack_on_receipt);
+        assert!(!settings(text, Dialect::Librdkafka).consumer.ack_on_recv);
     }
 }
 

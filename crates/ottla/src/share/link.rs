@@ -116,6 +116,8 @@ impl Link {
                 let broker = self.watch.snapshot().broker(self.node).ok_or_else(gone)?;
                 let dial = self.context.lane.connect(&broker);
                 let connection = self.watchfully(Duration::ZERO, dial).await?;
+                // A lock may outlast the idle timeout.
+                connection.keep_open();
                 Session { connection, epoch: OPEN, partitions: Partitions::new() }
             }
         };

@@ -82,7 +82,7 @@ impl ShareConsumer {
     /// # Errors
     ///
     /// Only when the application must act: the cluster has no share groups, a topic is missing,
-    /// access is denied, or records are corrupt. The consumer stays usable.
+    /// access is denied, or records are corrupt. The consumer stays usable after any but `Closed`.
     ///
     /// # Cancel safety
     ///
@@ -97,7 +97,7 @@ impl ShareConsumer {
     /// # Errors
     ///
     /// If any answer since the last flush did not count, because its lock had ended or its broker
-    /// failed. Its record may be delivered again.
+    /// failed, or if the brokers have not answered by the retry deadline. Its record may be delivered again.
     ///
     /// # Cancel safety
     ///
@@ -108,6 +108,7 @@ impl ShareConsumer {
             state.is_flushing = true;
             state.on_fed();
         });
+        let _flushing = Flushing(tray);
         let settled = tray.until(|state| {
             (state.has_ended || state.posts.values().all(|post| post.is_settled())).then_some(())
         });
@@ -115,7 +116,6 @@ impl ShareConsumer {
         let settled = settled
             .map_err(|_| timed_out("send the answers", limit).because(self.health().trouble));
         tray.change(|state| {
-            state.is_flushing = false;
             settled?;
             state.forfeited.take().map_or(Ok(()), Err)
         })
@@ -142,6 +142,15 @@ impl ShareConsumer {
         tray.until(|state| state.has_ended.then(|| state.forfeited.take()))
             .await
             .map_or(Ok(()), Err)
+    }
+}
+
+/// Ends a flush's hurry, even if it is cancelled.
+struct Flushing<'a>(&'a Tray);
+
+impl Drop for Flushing<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.is_flushing = false);
     }
 }
 

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ShareConsumer;
-use crate::backoff::check_duration;
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
-use crate::net::{check_name, check_size};
+use crate::error::{Error, Result, check_duration, check_name, check_size};
 use crate::types::check_topic_name;
 
 #[derive(Debug, Clone)]
@@ -71,6 +69,12 @@ impl ShareConsumerBuilder {
         self
     }
 
+    /// How far one batch may expand before it counts as corrupt. The default is 128 MiB.
+    pub fn max_decompressed_size(mut self, bytes: usize) -> Self {
+        self.settings.max_decompressed_size = bytes;
+        self
+    }
+
     /// How long closing may take. The default is 30 s.
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
@@ -96,6 +100,7 @@ impl ShareConsumerBuilder {
             return Err(Error::invalid("the most records at once must be from 1 to 1,000,000"));
         }
         check_size("the largest fetch", settings.max_bytes)?;
+        check_size("the largest decompressed batch", settings.max_decompressed_size)?;
         check_duration("the longest wait of a fetch", settings.max_wait)?;
         check_duration("the close timeout", settings.close_timeout)?;
         let topics: BTreeSet<Arc<str>> = topics.into_iter().map(|t| t.as_ref().into()).collect();

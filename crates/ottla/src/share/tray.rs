@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::ShareMessage;
 use super::lot::Item;
 use super::verdicts::{Key, Run, Verdict, Verdicts};
-use crate::cluster::{GroupState, Health, Patient, WaitingRecord};
+use crate::cluster::{Health, MemberState, Patient, WaitingRecord};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Part, RecordRef};
 use crate::runtime::now;
@@ -209,9 +209,9 @@ impl Patient for Tray {
         let state = self.state.lock();
         (health.trouble, health.leaderless) = (state.trouble.clone(), state.leaderless.clone());
         health.group = Some(match *state {
-            State { is_closing: true, .. } => GroupState::Closed,
-            State { is_member: true, .. } => GroupState::Stable,
-            _ => GroupState::Joining,
+            State { is_closing: true, .. } => MemberState::Closed,
+            State { is_member: true, .. } => MemberState::Stable,
+            _ => MemberState::Joining,
         });
         health.oldest_waiting = state.lots.iter().find_map(|(lease, items)| {
             let offset = items

@@ -2,7 +2,7 @@
 //! and levels are read from their owners only when a snapshot is taken.
 
 mod distribution;
-#[cfg(feature = "metrics")]
+#[cfg(feature = "metrics-0_25")]
 mod export;
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 pub use distribution::Distribution;
-#[cfg(feature = "metrics")]
+#[cfg(feature = "metrics-0_25")]
 pub(crate) use export::export;
 use ottla_wire::messages::ApiKey;
 use parking_lot::Mutex;

@@ -5,6 +5,7 @@ mod payload;
 mod position;
 mod secret;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -14,10 +15,11 @@ pub(crate) use address::Address;
 use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
 pub use position::Position;
+pub(crate) use position::{EARLIEST, LATEST};
 pub(crate) use secret::{Secret, quoted};
 
 /// One partition of one topic. Cloning it is cheap.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TopicPartition {
     pub(crate) topic: Arc<str>,
     pub(crate) partition: i32,
@@ -37,6 +39,24 @@ impl TopicPartition {
     /// The partition's index, from 0.
     pub fn partition(&self) -> i32 {
         self.partition
+    }
+}
+
+/// By topic, and then by partition.
+impl Ord for TopicPartition {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        // The partitions of one topic mostly share its name, and maps of thousands are searched often.
+        let is_shared = Arc::ptr_eq(&self.topic, &other.topic);
+        let by_topic = if is_shared { Ordering::Equal } else { self.topic.cmp(&other.topic) };
+        by_topic.then(self.partition.cmp(&other.partition))
+    }
+}
+
+impl PartialOrd for TopicPartition {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -1,5 +1,9 @@
 //! Places in a partition.
 
+/// The timestamps by which ListOffsets names the ends of a log.
+pub(crate) const LATEST: i64 = -1;
+pub(crate) const EARLIEST: i64 = -2;
+
 /// A place in a partition, to start at or to seek to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

@@ -8,10 +8,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use ottla_bench::runner::{Cost, MIB, Order, Shape, Stage, build_java, finish, median, print_table};
+use ottla_bench::runner::{
+    Cost, MIB, Order, Shape, Stage, build_java, finish, median, print_table,
+};
 use protocol_tests::kafka::{Listener, Secured};
 
-const CLIENTS: [&str; 8] = ["floor", "ottla", "rdkafka", "krafka", "kacrab", "partitionline", "franz-go", "Java"];
+const CLIENTS: [&str; 8] =
+    ["floor", "ottla", "rdkafka", "krafka", "kacrab", "partitionline", "franz-go", "Java"];
 const WORKLOADS: [(&str, Shape); 6] = [
     ("W1", (6, 5_000_000, 100, "none")),
     ("W2", (6, 5_000_000, 100, "lz4")),
@@ -29,7 +32,7 @@ type Results = BTreeMap<(&'static str, &'static str, &'static str), Vec<Option<C
 
 struct Bench {
     stage: Stage,
- broker: Secured,
+    broker: Secured,
     clients: Vec<&'static str>,
     rounds: usize,
     results: Results,
@@ -46,7 +49,7 @@ async fn main() {
     let mut bench = Bench {
         stage: Stage::new(broker.context("bench").seeds().remove(0)),
         broker,
-clients: CLIENTS.into_iter().filter(|client| is_chosen("CLIENTS", client)).collect(),
+        clients: CLIENTS.into_iter().filter(|client| is_chosen("CLIENTS", client)).collect(),
         rounds: std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap()),
         results: Results::new(),
     };
@@ -60,25 +63,43 @@ clients: CLIENTS.into_iter().filter(|client| is_chosen("CLIENTS", client)).colle
     if is_chosen("PARTS", "idle") {
         let order = bench.stage.order((6, 30, 100, "none")).await;
         let cost = finish(order.to("idle").start("ottla")).unwrap();
-        println!("\nIdle for 30 s, a group member and a producer take {:.3}% of a core.", 100.0 * cost.cpu / cost.elapsed);
+        println!(
+            "\nIdle for 30 s, a group member and a producer take {:.3}% of a core.",
+            100.0 * cost.cpu / cost.elapsed
+        );
     }
 }
 
 impl Bench {
     /// Everyone reads the same log, which ottla has written. Each round starts with another client.
-    async fn throughput(&mut self, name: &'static str, shape @ (partitions, count, _, codec): Shape) {
-        let applies = |client: &&str| !matches!((*client, name), ("floor", "W2" | "W3" | "TLS") | ("partitionline", "W3"));
+    async fn throughput(
+        &mut self,
+        name: &'static str,
+        shape @ (partitions, count, _, codec): Shape,
+    ) {
+        let applies = |client: &&str| {
+            !matches!((*client, name), ("floor", "W2" | "W3" | "TLS") | ("partitionline", "W3"))
+        };
         let clients = self.clients.iter().copied().filter(applies);
-        let clients = clients.chain(Some(MUSL).filter(|_| name == "W1" && is_chosen("CLIENTS", MUSL)));
+        let clients =
+            clients.chain(Some(MUSL).filter(|_| name == "W1" && is_chosen("CLIENTS", MUSL)));
         let paths = PATHS.into_iter().filter(|_| name == "W1").map(|mode| (mode, "ottla"));
-        let mut runs: Vec<_> = clients.flat_map(|client| [("produce", client), ("consume", client)]).chain(paths).collect();
+        let mut runs: Vec<_> = clients
+            .flat_map(|client| [("produce", client), ("consume", client)])
+            .chain(paths)
+            .collect();
         // One topic takes all the timed writes, and is emptied after each.
         let (mut log, mut sink) = (self.stage.order(shape).await, self.stage.order(shape).await);
         for order in [&mut log, &mut sink].into_iter().filter(|_| name == "TLS") {
-            (order.seeds, order.ca) = (self.broker.address(Listener::Tls), Some(self.broker.pki.path("ca.crt")));
+            (order.seeds, order.ca) =
+                (self.broker.address(Listener::Tls), Some(self.broker.pki.path("ca.crt")));
         }
         // Writing and reading it once also warms the broker up.
-        self.stage.write(&log, "ottla").await.and_then(|_| finish(log.to("consume").start("ottla"))).unwrap();
+        self.stage
+            .write(&log, "ottla")
+            .await
+            .and_then(|_| finish(log.to("consume").start("ottla")))
+            .unwrap();
         for _ in 0..self.rounds {
             for &(mode, client) in &runs {
                 if self.results.get(&(name, mode, client)).is_some_and(|costs| costs[0].is_none()) {
@@ -91,7 +112,9 @@ impl Bench {
                 if mode.starts_with("produce") && partitions < 100 {
                     self.stage.empty(&sink).await;
                 }
-                let figures = cost.map(|cost| [cost.cpu / count as f64, cost.elapsed / 1e6, cost.peak_bytes / MIB]);
+                let figures = cost.map(|cost| {
+                    [cost.cpu / count as f64, cost.elapsed / 1e6, cost.peak_bytes / MIB]
+                });
                 eprintln!("{name} ({codec}) {mode} {client}: {figures:.0?} ns, ms, MiB");
                 self.results.entry((name, mode, client)).or_default().push(cost);
             }
@@ -102,27 +125,47 @@ impl Bench {
 
     /// The first two runs only warm the broker up.
     async fn latency(&mut self) {
-        let clients: Vec<_> = self.clients.iter().copied().filter(|client| *client != "floor").collect();
-        for (run, client) in ["ottla"; 2].into_iter().chain(clients.repeat(self.rounds)).enumerate() {
+        let clients: Vec<_> =
+            self.clients.iter().copied().filter(|client| *client != "floor").collect();
+        for (run, client) in ["ottla"; 2].into_iter().chain(clients.repeat(self.rounds)).enumerate()
+        {
             let order = self.stage.order((6, 50_000, 100, "none")).await;
             let order = Order { interval: Duration::from_micros(100), ..order };
             let (consumer, producer) = (order.to("consume").start(client), order.start(client));
             let cost = finish(producer).and_then(|_| finish(consumer));
-            eprintln!("latency {client}: {:.2?} ms", cost.map(|cost| [cost.median_latency / 1e6, cost.tail_latency / 1e6]));
-            self.results.entry(("latency", "consume", client)).or_default().extend((run > 1).then_some(cost));
+            eprintln!(
+                "latency {client}: {:.2?} ms",
+                cost.map(|cost| [cost.median_latency / 1e6, cost.tail_latency / 1e6])
+            );
+            self.results
+                .entry(("latency", "consume", client))
+                .or_default()
+                .extend((run > 1).then_some(cost));
         }
     }
 
     /// `None` if it was not run, and `Some(None)` if any run failed.
-    fn figure(&self, key: (&'static str, &'static str, &'static str), of: impl Fn(Cost) -> f64) -> Option<Option<f64>> {
+    fn figure(
+        &self,
+        key: (&'static str, &'static str, &'static str),
+        of: impl Fn(Cost) -> f64,
+    ) -> Option<Option<f64>> {
         let costs: Option<Vec<_>> = self.results.get(&key)?.iter().copied().collect();
         Some(costs.and_then(|costs| median(costs.into_iter().map(of))))
     }
 
     /// Each client's figure, and then ottla's as a share of the best rival's.
-    fn row(&self, label: String, (name, mode): (&'static str, &'static str), less_is_better: bool, of: impl Fn(Cost) -> f64) -> Vec<String> {
+    fn row(
+        &self,
+        label: String,
+        (name, mode): (&'static str, &'static str),
+        less_is_better: bool,
+        of: impl Fn(Cost) -> f64,
+    ) -> Vec<String> {
         let usual = mode.split('-').next().unwrap_or(mode);
-        let figure = |client: &'static str| self.figure((name, if client == "ottla" { mode } else { usual }, client), &of);
+        let figure = |client: &'static str| {
+            self.figure((name, if client == "ottla" { mode } else { usual }, client), &of)
+        };
         let rivals = CLIENTS[2..].iter().filter_map(|client| figure(client).flatten());
         let best = rivals.reduce(if less_is_better { f64::min } else { f64::max });
         let cells = self.clients.iter().map(|client| match figure(client) {
@@ -133,14 +176,24 @@ impl Bench {
                 if Some(value) == best { format!("**{text}**") } else { text }
             }
         });
-        let ratio = figure("ottla").flatten().zip(best).map_or("–".to_owned(), |(own, best)| format!("{:.2}", own / best));
+        let ratio = figure("ottla")
+            .flatten()
+            .zip(best)
+            .map_or("–".to_owned(), |(own, best)| format!("{:.2}", own / best));
         [label].into_iter().chain(cells).chain([ratio]).collect()
     }
 
     fn report(&self) {
         let heads = [&self.clients[..], &["ottla ÷ best rival"]].concat();
-        let cases = WORKLOADS.iter().flat_map(|w| ["produce", "consume"].into_iter().chain(PATHS).map(move |mode| (w.0, mode, w.1.1 as f64)));
-        let cases: Vec<_> = cases.filter(|(name, mode, _)| self.results.contains_key(&(name, mode, "ottla"))).collect();
+        let cases = WORKLOADS.iter().flat_map(|w| {
+            ["produce", "consume"]
+                .into_iter()
+                .chain(PATHS)
+                .map(move |mode| (w.0, mode, w.1.1 as f64))
+        });
+        let cases: Vec<_> = cases
+            .filter(|(name, mode, _)| self.results.contains_key(&(name, mode, "ottla")))
+            .collect();
         type Figure = fn(Cost, f64) -> f64;
         let tables: [(&str, bool, Figure); 3] = [
             ("CPU for each record, in ns", true, |cost, count| cost.cpu / count),
@@ -148,23 +201,48 @@ impl Bench {
             ("Peak memory, in MiB", true, |cost, _| cost.peak_bytes / MIB),
         ];
         for (title, less_is_better, of) in tables {
-            let row = |&(name, mode, count): &(_, &'static str, _)| self.row(format!("{name} {}", mode.replace('-', " ")), (name, mode), less_is_better, |cost| of(cost, count));
+            let row = |&(name, mode, count): &(_, &'static str, _)| {
+                self.row(
+                    format!("{name} {}", mode.replace('-', " ")),
+                    (name, mode),
+                    less_is_better,
+                    |cost| of(cost, count),
+                )
+            };
             print_table(title, &heads, &Vec::from_iter(cases.iter().map(row)));
         }
         for mode in ["produce", "consume"] {
             let cpu = |client| self.figure(("W1", mode, client), |cost| cost.cpu).flatten();
             if let Some((musl, glibc)) = cpu(MUSL).zip(cpu("ottla")) {
-                println!("\nTo {mode} W1, ottla on musl needs {:.2} of the CPU that it does on glibc.", musl / glibc);
+                println!(
+                    "\nTo {mode} W1, ottla on musl needs {:.2} of the CPU that it does on glibc.",
+                    musl / glibc
+                );
             }
         }
-if is_chosen("PARTS", "latency") {
-            let row = |label: &str, of: fn(Cost) -> f64| self.row(label.into(), ("latency", "consume"), true, |cost| of(cost) / 1e6);
-            let rows = [row("Median", |cost| cost.median_latency), row("99th percentile", |cost| cost.tail_latency)];
+        if is_chosen("PARTS", "latency") {
+            let row = |label: &str, of: fn(Cost) -> f64| {
+                self.row(label.into(), ("latency", "consume"), true, |cost| of(cost) / 1e6)
+            };
+            let rows = [
+                row("Median", |cost| cost.median_latency),
+                row("99th percentile", |cost| cost.tail_latency),
+            ];
             print_table("Latency from send to receive, in ms", &heads, &rows);
         }
         if let Ok(path) = std::env::var("CHART") {
-            let bars = |mode| Vec::from_iter(CLIENTS[1..].iter().filter_map(|&c| Some((c, self.figure(("W1", mode, c), |cost| cost.cpu / WORKLOADS[0].1.1 as f64)??))));
-            chart::draw(Path::new(&path), [("Producing", bars("produce")), ("Consuming", bars("consume"))]);
+            let bars = |mode| {
+                Vec::from_iter(CLIENTS[1..].iter().filter_map(|&c| {
+                    Some((
+                        c,
+                        self.figure(("W1", mode, c), |cost| cost.cpu / WORKLOADS[0].1.1 as f64)??,
+                    ))
+                }))
+            };
+            chart::draw(
+                Path::new(&path),
+                [("Producing", bars("produce")), ("Consuming", bars("consume"))],
+            );
         }
     }
 }

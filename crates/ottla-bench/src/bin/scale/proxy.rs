@@ -13,10 +13,11 @@ pub async fn start(broker: String, delay: Duration) -> String {
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let [(asks, hears), (answers, listens)] = [client, TcpStream::connect(&broker).await.unwrap()].map(|socket| {
-                socket.set_nodelay(true).unwrap();
-                socket.into_split()
-            });
+            let [(asks, hears), (answers, listens)] =
+                [client, TcpStream::connect(&broker).await.unwrap()].map(|socket| {
+                    socket.set_nodelay(true).unwrap();
+                    socket.into_split()
+                });
             tokio::spawn(relay(asks, listens, delay / 2));
             tokio::spawn(relay(answers, hears, delay / 2));
         }

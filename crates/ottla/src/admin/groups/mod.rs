@@ -118,7 +118,7 @@ impl Admin {
     }
 
     /// Removes members from a consumer group at once, each by its instance id or its member id. One
-    /// that is still running joins again.
+    /// that is still running joins again, and one that the group does not have is `Refused`.
     pub async fn remove_members(
         &self,
         group: &str,
@@ -214,8 +214,7 @@ async fn describe(contact: &Contact, id: &str) -> Result<Option<GroupInfo>> {
     if !exists::<DescribeGroupsRequest>(group.error_code, &group.error_message)?
         || &*group.group_state == "Dead"
     {
-        let listed = list(contact.clone()).await?.into_iter().find(|listed| listed.id == id);
-        return Ok(listed.map(|listed| sorted(listed.kind, &listed.state, "", Vec::new())));
+        return as_listed(contact, id).await;
     }
     let members = group.members.iter().map(|member| {
         let assignment = decode_assignment(&member.member_assignment).ok();
@@ -234,6 +233,22 @@ async fn describe(contact: &Contact, id: &str) -> Result<Option<GroupInfo>> {
         &group.protocol_data,
         members.collect(),
     )))
+}
+
+/// A broker refuses to describe a group that reads a topic which the client may not see, but still
+/// gives its offsets in the others. Such a group is then known only as it is listed.
+async fn describe_what_shows(contact: &Contact, id: &str) -> Result<Option<GroupInfo>> {
+    match describe(contact, id).await {
+        Err(error) if error.kind() == ErrorKind::Unauthorized => {
+            as_listed(contact, id).await?.ok_or(error).map(Some)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn as_listed(contact: &Contact, id: &str) -> Result<Option<GroupInfo>> {
+    let listed = list(contact.clone()).await?.into_iter().find(|listed| listed.id == id);
+    Ok(listed.map(|listed| sorted(listed.kind, &listed.state, "", Vec::new())))
 }
 
 fn exists<R: Request>(code: i16, why: &Option<StrBytes>) -> Result<bool> {

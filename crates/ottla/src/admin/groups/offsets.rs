@@ -15,7 +15,7 @@ use ottla_wire::messages::offset_delete_request::{
 use ottla_wire::messages::*;
 use ottla_wire::text;
 
-use super::{GroupInfo, GroupKind, describe};
+use super::{GroupInfo, GroupKind, describe, describe_what_shows};
 use crate::admin::errand::{Contact, Effect, Target, by_partition, check, in_order, nested, only};
 use crate::admin::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
@@ -49,6 +49,10 @@ impl Admin {
     }
 
     /// The lag in each partition that a group has an offset for, or has assigned to a member.
+    ///
+    /// # Errors
+    ///
+    /// With [`ErrorKind::UnknownGroup`] if it does not exist. Each partition has its own result.
     pub async fn group_lag(&self, group: &str) -> Result<Outcomes<TopicPartition, Lag>> {
         let (info, offsets) = self.standing(group).await?;
         let missing =
@@ -70,7 +74,7 @@ impl Admin {
     ) -> Result<(Option<GroupInfo>, BTreeMap<TopicPartition, i64>)> {
         let errand = Target::Group(group.into()).to(format!("read the offsets of group {group:?}"));
         let call = async |contact: Contact| {
-            let info = describe(&contact, group).await?;
+            let info = describe_what_shows(&contact, group).await?;
             let offsets = match &info {
                 None => BTreeMap::new(),
                 Some(info) => read(&contact, group, info.kind).await?,
@@ -82,6 +86,10 @@ impl Admin {
 
     /// Sets offsets exactly as given, for a group without members. If it does not exist, it becomes
     /// a consumer group.
+    ///
+    /// # Errors
+    ///
+    /// With [`ErrorKind::Refused`] if the group has members, and `InvalidInput` for a negative offset.
     pub async fn alter_group_offsets(
         &self,
         group: &str,
@@ -138,14 +146,17 @@ impl Admin {
     pub async fn delete_group_offsets(
         &self,
         group: &str,
-        partitions: impl IntoIterator<Item = TopicPartition>,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition> {
         let errand = |name: &TopicPartition| {
             Target::Group(group.into())
                 .to(format!("delete the offset of group {group:?} in {name}"))
         };
         let call = async |contact: Contact, names: Vec<TopicPartition>| {
-            if describe(&contact, group).await?.is_some_and(|info| info.kind == GroupKind::Share) {
+            if describe_what_shows(&contact, group)
+                .await?
+                .is_some_and(|info| info.kind == GroupKind::Share)
+            {
                 return delete_shared(&contact, group, &names).await;
             }
             let entries = names.iter().map(|name| {
@@ -168,7 +179,13 @@ impl Admin {
                 }),
             ))
         };
-        self.batched(Effect::Changes, Vec::from_iter(partitions), errand, call).await
+        self.batched(
+            Effect::Changes,
+            partitions.into_iter().map(Into::into).collect(),
+            errand,
+            call,
+        )
+        .await
     }
 }
 

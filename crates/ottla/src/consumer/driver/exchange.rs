@@ -109,6 +109,8 @@ impl Arrival<'_> {
                 Some(data) => moved |= self.apply(owned, data, &charge)?,
                 // A session leaves out what has not changed, but a first answer has to be there.
                 None if owned.end_known => owned.cursor.on_records(None),
+                // A quota empties even that one.
+                None if self.response.throttle_time_ms > 0 => {}
                 None => return Err(left_out()),
             }
             Ok(())

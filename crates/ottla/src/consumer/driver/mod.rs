@@ -30,7 +30,7 @@ use super::inbox::{Inbox, PledgeRequest};
 use super::report::Report;
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
-use crate::cluster::{Cluster, GroupState, Snapshot, Watch};
+use crate::cluster::{Cluster, MemberState, Snapshot, Watch};
 use crate::error::{Error, Remedy, Result};
 use crate::group::requests::Profile;
 use crate::group::{Membership, Reconciler};
@@ -296,15 +296,15 @@ impl Driver {
         let membership = self.member.as_ref().map(|member| member.membership.as_deref());
         let group =
             membership.filter(|_| self.inbox.subscribes).map(|membership| match membership {
-                _ if self.closing.is_some() => GroupState::Closed,
-                _ if self.stalled => GroupState::Stalled,
-                Some(membership) if membership.is_settled() => GroupState::Stable,
+                _ if self.closing.is_some() => MemberState::Closed,
+                _ if self.stalled => MemberState::Stalled,
+                Some(membership) if membership.is_settled() => MemberState::Stable,
                 Some(membership)
                     if membership.credentials().is_some() || !self.partitions.owned.is_empty() =>
                 {
-                    GroupState::Rebalancing
+                    MemberState::Rebalancing
                 }
-                _ => GroupState::Joining,
+                _ => MemberState::Joining,
             });
         let owned = self.partitions.owned.iter();
         let leaderless = owned.filter(|(_, owned)| owned.cursor.leader().node.is_none());

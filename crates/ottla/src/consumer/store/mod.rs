@@ -26,10 +26,11 @@ pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
 ///
 /// A consumer makes one call at a time, in a task of its own, and gives it the client's request
 /// timeout. A receive returns any failure as [`ErrorKind::OffsetStore`], and the consumer keeps
-/// trying. A failure never moves a position.
+/// trying. A failure never moves a position. At the timeout the call's future is dropped.
 ///
 /// A sink that writes each record's offset plus one in the same database transaction as the record
-/// implements `load` alone, and acknowledges after that transaction. It must finish each partition's
+/// implements `load` alone, and acknowledges after that transaction. In a group, it must skip a record
+/// that is below the stored offset, since a member that has lost a partition may still be writing. It must finish each partition's
 /// records in order, so under [`process`](crate::Consumer::process) it needs
 /// [`Order::PerPartition`](crate::Order::PerPartition). And until a partition has a row, a start at
 /// its end is looked up again each time, so such a sink should start at the earliest.
@@ -105,7 +106,7 @@ pub struct StoreContext {
     pub epoch: Option<i32>,
 }
 
-/// One partition's position. Only the offset is needed, but a store should keep every field.
+/// One partition's position. Only the offset is needed, but a store that implements `save` should keep every field.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoredOffset {

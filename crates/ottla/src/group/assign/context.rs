@@ -55,7 +55,8 @@ impl AssignContext {
 }
 
 /// One member of a classic group.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
+#[cfg_attr(test, derive(Default))]
 pub struct GroupMember {
     pub(crate) id: String,
     pub(crate) instance_id: Option<String>,

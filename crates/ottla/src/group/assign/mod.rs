@@ -65,7 +65,7 @@ impl Strategy {
     /// One assignment for each member, and whether any partition was held back.
     pub(crate) fn assign(&self, group: &AssignContext) -> Result<(Vec<Assignment>, bool)> {
         let _span = tracing::debug_span!("assign", strategy = self.name()).entered();
- let owners = match self {
+        let owners = match self {
             Self::CooperativeSticky | Self::Sticky => sticky::assign(group),
             Self::Range => range::assign(group),
             Self::RoundRobin => round_robin::assign(group),

@@ -13,13 +13,12 @@ use std::sync::Arc;
 
 #[cfg(feature = "msk-iam")]
 pub use msk::MskIam;
-pub use oauth::{Token, TokenProvider};
+pub use oauth::{Token, TokenContext, TokenProvider};
 #[cfg(feature = "oidc")]
 pub use oidc::Oidc;
 use scram::{Hash, Scram};
 
-use super::check_name;
-use crate::error::{Error, Result, UserFuture};
+use crate::error::{Error, Result, UserFuture, check_name};
 use crate::types::Secret;
 
 /// How the client logs in. See [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
@@ -122,7 +121,10 @@ pub trait SaslSession: Send + 'static {
     /// The next message to send, or `None` once the login is complete. The first call has no
     /// challenge, and each later one has the broker's answer to the last message.
     ///
-    /// An error counts as a refusal, of kind [`Authentication`](crate::ErrorKind::Authentication).
+    /// # Errors
+    ///
+    /// Any counts as a refusal, of kind [`Authentication`](crate::ErrorKind::Authentication), but an
+    /// [`Error`](crate::Error) of ottla's keeps its own kind.
     fn step<'a>(&'a mut self, challenge: Option<&'a [u8]>) -> UserFuture<'a, Option<Vec<u8>>>;
 
     /// The broker has refused the login. Return true if it used cached credentials that are now

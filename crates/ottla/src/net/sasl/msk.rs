@@ -12,7 +12,7 @@ use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::{Token, TokenProvider};
+use super::{Token, TokenContext, TokenProvider};
 use crate::error::{BoxError, Error, ErrorKind, UserFuture};
 use crate::runtime::since_epoch;
 
@@ -35,14 +35,19 @@ pub struct MskIam {
 
 impl MskIam {
     /// Reads `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN` for each token.
-    /// It looks nowhere else: for profiles and roles use [`new`](Self::new).
+    /// It looks nowhere else: for profiles and roles use `from_aws_provider`.
     pub fn from_env(region: impl Into<String>) -> Self {
         Self { region: region.into(), provider: None }
     }
 
     /// Takes credentials from a provider of `aws-credential-types` 1.x. The AWS SDK's own is
-    /// `aws_config::load_from_env().await.credentials_provider()`.
-    pub fn new(region: impl Into<String>, provider: impl ProvideCredentials + 'static) -> Self {
+    /// `aws_config::load_from_env().await.credentials_provider()`. It needs the cargo feature
+    /// `aws-credential-types-1`.
+    #[cfg(any(feature = "aws-credential-types-1", test))]
+    pub fn from_aws_provider(
+        region: impl Into<String>,
+        provider: impl ProvideCredentials + 'static,
+    ) -> Self {
         Self { region: region.into(), provider: Some(SharedCredentialsProvider::new(provider)) }
     }
 
@@ -90,7 +95,7 @@ fn from_variables(get: impl Fn(&str) -> Option<String>) -> Result<Credentials, E
 }
 
 impl TokenProvider for MskIam {
-    fn token(&self) -> UserFuture<'_, Token> {
+    fn token<'a>(&'a self, _: &'a TokenContext) -> UserFuture<'a, Token> {
         Box::pin(async {
             let credentials = match &self.provider {
                 Some(provider) => provider.provide_credentials().await?,
@@ -168,7 +173,14 @@ mod tests {
     async fn a_token_does_not_outlive_the_credentials_of_its_provider() {
         let expiry = UNIX_EPOCH + since_epoch() + LIFE / 3;
         let provider = Credentials::new("id", "secret", None, Some(expiry), "test");
-        assert!(MskIam::new("us-east-1", provider).token().await.unwrap().life <= Some(LIFE / 3));
+        assert!(
+            MskIam::from_aws_provider("us-east-1", provider)
+                .token(&TokenContext {})
+                .await
+                .unwrap()
+                .life
+                <= Some(LIFE / 3)
+        );
         assert_eq!(
             from_variables(|_| None).unwrap_err().to_string(),
             "AWS_ACCESS_KEY_ID is not set"

@@ -32,7 +32,7 @@ impl Token {
     }
 
     /// How long it is valid from now. It is reused for three quarters of that, and for the rest
-    /// only if the provider fails.
+    /// only if the provider fails. More than 24 hours count as 24.
     pub fn expires_in(self, life: Duration) -> Self {
         Self { life: Some(life), ..self }
     }
@@ -83,15 +83,24 @@ impl Token {
 /// ```
 pub trait TokenProvider: Send + Sync + 'static {
     /// A token that is valid now.
-    fn token(&self) -> UserFuture<'_, Token>;
+    ///
+    /// # Errors
+    ///
+    /// Any is retried as a failed connection is, but an [`Error`] of ottla's keeps its own kind.
+    fn token<'a>(&'a self, context: &'a TokenContext) -> UserFuture<'a, Token>;
 }
+
+/// What a token is asked for. It tells nothing yet.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct TokenContext {}
 
 impl<P, F> TokenProvider for P
 where
     P: Fn() -> F + Send + Sync + 'static,
     F: Future<Output = Result<Token, BoxError>> + Send + 'static,
 {
-    fn token(&self) -> UserFuture<'_, Token> {
+    fn token<'a>(&'a self, _: &'a TokenContext) -> UserFuture<'a, Token> {
         Box::pin(self())
     }
 }
@@ -166,12 +175,13 @@ impl Source {
 
     async fn ask(&self) -> Result<Vec<u8>> {
         let asked = now();
-        let token =
-            self.provider.token().await.map_err(|error| match error.downcast::<Error>() {
+        let token = self.provider.token(&TokenContext {}).await.map_err(|error| {
+            match error.downcast::<Error>() {
                 Ok(own) => *own,
                 Err(foreign) => Error::new(ErrorKind::Connection, "the token provider failed")
                     .caused_by(foreign),
-            })?;
+            }
+        })?;
         let (message, life) = (token.message()?, token.life.unwrap_or_default().min(LONGEST_LIFE));
         let cached = Cached {
             message: message.clone(),

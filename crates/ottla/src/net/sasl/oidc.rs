@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
-use super::{Token, TokenProvider};
+use super::{Token, TokenContext, TokenProvider};
 use crate::error::{BoxError, Error, ErrorKind, Result, UserFuture};
 use crate::net::Socket;
 use crate::net::tls::{Connector, Tls};
@@ -200,7 +200,7 @@ fn read_answer(status: StatusCode, body: &[u8]) -> Result<Token> {
 }
 
 impl TokenProvider for Oidc {
-    fn token(&self) -> UserFuture<'_, Token> {
+    fn token<'a>(&'a self, _: &'a TokenContext) -> UserFuture<'a, Token> {
         let context =
             |error: Error| error.context(format_args!("cannot get a token from {}", self.place()));
         Box::pin(async move { Ok(self.fetch().await.map_err(context)?) })

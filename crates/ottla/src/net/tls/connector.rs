@@ -19,6 +19,8 @@ use crate::runtime::blocking;
 
 /// How much may be encrypted ahead of the socket. rustls's 64 KiB would make more system calls.
 const WRITE_AHEAD: usize = 256 << 10;
+/// How much is read from the socket at once. rustls alone would read 4 KiB at a time.
+const READ_AHEAD: usize = 128 << 10;
 
 pub(in crate::net) struct Connector(Arc<Shared>);
 
@@ -53,6 +55,7 @@ impl Connector {
             }
         }
         let connector = tokio_rustls::TlsConnector::from(self.0.current.lock().1.clone());
+        let socket = tokio::io::BufReader::with_capacity(READ_AHEAD, socket);
         let stream = connector
             .connect_with(name, socket, |session| session.set_buffer_limit(Some(WRITE_AHEAD)));
         let stream = stream.await.map_err(socket_error).map_err(|error| match error.kind() {

@@ -123,6 +123,7 @@ impl Driver {
                 [self.timers.first().map(|(at, _)| *at), self.patrol_at, self.sweep_at, close_by]
                     .into_iter()
                     .flatten()
+                    .chain(self.links.values().filter_map(|link| link.next_deadline(now)))
                     .min();
             if !self.may_sleep(now, wake_at) {
                 tokio::task::coop::consume_budget().await;

@@ -22,7 +22,7 @@ impl Driver {
         let due: Vec<_> = self
             .links
             .iter()
-            .filter(|(_, link)| link.wants_to_send())
+            .filter(|(_, link)| link.wants_to_send(now))
             .map(|(node, _)| *node)
             .collect();
         for node in due {
@@ -31,12 +31,16 @@ impl Driver {
     }
 
     fn send_one(&mut self, node: NodeId, now: Instant) -> Option<()> {
-        let link = self.links.get_mut(&node).filter(|link| link.wants_to_send())?;
+        let link = self.links.get_mut(&node).filter(|link| link.wants_to_send(now))?;
         let connection = link.connection(&self.lane, self.snapshot.broker(node)?, now)?;
         let versions = Versions::of(&connection, self.session.as_ref().is_some_and(|s| !s.is_v2()))
             .inspect_err(|error| self.fail_at(node, error))
             .ok()?;
 
+        // A batch that has yet to be compressed misses this request, and starts another. So it is
+        // sealed early only along with one whose time has come, or each request would cause the next.
+        let may_seal = self.accumulator.settings.compression.codec().is_none()
+            || self.links[&node].line.due().any(|id| self.queues[&id].machine.ready(now).is_none());
         let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
         while let Some(id) = self.links[&node].line.front() {
             // The first batch goes whatever its size.
@@ -45,7 +49,7 @@ impl Driver {
             } else {
                 self.accumulator.settings.max_request_size.saturating_sub(used)
             };
-            match self.take_turn(id, node, room, now) {
+            match self.take_turn(id, node, room, may_seal, now) {
                 Turn::DoesNotFit => break,
                 Turn::Passes => {}
                 Turn::Sends(attempt) => {
@@ -66,14 +70,21 @@ impl Driver {
         Some(())
     }
 
-    fn take_turn(&mut self, id: SlotId, node: NodeId, room: usize, now: Instant) -> Turn {
+    fn take_turn(
+        &mut self,
+        id: SlotId,
+        node: NodeId,
+        room: usize,
+        may_seal: bool,
+        now: Instant,
+    ) -> Turn {
         // Its place in line may date from an earlier transaction.
         let is_barred = self.session.is_some() && !(self.busy.contains(&id) && self.admit(id));
         let queue = &self.queues[&id];
         if queue.leader != Some(node) || is_barred {
             return Turn::Passes;
         }
-        if queue.machine.wants_more(now) {
+        if may_seal && queue.machine.wants_more(now) {
             let mut fits = true;
             self.collect(id, |open| {
                 fits = HEADER_LEN + open.len <= room;

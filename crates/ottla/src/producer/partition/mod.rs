@@ -23,10 +23,17 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::delivery::Appended;
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result, WriteOutcome};
 use crate::types::NodeId;
+
+/// Where a batch was written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Appended {
+    pub(super) partition: i32,
+    pub(super) base_offset: Option<i64>,
+    pub(super) append_time: Option<i64>,
+}
 
 /// A broker recognises a resend among a producer's last five batches.
 const WINDOW: usize = 5;

@@ -1,0 +1,32 @@
+//! Refusing settings that the protocol cannot carry.
+
+use std::time::Duration;
+
+use super::{Error, Result};
+
+/// The longest time that a setting may have. Kafka counts milliseconds in 32 bits.
+const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// Refuses a time that would spin or overflow.
+pub(crate) fn check_duration(name: &str, value: Duration) -> Result<()> {
+    if (Duration::from_millis(1)..=LONGEST).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name} must be from 1 ms to 24 days, not {value:?}")))
+}
+
+/// Refuses a size that the protocol's 32-bit lengths cannot carry.
+pub(crate) fn check_size(name: &str, bytes: usize) -> Result<()> {
+    if (1..=1 << 30).contains(&bytes) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name} must be from 1 byte to 1 GiB, not {bytes}")))
+}
+
+/// Refuses a name that is empty, or that the protocol's 16-bit lengths cannot carry.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if (1..=i16::MAX as usize).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} must have from 1 to 32,767 bytes")))
+}
