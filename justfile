@@ -14,6 +14,10 @@ test:
 test-kafka VERSION="4.4.0" *FILTER:
     KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests --no-fail-fast -- --ignored {{ FILTER }}
 
+# Run the part of those that CI does: all but the slowest of each kind.
+test-kafka-core:
+    just test-kafka 4.4.0 --skip chaos:: --skip hazards:: --skip failover::a_long --skip failover::a_short --skip mixed::so_do --skip mixed::classic --skip membership::
+
 # Check formatting, lints and the docs.
 lint:
     cargo fmt --all --check
@@ -68,7 +72,7 @@ _bench PROGRAM:
     cd go && CGO_ENABLED=0 go build -o ../target/release/franz-go
     ../../.ci/musl-cargo build --release --no-default-features --bin ottla
     cp target/x86_64-unknown-linux-musl/release/ottla target/release/ottla-musl
-    target/release/{{ PROGRAM }}
+    RUST_LOG=${RUST_LOG:-off} target/release/{{ PROGRAM }}
 
 # Compare the rate of `process` with that of a sequential loop on a real broker.
 bench-process:

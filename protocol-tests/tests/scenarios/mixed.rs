@@ -136,6 +136,14 @@ impl Group<'_> {
         }
     }
 
+    async fn all_read(&self, sent: u64) {
+        eventually("every record", || async {
+            let numbers = BTreeSet::from_iter(self.journal.lock().iter().map(|entry| entry.2));
+            (numbers.len() as u64 == sent).then_some(())
+        })
+        .await;
+    }
+
     /// Waits until records from number `since` on are read from every partition, by every member.
     async fn shared_out(&self, since: u64) {
         eventually("every member to have its share", || async {
@@ -165,10 +173,13 @@ async fn run(cx: &Context, steps: &[Step]) -> Vec<Tap> {
         taps: Vec::new(),
     };
     let (producer, sent) = (cx.client().producer().build().unwrap(), AtomicU64::new(0));
+    let pen = tokio::sync::Mutex::new(());
     let writing = async {
         loop {
+            let held = pen.lock().await;
             producer.send(numbered(&topic, sent.load(SeqCst))).await.unwrap();
             sent.fetch_add(1, SeqCst);
+            drop(held);
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
@@ -178,6 +189,17 @@ async fn run(cx: &Context, steps: &[Step]) -> Vec<Tap> {
                 Step::Join(kind) => {
                     let member = group.start(id, *kind);
                     group.members.insert(id, member);
+                }
+                // kcat commits a record that reaches it after its signal, and does not print it.
+                Step::Leave
+                    if matches!(
+                        group.members.values().next(),
+                        Some(Member::Foreign(_, Some(_), _))
+                    ) =>
+                {
+                    let _held = pen.lock().await;
+                    group.all_read(sent.load(SeqCst)).await;
+                    group.leave().await;
                 }
                 Step::Leave => group.leave().await,
             }
@@ -189,10 +211,7 @@ async fn run(cx: &Context, steps: &[Step]) -> Vec<Tap> {
     let (sent, numbers) = (sent.into_inner(), || {
         group.journal.lock().iter().map(|entry| entry.2).collect::<Vec<_>>()
     });
-    eventually("every record", || async {
-        (BTreeSet::from_iter(numbers()).len() as u64 == sent).then_some(())
-    })
-    .await;
+    group.all_read(sent).await;
     let commits_all = |step: &Step| match step {
         Step::Join(Kind::Java(settings) | Kind::Kcat(settings)) => {
             !settings.concat().to_lowercase().contains("cooperative")

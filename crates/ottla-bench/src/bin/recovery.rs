@@ -70,12 +70,13 @@ fn main() {
         for (label, freezes) in [("Leader killed", false), ("Leader frozen", true)] {
             let mut times = Vec::new();
             for _ in 0..rounds {
-                let topic = cx.topic_with(1, &[("message.timestamp.type", "LogAppendTime")]).await;
+                let group = cx.name();
+                let topic = topic_led_by(cx, cx.probe.coordinator(&group).await).await;
                 let pace = Duration::from_millis(20);
                 let _writers = CLIENTS.map(|client| {
                     order(cx.seeds().join(","), &topic, client, 1 << 30, pace).start(client)
                 });
-                times.extend(lose_the_leader(cx, &topic, freezes, heads.len()).await);
+                times.extend(lose_the_leader(cx, &topic, &group, freezes, heads.len()).await);
             }
             rows.push(row(label, &heads, times));
         }
@@ -98,19 +99,24 @@ fn row(label: &str, heads: &[&str], times: Vec<(String, Option<f64>)>) -> Vec<St
     [label.to_owned()].into_iter().chain(heads.iter().map(worst)).collect()
 }
 
+async fn topic_led_by(cx: &Context, broker: i32) -> String {
+    eventually("a topic on that broker", || async {
+        let topic = cx.topic_with(1, &[("message.timestamp.type", "LogAppendTime")]).await;
+        (cx.probe.leader(&topic, 0).await == broker).then_some(topic)
+    })
+    .await
+}
+
 /// The clock runs from when a live broker first names the new leader. The same broker coordinates
 /// the group of the consumer that watches.
 async fn lose_the_leader(
     cx: &Context,
     topic: &str,
+    group: &str,
     freezes: bool,
     expected: usize,
 ) -> Vec<(String, Option<f64>)> {
-    let (victim, progress, mut group) =
-        (cx.probe.leader(topic, 0).await, Progress::default(), cx.name());
-    while cx.probe.coordinator(&group).await != victim {
-        group = cx.name();
-    }
+    let (victim, progress) = (cx.probe.leader(topic, 0).await, Progress::default());
     let watching = tokio::spawn(watch(
         cx.client().consumer().group(group).subscribe([topic]).unwrap(),
         progress.clone(),

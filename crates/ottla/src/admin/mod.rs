@@ -38,7 +38,7 @@ use crate::cluster::Cluster;
 ///
 /// A call that takes many items gives [`Outcomes`], with a result for each. Every item goes to the
 /// broker that is in charge of it, and is retried by itself under the client's
-/// [`RetryPolicy`](crate::RetryPolicy). In a list of names, one that is given twice counts once.
+/// [`RetryPolicy`]. In a list of names, one that is given twice counts once.
 ///
 /// # Errors
 ///
