@@ -44,7 +44,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             assert!(target.exists(), "{path:?} links to {link}");
             let has_heading = |text: String| {
-                let mut headings = text.lines().filter_map(|line| line.strip_prefix("## "));
+                let mut headings = text.lines().filter_map(|line| Some(line.split_once("## ")?.1));
                 headings.any(|heading| heading.to_lowercase().replace(' ', "-") == anchor)
             };
             assert!(
