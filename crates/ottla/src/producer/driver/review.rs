@@ -77,9 +77,10 @@ impl Driver {
     }
 
     /// Records share their batch's deadline, so a batch that cannot leave must not stay open long.
+    /// It is well past the linger, at which batches are sealed together and so share a request.
     pub(super) fn longest_open(&self) -> Duration {
         let share = (self.accumulator.delivery_timeout / 20).min(Duration::from_secs(1));
-        share.max(self.accumulator.settings.linger)
+        self.accumulator.settings.linger + share
     }
 
     /// Moves the slot's full batches into the machine, and the open one if `seal` says so.
