@@ -101,15 +101,10 @@ impl Probe {
     /// The brokers that hold a partition.
     pub async fn replicas(&self, topic: &str, partition: usize) -> Vec<i32> {
         eventually("replicas", || async {
-            Some(
-                self.metadata(Some(&[topic])).await.topics[0]
-                    .partitions
-                    .get(partition)?
-                    .replica_nodes
-                    .iter()
-                    .map(|id| id.0)
-                    .collect(),
-            )
+            // Older brokers list them in no particular order.
+            let all = self.metadata(Some(&[topic])).await.topics.remove(0).partitions;
+            let found = all.iter().find(|found| found.partition_index as usize == partition)?;
+            Some(found.replica_nodes.iter().map(|id| id.0).collect())
         })
         .await
     }

@@ -80,7 +80,7 @@ impl Driver {
     /// It is well past the linger, at which batches are sealed together and so share a request.
     pub(super) fn longest_open(&self) -> Duration {
         let share = (self.accumulator.delivery_timeout / 20).min(Duration::from_secs(1));
-        self.accumulator.settings.linger + share
+        (self.accumulator.settings.linger + share).min(self.accumulator.delivery_timeout)
     }
 
     /// Moves the slot's full batches into the machine, and the open one if `seal` says so.
