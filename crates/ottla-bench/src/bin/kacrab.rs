@@ -47,11 +47,14 @@ async fn produce(job: &Job) -> Outcome {
         .await?;
     // It queues without bound, so a delivery is awaited for each 8 MB, with 32 MB ahead of it.
     let (topic, mut marks, mut bytes) = (Arc::<str>::from(job.topic), VecDeque::new(), 0);
-    for (key, value) in job.records_as_bytes() {
+    for (at, (key, value)) in job.records_as_bytes().enumerate() {
         bytes += key.len() + value.len();
         let delivery =
             producer.send(ProducerRecord::unassigned(topic.clone()).key(key).value(value))?;
-        if bytes > BUFFER / 8 {
+        if at == 0 {
+            // A record sent before the metadata is known takes a slow path, and so do all behind it.
+            delivery.await?;
+        } else if bytes > BUFFER / 8 {
             marks.push_back(delivery);
             bytes = 0;
         }
