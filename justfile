@@ -29,7 +29,7 @@ lint:
 # Compare the public API with the listings that are checked in.
 api:
     RUSTDOC=.ci/rustdoc-json cargo doc -q --workspace --exclude protocol-tests --exclude ottla-wire --no-deps --all-features
-    cargo run -q -p protocol-tests --example public_api
+    cargo run -q --example public_api
 
 # Check that the last commit installs: from its packages, and from a git URL.
 packages:
@@ -42,10 +42,12 @@ features:
     done
 
 # Build a static `ottla`, and run it in an empty chroot against a secured broker.
-musl:
-    # Without this flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
+musl: _static
+    cargo run -q --example static_binary target/x86_64-unknown-linux-musl/static/ottla
+
+# Without this flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
+_static:
     RUSTFLAGS=-Cllvm-args=-inline-asm-instr-cost=5 .ci/musl-cargo build --profile static -p ottla-cli
-    cargo run -q -p protocol-tests --example static_binary target/x86_64-unknown-linux-musl/static/ottla
 
 # Rewrite the guard's schema table, the table in docs/configuration.md and the listings of the public API.
 generate:
@@ -90,7 +92,7 @@ chaos SECONDS="180":
 fuzz SECONDS="300" *TARGETS:
     #!/usr/bin/env bash
     set -euo pipefail
-    cargo run -q -p protocol-tests --example fuzz_seeds fuzz/corpus
+    cargo run -q --example fuzz_seeds fuzz/corpus
     unset CC CXX
     targets="{{ TARGETS }}"
     for target in ${targets:-$(cargo fuzz list)}; do
