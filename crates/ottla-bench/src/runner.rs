@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use ottla::admin::{Admin, NewTopic};
 use ottla::{Client, Position, RetryPolicy, TopicPartition};
+use protocol_tests::eventually;
 use protocol_tests::kafka::{Process, Release};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -109,6 +110,12 @@ impl Stage {
         if partitions > 5000 {
             self.admin.grow_topics([(&topic, partitions)]).await.all().unwrap();
         }
+        // A broker takes many seconds to hear of so many.
+        let last = [(TopicPartition::new(&topic[..], partitions - 1), Position::Latest)];
+        eventually("the last partition", || async {
+            self.admin.list_offsets(last.clone()).await.all().ok()
+        })
+        .await;
         let (seeds, ca, interval) = (self.seed.clone(), self.ca.clone(), Duration::ZERO);
         let order = Order {
             mode: "produce",

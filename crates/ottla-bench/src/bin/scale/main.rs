@@ -31,7 +31,9 @@ async fn main() {
         } else {
             format!("{:.0}", cost.cpu / order.count as f64)
         };
-        rows.push(vec![label.to_owned(), format!("{:.0}", cost.peak_bytes / MIB), cpu]);
+        let row = vec![label.to_owned(), format!("{:.0}", cost.peak_bytes / MIB), cpu];
+        eprintln!("{row:?} MiB, ns");
+        rows.push(row);
     };
 
     let far = stage.order((1, 5_000_000, 100, "none")).await;
