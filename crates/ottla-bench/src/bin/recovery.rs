@@ -53,6 +53,10 @@ fn main() {
     alone("recovery", None, GroupProtocol::Auto, async |cx| {
         let (silent, topic) = (TcpListener::bind("127.0.0.1:0").unwrap(), cx.topic(1).await);
         let seeds = format!("{},{}", silent.local_addr().unwrap(), cx.seeds()[0]);
+        // A broker is slow over its first producer id and its first write, whoever asks.
+        for client in CLIENTS {
+            finish(order(cx.seeds().join(","), &topic, client, 1, Duration::ZERO).start(client));
+        }
         // The starts overlap, but not in their first second, which is when they need the CPU.
         let mut started = Vec::new();
         for client in CLIENTS.repeat(8) {
