@@ -213,6 +213,53 @@ fn records_gather_briefly_behind_a_small_request() {
 }
 
 #[test]
+fn large_requests_follow_each_other_at_once() {
+    script(async |cluster, cx| {
+        let mut producer = cx.client().producer().build().unwrap();
+        producer.send(numbered("t", 0)).await.unwrap().await.unwrap();
+        let (began, value) = (tokio::time::Instant::now(), vec![0; 600_000]);
+        for _ in 0..10 {
+            producer.send(ottla::Record::new("t").value(&value[..])).await.unwrap();
+        }
+        producer.flush().await.unwrap();
+        // The clock is paused, and moves only for a timer.
+        assert_eq!(
+            (cluster.requests_seen(Api::Produce), began.elapsed()),
+            (11, std::time::Duration::ZERO)
+        );
+    });
+}
+
+#[test]
+fn a_batch_grows_for_seconds_while_its_leader_is_busy() {
+    script(async |cluster, cx| {
+        let mut producer = cx.client().producer().build().unwrap();
+        cluster.inject(Fault::new(Api::Produce, Effect::DelayAnswer(4 * SECOND)));
+        for number in 0..35 {
+            producer.send(numbered("t", number)).await.unwrap();
+            sleep(SECOND / 10).await;
+        }
+        producer.flush().await.unwrap();
+        assert_eq!(
+            (cluster.requests_seen(Api::Produce), logged(cluster)),
+            (2, Vec::from_iter(0..35))
+        );
+    });
+}
+
+#[test]
+fn a_full_buffer_ends_the_linger() {
+    script(async |cluster, cx| {
+        let builder = cx.client().producer().linger(60 * SECOND).buffer_size(2000);
+        let (mut producer, began) = (builder.build().unwrap(), tokio::time::Instant::now());
+        send(&producer, "t", 0..2000).await;
+        producer.flush().await.unwrap();
+        assert!(began.elapsed() < SECOND, "{:?}", began.elapsed());
+        assert_eq!(logged(cluster), Vec::from_iter(0..2000));
+    });
+}
+
+#[test]
 fn compressed_batches_linger_as_long_as_others() {
     script(async |cluster, cx| {
         cluster.create_topic("t", 6);

@@ -10,6 +10,7 @@ use ottla_wire::batch::{Attributes, HEADER_LEN, NewRecord, RecordLayout};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::batch::BOOKKEEPING;
 use super::delivery::{Delivery, Promise};
 use super::partitioner::{PartitionContext, java_partition};
 use super::report::Report;
@@ -40,8 +41,10 @@ pub(super) struct Accumulator {
 pub(super) struct News {
     /// Slots in which a batch has opened or filled.
     pub(super) slots: Vec<Arc<Slot>>,
-    /// Someone waits on batches that may be lingering.
+    /// A flush, a close or the end of a transaction concerns every batch.
     pub(super) hurry: bool,
+    /// A sender waits for the room that lingering batches hold.
+    pub(super) cramped: bool,
     pub(super) closed_at: Option<Instant>,
     /// Set by the driver while it will wake within the linger anyway.
     pub(super) watchful: bool,
@@ -215,7 +218,9 @@ impl Accumulator {
                 }
                 // Records that change batches have paid already.
                 _ if origin.is_none() && !self.budget.has_room() => {
-                    self.hurry();
+                    if !std::mem::replace(&mut self.news.lock().cramped, true) {
+                        self.wake_driver.notify_one();
+                    }
                     break Placing::NoRoom;
                 }
                 Appending::NeedsRoom(len) => len,
@@ -234,7 +239,7 @@ impl Accumulator {
             let len = BufferPool::capacity_for(len.max(SMALLEST_BUFFER));
             supplies.memory = Some(Memory {
                 bytes: self.runtime.buffers.take(len),
-                charge: self.budget.charge(len),
+                charge: self.budget.charge(len + BOOKKEEPING),
             });
         };
         if let Some(outgrown) = supplies.memory {
@@ -258,7 +263,7 @@ impl Accumulator {
         }
     }
 
-    /// Makes the driver look again at every batch that lingers.
+    /// Makes the driver look again at every batch.
     pub(super) fn hurry(&self) {
         if !std::mem::replace(&mut self.news.lock().hurry, true) {
             self.wake_driver.notify_one();

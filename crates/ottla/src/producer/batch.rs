@@ -16,6 +16,8 @@ use crate::runtime::{BufferPool, Charge, Runtime};
 /// A broker drops a producer's state a day after the timestamp of its last batch. A batch whose
 /// records are older than this cannot count on leaving any behind.
 const AGED_MS: i64 = 60 * 60 * 1000;
+/// About what a batch takes beside its body: its result, and its places in a queue and a request.
+pub(super) const BOOKKEEPING: usize = 768;
 
 pub(super) struct Batch {
     pub(super) header: BatchHeader,
@@ -61,7 +63,7 @@ impl Batch {
         let Some(codec) = codec else { return self };
         match runtime.codecs.compress(codec, &self.body) {
             Ok(body) if body.len() < self.body.len() => {
-                self.charge.set(BufferPool::capacity_for(body.len()));
+                self.charge.set(BufferPool::capacity_for(body.len()) + BOOKKEEPING);
                 (self.body, self.header.attributes) = (body, Some(codec).into());
             }
             Ok(_) => {}
@@ -98,7 +100,7 @@ impl Batch {
                 }
                 let (header, charge) = (
                     writer.header(Attributes::default()),
-                    accumulator.budget.charge(half.capacity()),
+                    accumulator.budget.charge(half.capacity() + BOOKKEEPING),
                 );
                 let aged = header.max_timestamp < runtime.wall_ms() - AGED_MS;
                 Self {

@@ -52,8 +52,7 @@ impl Link {
 
     fn paced_until(&self) -> Option<Instant> {
         let last = self.in_flight.back()?;
-        let bytes: usize = last.attempts.iter().map(|attempt| attempt.body.len()).sum();
-        (bytes < SMALL_REQUEST).then(|| last.sent + PACE)
+        (last.bytes < SMALL_REQUEST).then(|| last.sent + PACE)
     }
 
     pub(super) fn has_been_used(&self) -> bool {

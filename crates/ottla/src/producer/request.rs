@@ -29,6 +29,7 @@ pub(super) struct Attempt {
     pub(super) partition: TopicPartition,
     pub(super) topic_id: Option<Uuid>,
     pub(super) header: BatchHeader,
+    /// Empty once it is sent.
     pub(super) body: Bytes,
 }
 
@@ -37,6 +38,8 @@ pub(super) struct Request {
     pub(super) attempts: Vec<Attempt>,
     pub(super) connection: Connection,
     pub(super) sent: Instant,
+    /// Of its batches' bodies.
+    pub(super) bytes: usize,
     by_id: bool,
     acks: Acks,
 }
@@ -70,6 +73,7 @@ impl Request {
         // Some services offer versions that need topic ids, and supply none.
         let lacks_ids = attempts.iter().any(|attempt| attempt.topic_id.is_none());
         let version = versions.by_name.filter(|_| lacks_ids).unwrap_or(versions.newest);
+        let bytes = attempts.iter().map(|attempt| attempt.body.len()).sum();
         let batches = attempts.iter_mut().map(|attempt| {
             let body = std::mem::take(&mut attempt.body);
             Outgoing {
@@ -103,6 +107,7 @@ impl Request {
             attempts,
             connection,
             sent: now(),
+            bytes,
             by_id: version >= FIRST_WITH_TOPIC_IDS,
             acks,
         }

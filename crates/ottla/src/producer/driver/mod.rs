@@ -8,6 +8,7 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
+use std::mem::take;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -150,9 +151,9 @@ impl Driver {
 
     /// Gives the moment at which the producer was closed, if it has been.
     fn hear_news(&mut self, now: Instant) -> Option<Instant> {
-        let (slots, hurry, closed_at) = {
+        let (slots, hurry, cramped, closed_at) = {
             let mut news = self.accumulator.news.lock();
-            (std::mem::take(&mut news.slots), std::mem::take(&mut news.hurry), news.closed_at)
+            (take(&mut news.slots), take(&mut news.hurry), take(&mut news.cramped), news.closed_at)
         };
         for slot in slots {
             self.on_slot(slot, now);
@@ -162,6 +163,11 @@ impl Driver {
                 self.fail_waiting(&doom);
             }
             self.review_all(self.busy.clone(), now);
+        } else if cramped {
+            // This can follow every answer, so it must not visit every partition.
+            let lingered = now + self.accumulator.settings.linger;
+            let lingering = self.timers.iter().take_while(|(at, _)| *at <= lingered);
+            self.review_all(lingering.map(|(_, id)| *id).collect(), now);
         }
         closed_at
     }

@@ -28,7 +28,8 @@ impl Driver {
     }
 
     pub(super) fn review(&mut self, id: SlotId, now: Instant) {
-        let (linger, longest_open) = (self.accumulator.settings.linger, self.longest_open());
+        let is_led = self.queues.get(&id).is_some_and(|queue| queue.leader.is_some());
+        let (linger, longest_open) = (self.accumulator.settings.linger, self.longest_open(is_led));
         let mut open = self.collect(id, |open| now >= open.opened + longest_open);
         self.expire(id, now);
         self.settle(id);
@@ -78,8 +79,12 @@ impl Driver {
 
     /// Records share their batch's deadline, so a batch that cannot leave must not stay open long.
     /// It is well past the linger, at which batches are sealed together and so share a request.
-    pub(super) fn longest_open(&self) -> Duration {
-        let share = (self.accumulator.delivery_timeout / 20).min(Duration::from_secs(1));
+    ///
+    /// One that has a leader gets longer. A broker may take seconds to go round thousands of
+    /// partitions, and would never catch up if their batches were cut short meanwhile.
+    pub(super) fn longest_open(&self, is_led: bool) -> Duration {
+        let share = self.accumulator.delivery_timeout / 20;
+        let share = if is_led { share } else { share.min(Duration::from_secs(1)) };
         (self.accumulator.settings.linger + share).min(self.accumulator.delivery_timeout)
     }
 

@@ -150,7 +150,7 @@ impl Driver {
     pub(super) fn expire_waiting(&self, now: Instant) -> bool {
         let (timeout, mut any_left) = (self.accumulator.delivery_timeout, false);
         for (slot, metadata) in self.waiting_slots() {
-            slot.fill_if_opened_by(now.checked_sub(self.longest_open()));
+            slot.fill_if_opened_by(now.checked_sub(self.longest_open(false)));
             let lasting = self.snapshot.trouble.clone().filter(|error| !error.is_passing());
             if let Some(problem) = metadata.problem(&slot.topic, now).or(lasting) {
                 fail(slot.take_opened_by(doomed_if_opened_by(&problem, now)).0, &problem);
