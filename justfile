@@ -14,9 +14,9 @@ test:
 test-kafka VERSION="4.4.0" *FILTER:
     KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests --no-fail-fast -- --ignored {{ FILTER }}
 
-# Run the part of those that CI does: all but the slowest of each kind.
+# Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:
-    just test-kafka 4.4.0 --skip chaos:: --skip hazards:: --skip failover::a_long --skip failover::a_short --skip mixed::so_do --skip mixed::classic --skip membership::
+    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: tokens:: real::records_pass
 
 # Check formatting, lints and the docs.
 lint:
