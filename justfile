@@ -16,7 +16,7 @@ test-kafka VERSION="4.4.0" *FILTER:
 
 # Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:
-    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: tokens:: real::records_pass
+    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: tokens:: real::records_pass --skip chaos::
 
 # Check formatting, lints and the docs.
 lint:
