@@ -115,6 +115,44 @@ fn write_signed(out: &mut Vec<u8>, value: i64) {
 fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     write_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
     if let Some(bytes) = field {
-        out.extend_from_slice(bytes);
+        if cfg!(target_env = "musl") {
+            copy_inline(out, bytes);
+        } else {
+            out.extend_from_slice(bytes);
+        }
+    }
+}
+
+/// musl's `memcpy` takes longer to start than a short field takes to copy.
+#[inline]
+fn copy_inline(out: &mut Vec<u8>, bytes: &[u8]) {
+    match bytes.len() {
+        0..8 => bytes.iter().for_each(|byte| out.push(*byte)),
+        8..32 => copy_in_chunks::<8>(out, bytes),
+        32..512 => copy_in_chunks::<32>(out, bytes),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
+/// There must be at least `N` bytes. The last chunk overlaps the one before it.
+#[inline]
+fn copy_in_chunks<const N: usize>(out: &mut Vec<u8>, bytes: &[u8]) {
+    let last_at = bytes.len() - N;
+    let start = out.len();
+    bytes.as_chunks::<N>().0.iter().for_each(|chunk| out.extend_from_slice(chunk));
+    out.truncate(start + last_at);
+    out.extend_from_slice(&bytes[last_at..][..N]);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_field_of_any_length_is_copied_whole() {
+        let bytes: Vec<u8> = (0..=250).cycle().take(600).collect();
+        for len in 0..bytes.len() {
+            let mut out = vec![255];
+            super::copy_inline(&mut out, &bytes[..len]);
+            assert_eq!(out, [&[255], &bytes[..len]].concat());
+        }
     }
 }
