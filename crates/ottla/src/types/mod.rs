@@ -125,8 +125,14 @@ pub(crate) fn by_topic<'a, T>(
 }
 
 /// Identifies a partition in a response, which names its topic either by id or by name.
-pub(crate) fn answer_key(by_id: bool, name: &str, id: Uuid, partition: i32) -> (&str, Uuid, i32) {
-    if by_id { ("", id, partition) } else { (name, Uuid::nil(), partition) }
+/// The index comes first, so that a search seldom has to compare topics.
+pub(crate) fn answer_key(
+    by_id: bool,
+    name: &str,
+    id: Uuid,
+    partition: i32,
+) -> (i32, Uuid, Option<&str>) {
+    if by_id { (partition, id, None) } else { (partition, Uuid::nil(), Some(name)) }
 }
 
 /// Says what is wrong with a topic's name, by Kafka's rules.
