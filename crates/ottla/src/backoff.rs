@@ -5,10 +5,13 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::error::{Error, Result, check_duration};
+use crate::error::{Error, Refusal, Result, check_duration};
 
 /// How long a new connection has to itself before another is tried beside it.
 pub(crate) const STAGGER: Duration = Duration::from_millis(100);
+
+/// How many refusals in a row are put down to a broker that is taking over.
+const HANDOVER_TRIES: u32 = 40;
 
 /// How the client retries.
 ///
@@ -43,6 +46,9 @@ impl RetryPolicy {
 
     /// The pause after the first failure; each later one is twice as long, and jitter shortens each by
     /// up to a third. The default is 50 ms.
+    ///
+    /// Unless attempts are limited, the pause does not grow for the first 40 refusals that say that a
+    /// leader or a coordinator is changing.
     pub fn first_backoff(self, first_backoff: Duration) -> Self {
         Self { first_backoff, ..self }
     }
@@ -73,25 +79,44 @@ pub(crate) struct Backoff {
     first: Duration,
     max: Duration,
     failures: u32,
+    handovers: u32,
+    /// How many of those leave the pause as it is.
+    patience: u32,
     random: SmallRng,
 }
 
 impl Backoff {
     pub(crate) fn new(policy: &RetryPolicy, seed: u64) -> Self {
         let (first, max) = (policy.first_backoff, policy.max_backoff.max(policy.first_backoff));
-        Self { first, max, failures: 0, random: SmallRng::seed_from_u64(seed) }
+        let patience = if policy.attempts == u32::MAX { HANDOVER_TRIES } else { 0 };
+        let random = SmallRng::seed_from_u64(seed);
+        Self { first, max, failures: 0, handovers: 0, patience, random }
     }
 
-    /// Counts a failure, and gives the pause after it. Jitter shortens it by up to a third, so
-    /// that clients which failed together do not return together.
+    /// Counts a failure, and gives the pause after it.
     pub(crate) fn next(&mut self) -> Duration {
         let pause = self.first.saturating_mul(1 << self.failures.min(31)).min(self.max);
         self.failures = self.failures.saturating_add(1);
-        pause.mul_f64(self.random.random_range(2.0 / 3.0..=1.0))
+        self.jitter(pause)
+    }
+
+    /// The same for a failure that may be a refusal. A broker that is taking over is soon ready,
+    /// and a growing pause would outlast that by as long again.
+    pub(crate) fn after(&mut self, refusal: Option<Refusal>) -> Duration {
+        if !refusal.is_some_and(Refusal::is_handover) || self.handovers == self.patience {
+            return self.next();
+        }
+        self.handovers += 1;
+        self.jitter(self.first)
     }
 
     pub(crate) fn reset(&mut self) {
-        self.failures = 0;
+        (self.failures, self.handovers) = (0, 0);
+    }
+
+    /// Clients that failed together must not return together.
+    fn jitter(&mut self, pause: Duration) -> Duration {
+        pause.mul_f64(self.random.random_range(2.0 / 3.0..=1.0))
     }
 }
 

@@ -102,6 +102,28 @@ fn a_commit_that_meets_a_newer_epoch_is_repeated_and_costs_no_partition() {
 }
 
 #[test]
+fn a_coordinator_that_is_taking_over_is_asked_at_a_steady_pace_but_not_for_ever() {
+    for error in [CoordinatorLoadInProgress, NotCoordinator] {
+        script_both(async |cluster, cx| {
+            write(&cx.client(), "t", 0..5).await;
+            let mut consumer =
+                cx.client().consumer().group("g").commit_interval(None).subscribe(["t"]).unwrap();
+            for (refusals, took) in
+                [(10, SECOND / 3..SECOND * 6 / 10), (50, 4 * SECOND..9 * SECOND)]
+            {
+                read(&mut consumer, 1).await;
+                cluster.inject(
+                    Fault::new(Api::OffsetCommit, Effect::Error(error.code())).times(refusals),
+                );
+                let began = Instant::now();
+                consumer.control().commit().await.unwrap();
+                assert!(took.contains(&began.elapsed()), "{error}: {:?}", began.elapsed());
+            }
+        });
+    }
+}
+
+#[test]
 fn a_killed_member_is_replaced_within_a_second_of_its_sessions_end() {
     script_both(async |_, cx| {
         let (client, tap) = cx.tapped();

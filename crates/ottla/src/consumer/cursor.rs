@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use super::Position;
 use crate::backoff::Backoff;
 use crate::cluster::Leader;
+use crate::error::Refusal;
 use crate::types::{Bookmark, EARLIEST, LATEST, NodeId};
 
 /// A follower that has fallen out of sync says nothing of it, so the leader is asked this often.
@@ -158,9 +159,9 @@ impl Cursor {
     }
 
     /// Gives true for the first failure in a row.
-    pub(super) fn on_failure(&mut self, now: Instant) -> bool {
+    pub(super) fn on_failure(&mut self, now: Instant, refusal: Option<Refusal>) -> bool {
         self.leave_follower(now);
-        self.not_before = Some(now + self.backoff.next());
+        self.not_before = Some(now + self.backoff.after(refusal));
         !std::mem::replace(&mut self.failing, true)
     }
 
@@ -209,14 +210,14 @@ impl Cursor {
         }
         if is_earliest {
             self.state = State::Seeking { position: Position::Earliest, end: None };
-            self.on_failure(now);
+            self.on_failure(now, None);
             return None;
         }
         if self.leader.epoch.is_some()
             && self.leader.epoch < at.epoch
             && now < *self.disbelieves_until.get_or_insert(now + DISBELIEVE_FOR)
         {
-            self.on_failure(now);
+            self.on_failure(now, None);
             return None;
         }
         self.on_stop();
@@ -324,7 +325,7 @@ mod tests {
     fn a_failure_delays_the_same_question() {
         let (mut cursor, now) = (cursor(), Instant::now());
         cursor.on_resume(Bookmark::at(7), None);
-        cursor.on_failure(now);
+        cursor.on_failure(now, None);
         assert_eq!(cursor.next_action(now), None);
         assert_eq!(
             cursor.next_action(now + Duration::from_secs(1)),

@@ -252,6 +252,10 @@ impl Error {
                 .is_some_and(|cause| cause.kind() == self.kind() && cause.is_worth_repeating())
     }
 
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.0.refusal
+    }
+
     pub(crate) fn remedy(&self) -> Option<Remedy> {
         self.0.refusal.map(Refusal::remedy)
     }

@@ -177,6 +177,20 @@ impl Refusal {
         ) && !matches!(self.remedy(), Remedy::Abort | Remedy::Yield)
     }
 
+    /// Whether the code says that a leader or a coordinator is changing.
+    pub(crate) fn is_handover(self) -> bool {
+        matches!(
+            self.error,
+            NotCoordinator
+                | CoordinatorNotAvailable
+                | CoordinatorLoadInProgress
+                | NotLeaderOrFollower
+                | FencedLeaderEpoch
+                | UnknownLeaderEpoch
+                | OffsetNotAvailable
+        )
+    }
+
     /// Whether it was refused only because another part of the request was.
     pub(crate) fn is_bystander(self) -> bool {
         self.error == OperationNotAttempted

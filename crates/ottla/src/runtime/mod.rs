@@ -138,8 +138,8 @@ impl Runtime {
                 return Err(error.context(format_args!("cannot {what}")));
             }
             self.stats.on_retry();
+            sleep_until(Some(deadline.min(now() + backoff.after(error.refusal())))).await;
             last = Some(error);
-            sleep_until(Some(deadline.min(now() + backoff.next()))).await;
             if now() >= deadline {
                 return Err(timed_out(what, policy.deadline).because(last));
             }

@@ -60,8 +60,8 @@ impl Link {
                         self.watch.refresh();
                         self.context.cluster.runtime().stats.on_error(&error);
                         self.context.cluster.runtime().stats.on_retry();
+                        fetch_at = Some(now() + backoff.after(error.refusal()));
                         self.context.tray.change(|state| state.on_trouble(error));
-                        fetch_at = Some(now() + backoff.next());
                     }
                 },
                 Task::Acknowledge(verdicts) => self.acknowledge(verdicts, false).await,

@@ -66,6 +66,7 @@ impl Member {
                 }
                 Err(error) => {
                     self.context.cluster.runtime().stats.on_error(&error);
+                    let pause = backoff.after(error.refusal());
                     let is_out = matches!(
                         error.remedy(),
                         Some(Remedy::ForgetGeneration | Remedy::ForgetMemberId)
@@ -81,7 +82,7 @@ impl Member {
                     }
                     // An answer with an assignment may have been lost. A full request gets it again.
                     is_full = true;
-                    backoff.next()
+                    pause
                 }
             };
             tokio::time::sleep(pause).await;

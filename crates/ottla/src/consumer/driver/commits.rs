@@ -180,7 +180,8 @@ impl Commits {
             }
         }
         self.trouble = lasting.clone().or(passing.clone());
-        self.not_before = self.trouble.as_ref().map(|_| now + self.backoff.next());
+        self.not_before =
+            self.trouble.as_ref().map(|error| now + self.backoff.after(error.refusal()));
         match (lasting, passing) {
             (Some(error), _) => {
                 let unheard = waiters.callers.is_empty();

@@ -191,17 +191,18 @@ impl Keeper {
         }
         partitions.note_origins(|topic| origins.get(topic).copied());
 
-        let mut failed = false;
+        let mut failure = None;
         for feed in feeds {
             let owned =
                 partitions.owned.get_mut(&feed.name).filter(|o| Arc::ptr_eq(&o.feed, &feed));
             match (owned, found(&feed.name)) {
                 (Some(owned), Ok(commit)) => owned.on_recalled(commit),
-                (owned, _) => failed |= owned.is_some(),
+                (Some(_), Err(error)) => failure = Some(error),
+                (None, _) => {}
             }
         }
-        self.recall_at = failed.then(|| now + self.backoff.next());
-        if !failed {
+        self.recall_at = failure.map(|error| now + self.backoff.after(error.refusal()));
+        if self.recall_at.is_none() {
             self.backoff.reset();
         }
         partitions.answer(now, token, |owned| {

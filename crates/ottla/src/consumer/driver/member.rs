@@ -254,7 +254,7 @@ impl Member {
             tracing::info!(group = &*self.profile.group, coordinator = %line.broker(), %error, "lost the coordinator");
             line.distrust();
         }
-        self.reconnect_at = Some(now + self.backoff.next());
+        self.reconnect_at = Some(now + self.backoff.after(error.refusal()));
         self.trouble = Some(error);
     }
 

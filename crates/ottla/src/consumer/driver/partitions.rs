@@ -104,7 +104,7 @@ impl Partitions {
                 continue;
             };
             let error = error.context(format_args!("cannot read {name}")).about(name);
-            if owned.cursor.on_failure(now) {
+            if owned.cursor.on_failure(now, error.refusal()) {
                 tracing::debug!(%error, "retrying");
             }
             if !error.is_passing() && !std::mem::replace(&mut owned.reported, true) {

@@ -350,7 +350,7 @@ impl Classic {
     }
 
     fn failed(&mut self, now: Instant, outcome: Outcome) {
-        let pause = self.backoff.next();
+        let pause = self.backoff.after(outcome.refusal());
         let stable = matches!(self.state, State::Stable { .. });
         self.next_request_at =
             Some(now + if stable { pause.min(self.heartbeat_interval) } else { pause });

@@ -336,7 +336,8 @@ impl Heartbeat {
     }
 
     fn failed(&mut self, now: Instant, outcome: Outcome) {
-        let (pause, refusal) = (self.backoff.next(), outcome.refusal());
+        let refusal = outcome.refusal();
+        let pause = self.backoff.after(refusal);
         let was_stable = self.lease.is_some();
         self.told_wish = None;
         match (self.state, refusal) {

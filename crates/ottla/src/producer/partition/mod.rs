@@ -153,6 +153,8 @@ impl<B: Records> Partition<B> {
     pub(super) fn on_sealed(&mut self, batch: Option<B>) -> Token {
         let entry = self.entry(batch.map_or(State::Away, State::Queued), None);
         let token = entry.token;
+        // A producer may have thousands of partitions, most with one batch at a time.
+        self.queue.reserve_exact(usize::from(self.queue.is_empty()));
         self.queue.push_back(entry);
         token
     }
@@ -244,7 +246,7 @@ impl<B: Records> Partition<B> {
                 {
                     self.fail(index, error.clone());
                 } else if first && node == self.leader {
-                    self.retry_at = Some(now + self.backoff.next());
+                    self.retry_at = Some(now + self.backoff.after(error.refusal()));
                 }
                 self.last_error = Some(error);
             }
@@ -279,7 +281,12 @@ impl<B: Records> Partition<B> {
         if self.broken && self.in_flight.is_none() && !self.rules.transactional {
             self.mend();
         }
-        self.actions.pop_front()
+        let action = self.actions.pop_front();
+        if action.is_none() {
+            self.actions.shrink_to_fit();
+            self.queue.shrink_to(self.queue.len() * 2);
+        }
+        action
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
