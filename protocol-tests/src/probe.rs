@@ -13,6 +13,7 @@ use ottla_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_wire::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
+use ottla_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use ottla_wire::messages::*;
@@ -246,6 +247,23 @@ impl Probe {
                 .filter(|data| data.error_code == 0)
         })
         .await
+    }
+
+    /// Whether a broker leads a partition now, and knows where it ends.
+    pub async fn serves(&self, broker: i32, topic: &str, partition: i32) -> bool {
+        let end =
+            ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(-1);
+        let wanted = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![end]);
+        let request =
+            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![wanted]);
+        let answer = self.call(broker, 4, &request).await;
+        answer.is_some_and(|answer| answer.topics[0].partitions[0].error_code == 0)
+    }
+
+    /// Whether a broker coordinates a group now, and has loaded its offsets.
+    pub async fn coordinates(&self, broker: i32, group: &str) -> bool {
+        let request = OffsetFetchRequest::default().with_group_id(text(group)).with_topics(None);
+        self.call(broker, 5, &request).await.is_some_and(|answer| answer.error_code == 0)
     }
 
     /// The leader of a partition, as one broker has it now.

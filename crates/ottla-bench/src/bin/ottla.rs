@@ -26,7 +26,8 @@ fn main() -> Outcome {
             "zstd" => Compression::Zstd,
             _ => Compression::None,
         };
-        let producer = || client.producer().compression(codec).linger(job.linger()).build();
+        let builder = client.producer().compression(codec).linger(job.linger());
+        let producer = || builder.clone().build();
         match &job.mode[..] {
             "consume" => {
                 let mut consumer =
@@ -52,6 +53,7 @@ fn main() -> Outcome {
                 consumer.recv().await?;
                 tokio::time::sleep(WAIT).await;
             }
+            "produce-in-16-MiB" => produce(job, builder.buffer_size(16 << 20).build()?).await?,
             "produce-in-vain" => {
                 tokio::time::timeout(WAIT, produce(job, producer()?))
                     .await

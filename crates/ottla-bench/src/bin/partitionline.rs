@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_bench::job::{Job, Outcome};
+use ottla_bench::job::{BUFFER, Job, Outcome};
 use partitionline::{
     Compression, Consumer, ConsumerConfig, Error, ProduceRecord, Producer, ProducerConfig,
     TlsConfig,
@@ -21,6 +21,7 @@ fn main() -> Outcome {
             let mut config = ProducerConfig::bootstrap([job.seeds.clone()]);
             (config.acks, config.enable_idempotence, config.linger) = (-1, true, job.linger());
             (config.batch_records, config.batch_bytes) = (32_768, 900_000);
+            config.buffer_memory = BUFFER;
             (config.compression, config.tls) = (Compression::from_name(&job.codec)?, tls);
             let (producer, topic) = (Producer::new(config).await?, Arc::<str>::from(job.topic));
             for (key, value) in job.records_as_bytes() {

@@ -11,12 +11,14 @@ use ottla::Consumer;
 use ottla_bench::job::wall_ns;
 use ottla_bench::runner::{Order, build_java, finish, print_table, write_pool};
 use protocol_tests::kafka::alone;
-use protocol_tests::{Context, GroupProtocol, eventually};
+use protocol_tests::{Context, GroupProtocol, eventually, within};
 use tokio::time::sleep;
 
 const CLIENTS: [&str; 5] = ["ottla", "rdkafka", "krafka", "franz-go", "Java"];
 const CONSUMER: &str = "ottla, receiving";
 const COMMITTER: &str = "ottla, committing";
+/// Bare requests, to see when the brokers themselves are ready.
+const PROBES: [&str; 2] = ["the leader", "the coordinator"];
 /// A client that has not recovered by then counts as failed.
 const PATIENCE_MS: i64 = 90_000;
 
@@ -31,7 +33,7 @@ fn main() {
     build_java();
     let rounds: usize = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
     let (scratch, heads) =
-        (tempfile::tempdir().unwrap(), [&CLIENTS[..], &[CONSUMER, COMMITTER]].concat());
+        (tempfile::tempdir().unwrap(), [&CLIENTS[..], &[CONSUMER, COMMITTER], &PROBES].concat());
     CLIENTS
         .iter()
         .for_each(|client| write_pool(&scratch.path().join(client), 100, |_| client.to_string()));
@@ -80,7 +82,7 @@ fn main() {
                 let _writers = CLIENTS.map(|client| {
                     order(cx.seeds().join(","), &topic, client, 1 << 30, pace).start(client)
                 });
-                times.extend(lose_the_leader(cx, &topic, &group, freezes, heads.len()).await);
+                times.extend(lose_the_leader(cx, &topic, &group, freezes).await);
             }
             rows.push(row(label, &heads, times));
         }
@@ -118,7 +120,6 @@ async fn lose_the_leader(
     topic: &str,
     group: &str,
     freezes: bool,
-    expected: usize,
 ) -> Vec<(String, Option<f64>)> {
     let (victim, progress) = (cx.probe.leader(topic, 0).await, Progress::default());
     let watching = tokio::spawn(watch(
@@ -126,7 +127,7 @@ async fn lose_the_leader(
         progress.clone(),
     ));
     eventually("every client", || async {
-        (progress.lock().unwrap().len() == expected).then_some(())
+        (progress.lock().unwrap().len() == CLIENTS.len() + 2).then_some(())
     })
     .await;
     sleep(Duration::from_secs(3)).await;
@@ -142,6 +143,13 @@ async fn lose_the_leader(
         sleep(Duration::from_millis(10)).await;
     }
     let elected = wall_ms();
+    let (leads, coordinates) = tokio::join!(
+        first_success(victim, |broker| cx.probe.serves(broker, topic, 0)),
+        first_success(victim, |broker| cx.probe.coordinates(broker, group)),
+    );
+    for (probe, at) in PROBES.into_iter().zip([leads, coordinates]) {
+        progress.lock().unwrap().insert(probe.to_owned(), vec![at]);
+    }
     let times = || {
         let first = |moments: &[i64]| {
             moments.iter().find(|at| **at > struck).map(|at| (at - elected).max(0) as f64 / 1e3)
@@ -163,6 +171,23 @@ async fn lose_the_leader(
     cx.revive(&[victim]).await;
     cx.probe.in_sync().await;
     times
+}
+
+/// When a broker other than `victim` first passes `check`.
+async fn first_success<F: Future<Output = bool>>(victim: i32, check: impl Fn(i32) -> F) -> i64 {
+    let ask = async |broker| {
+        while !check(broker).await {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let others = async {
+        tokio::select! {
+            biased;
+            () = ask(victim % 3 + 1) => wall_ms(),
+            () = ask((victim + 1) % 3 + 1) => wall_ms(),
+        }
+    };
+    within("a successor", others).await
 }
 
 async fn watch(mut consumer: Consumer, progress: Progress) {

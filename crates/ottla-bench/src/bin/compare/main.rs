@@ -25,7 +25,8 @@ const WORKLOADS: [(&str, Shape); 6] = [
 ];
 const MUSL: &str = "ottla-musl";
 /// ottla's other paths, which run on W1.
-const PATHS: [&str; 3] = ["produce-and-await", "produce-from-tasks", "consume-in-group"];
+const PATHS: [&str; 4] =
+    ["produce-and-await", "produce-from-tasks", "produce-in-16-MiB", "consume-in-group"];
 
 /// By workload, mode and client. A run that failed is `None`.
 type Results = BTreeMap<(&'static str, &'static str, &'static str), Vec<Option<Cost>>>;
@@ -197,7 +198,7 @@ impl Bench {
         type Figure = fn(Cost, f64) -> f64;
         let tables: [(&str, bool, Figure); 3] = [
             ("CPU for each record, in ns", true, |cost, count| cost.cpu / count),
-            ("Records a second, in millions", false, |cost, count| count * 1e3 / cost.elapsed),
+            ("Records a second, in thousands", false, |cost, count| count * 1e6 / cost.elapsed),
             ("Peak memory, in MiB", true, |cost, _| cost.peak_bytes / MIB),
         ];
         for (title, less_is_better, of) in tables {
