@@ -23,6 +23,7 @@ pub(super) async fn run(world: Arc<World>, id: u64, mut dice: Dice) {
         .0
         .producer()
         .linger(dice.millis(0..30))
+        .connections_per_broker(1 + id as usize % 2)
         .close_timeout(CLOSE_TIMEOUT);
     let builder =
         builder.batch_size(dice.pick(&[150, 500, 5000])).buffer_size(dice.pick(&[2000, 1 << 20]));

@@ -9,6 +9,7 @@ use protocol_tests::{Context, eventually, scenarios, within};
 scenarios! {
     shared every_part_of_a_record_survives;
     shared weaker_acknowledgements_work;
+    shared several_connections_keep_each_partition_in_order;
     shared partitions_are_chosen_by_hand_by_partitioner_or_in_runs;
     shared a_batch_too_large_for_its_topic_is_split;
     shared a_record_too_large_fails_alone;
@@ -74,6 +75,18 @@ async fn weaker_acknowledgements_work(cx: &Context) {
         .await;
         assert_once_in_order(&numbers_in(&log), 0..1000);
     }
+}
+
+async fn several_connections_keep_each_partition_in_order(cx: &Context) {
+    let topic = cx.topic(12).await;
+    let producer =
+        cx.client().producer().connections_per_broker(4).batch_size(500).build().unwrap();
+    for number in 0..12_000 {
+        producer.send(numbered(&topic, number).partition(number as i32 % 12)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    let by_partition = (0..12).flat_map(|first| (first..12_000).step_by(12));
+    assert_eq!(numbers_in(&cx.probe.records(&topic).await), Vec::from_iter(by_partition));
 }
 
 async fn partitions_are_chosen_by_hand_by_partitioner_or_in_runs(cx: &Context) {

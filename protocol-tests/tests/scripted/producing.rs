@@ -248,6 +248,45 @@ fn a_batch_grows_for_seconds_while_its_leader_is_busy() {
 }
 
 #[test]
+fn a_batch_is_charged_for_its_capacity_and_its_bookkeeping_until_it_is_confirmed() {
+    script(async |_, cx| {
+        let client = cx.client();
+        let mut producer = client.producer().linger(60 * SECOND).build().unwrap();
+        producer.send(numbered("t", 0).value(vec![7; 600])).await.unwrap();
+        sleep(SECOND).await;
+        assert_eq!(client.metrics().producer_buffer_bytes, 1024 + 768);
+        producer.flush().await.unwrap();
+        sleep(SECOND).await;
+        assert_eq!(client.metrics().producer_buffer_bytes, 0);
+    });
+}
+
+#[test]
+fn a_slow_broker_serves_each_of_a_producers_connections_at_once() {
+    script(async |cluster, cx| {
+        cluster.create_topic("wide", 12);
+        cluster.inject(Fault::new(Api::Produce, Effect::Delay(SECOND)).times(u32::MAX));
+        // Each broker leads four partitions, and each record needs a request of its own.
+        let builder = cx.client().producer().max_request_size(1000);
+        for (connections, seconds) in [(1, 4), (2, 2), (4, 1)] {
+            let producer = builder.clone().connections_per_broker(connections).build().unwrap();
+            let began = tokio::time::Instant::now();
+            for partition in 0..12 {
+                let record = numbered("wide", 0).value(vec![0; 600]).partition(partition);
+                producer.send(record).await.unwrap();
+            }
+            producer.close().await.unwrap();
+            assert_eq!(began.elapsed().as_secs(), seconds, "on {connections}");
+        }
+        let error = builder.connections_per_broker(0).build().unwrap_err();
+        assert!(
+            error.to_string().ends_with("1 to 64 connections to each broker, not 0"),
+            "{error}"
+        );
+    });
+}
+
+#[test]
 fn a_full_buffer_ends_the_linger() {
     script(async |cluster, cx| {
         let builder = cx.client().producer().linger(60 * SECOND).buffer_size(2000);

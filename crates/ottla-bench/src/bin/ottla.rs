@@ -54,6 +54,9 @@ fn main() -> Outcome {
                 tokio::time::sleep(WAIT).await;
             }
             "produce-in-16-MiB" => produce(job, builder.buffer_size(16 << 20).build()?).await?,
+            "produce-on-4-connections" => {
+                produce(job, builder.connections_per_broker(4).build()?).await?
+            }
             "produce-in-vain" => {
                 tokio::time::timeout(WAIT, produce(job, producer()?))
                     .await

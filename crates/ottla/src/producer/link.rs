@@ -1,4 +1,4 @@
-//! A producer's dealings with one broker: its connection, and the requests in flight on it.
+//! One of a producer's connections to a broker, and the requests in flight on it.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
@@ -13,6 +13,7 @@ use super::request::Request;
 use crate::cluster::{Broker, Lane, SILENCE};
 use crate::error::{Error, Result};
 use crate::net::{Connection, Unanswered};
+use crate::types::NodeId;
 
 /// Batches grow while this many requests are unanswered.
 const MAX_IN_FLIGHT: usize = 5;
@@ -20,6 +21,13 @@ const MAX_IN_FLIGHT: usize = 5;
 /// queue there. After one of fewer bytes than this, the next waits for its answer, or for `PACE`.
 const SMALL_REQUEST: usize = 16 << 10;
 const PACE: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LinkId {
+    pub(super) node: NodeId,
+    /// Which of the producer's lanes it belongs to.
+    pub(super) lane: usize,
+}
 
 #[derive(Default)]
 pub(super) struct Link {

@@ -61,6 +61,7 @@ pub(crate) struct ProducerSettings {
     pub(crate) batch_size: usize,
     pub(crate) max_request_size: usize,
     pub(crate) buffer_size: usize,
+    pub(crate) connections: usize,
     pub(crate) delivery_timeout: Option<Duration>,
     pub(crate) close_timeout: Duration,
     pub(crate) partitioner: Option<Arc<dyn Partitioner>>,
@@ -78,6 +79,7 @@ impl Default for ProducerSettings {
             batch_size: 1_000_000,
             max_request_size: 1 << 20,
             buffer_size: 64 << 20,
+            connections: 1,
             delivery_timeout: None,
             close_timeout: Duration::from_secs(30),
             partitioner: None,
@@ -110,6 +112,12 @@ impl ProducerSettings {
         check_duration("the close timeout", self.close_timeout)?;
         if self.buffer_size == 0 {
             return Err(Error::invalid("the producer's buffer size must not be 0"));
+        }
+        if !(1..=64).contains(&self.connections) {
+            return Err(Error::invalid(format!(
+                "a producer takes 1 to 64 connections to each broker, not {}",
+                self.connections
+            )));
         }
         if self.linger >= delivery_timeout {
             return Err(Error::invalid(format!(
@@ -178,6 +186,14 @@ impl ProducerBuilder {
     /// Each sending thread may pass it by one batch.
     pub fn buffer_size(mut self, bytes: usize) -> Self {
         self.settings.buffer_size = bytes;
+        self
+    }
+
+    /// How many connections to open to each broker, from 1 (the default) to 64. A broker serves one
+    /// request of a connection at a time, so more of them raise the rate of a producer that it holds
+    /// back. Each partition keeps to one, and so stays in order.
+    pub fn connections_per_broker(mut self, count: usize) -> Self {
+        self.settings.connections = count;
         self
     }
 

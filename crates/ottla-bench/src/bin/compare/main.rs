@@ -24,9 +24,14 @@ const WORKLOADS: [(&str, Shape); 6] = [
     ("W5", (1000, 3_000_000, 100, "none")),
 ];
 const MUSL: &str = "ottla-musl";
-/// ottla's other paths, which run on W1.
-const PATHS: [&str; 4] =
-    ["produce-and-await", "produce-from-tasks", "produce-in-16-MiB", "consume-in-group"];
+/// ottla's other paths and settings, with the workload that each runs on.
+const PATHS: [(&str, &str); 5] = [
+    ("W1", "produce-and-await"),
+    ("W1", "produce-from-tasks"),
+    ("W1", "produce-in-16-MiB"),
+    ("W1", "consume-in-group"),
+    ("W4", "produce-on-4-connections"),
+];
 
 /// By workload, mode and client. A run that failed is `None`.
 type Results = BTreeMap<(&'static str, &'static str, &'static str), Vec<Option<Cost>>>;
@@ -84,7 +89,7 @@ impl Bench {
         let clients = self.clients.iter().copied().filter(applies);
         let clients =
             clients.chain(Some(MUSL).filter(|_| name == "W1" && is_chosen("CLIENTS", MUSL)));
-        let paths = PATHS.into_iter().filter(|_| name == "W1").map(|mode| (mode, "ottla"));
+        let paths = PATHS.into_iter().filter(|path| path.0 == name).map(|path| (path.1, "ottla"));
         let mut runs: Vec<_> = clients
             .flat_map(|client| [("produce", client), ("consume", client)])
             .chain(paths)
@@ -101,7 +106,8 @@ impl Bench {
             .await
             .and_then(|_| finish(log.to("consume").start("ottla")))
             .unwrap();
-        for _ in 0..self.rounds {
+        // Its runs are so short that one stall of the disk can double them.
+        for _ in 0..self.rounds * if name == "W4" { 3 } else { 1 } {
             for &(mode, client) in &runs {
                 if self.results.get(&(name, mode, client)).is_some_and(|costs| costs[0].is_none()) {
                     continue;
@@ -189,7 +195,7 @@ impl Bench {
         let cases = WORKLOADS.iter().flat_map(|w| {
             ["produce", "consume"]
                 .into_iter()
-                .chain(PATHS)
+                .chain(PATHS.map(|path| path.1))
                 .map(move |mode| (w.0, mode, w.1.1 as f64))
         });
         let cases: Vec<_> = cases

@@ -20,7 +20,7 @@ use futures_util::stream::FuturesUnordered;
 use super::accumulator::Accumulator;
 use super::batch::Batch;
 use super::identity::IdentitySource;
-use super::link::{Link, LinkEvent};
+use super::link::{Link, LinkEvent, LinkId};
 use super::partition::{Answer, Partition, Token};
 use super::report::Report;
 use super::session::Session;
@@ -37,14 +37,14 @@ pub(super) struct Driver {
     accumulator: Arc<Accumulator>,
     cluster: Cluster,
     watch: Watch,
-    lane: Lane,
+    lanes: Vec<Lane>,
     snapshot: Arc<Snapshot>,
     identity: IdentitySource,
     /// If it writes in transactions.
     session: Option<Arc<Session>>,
     topics: BTreeMap<Arc<str>, TopicEntry>,
     queues: BTreeMap<SlotId, Queue>,
-    links: BTreeMap<NodeId, Link>,
+    links: BTreeMap<LinkId, Link>,
     /// The partitions that hold records.
     busy: BTreeSet<SlotId>,
     /// Those of them that lack a leader or a producer id.
@@ -75,7 +75,15 @@ struct Queue {
     machine: Partition<Batch>,
     metadata: Arc<Topic>,
     leader: Option<NodeId>,
+    /// It never changes, or a batch could overtake an earlier one.
+    lane: usize,
     timer: Option<Instant>,
+}
+
+impl Queue {
+    fn link(&self) -> Option<LinkId> {
+        self.leader.map(|node| LinkId { node, lane: self.lane })
+    }
 }
 
 /// What a job made of each batch that it was given.
@@ -88,9 +96,9 @@ impl Driver {
         session: Option<Arc<Session>>,
     ) -> Self {
         Self {
-            accumulator,
             watch: cluster.watch(),
-            lane: cluster.lane("produce"),
+            lanes: (0..accumulator.settings.connections).map(|_| cluster.lane("produce")).collect(),
+            accumulator,
             snapshot: cluster.snapshot(),
             identity: IdentitySource::new(cluster.clone(), session.clone()),
             session,
@@ -133,7 +141,7 @@ impl Driver {
             let links = &mut self.links;
             let link_event = poll_fn(|cx| {
                 let mut events =
-                    links.iter_mut().map(|(node, link)| link.poll(cx).map(|event| (*node, event)));
+                    links.iter_mut().map(|(id, link)| link.poll(cx).map(|event| (*id, event)));
                 events.find(Poll::is_ready).unwrap_or(Poll::Pending)
             });
             tokio::select! {
@@ -141,7 +149,7 @@ impl Driver {
                 () = sleep_until(wake_at) => {}
                 () = self.watch.changed() => self.on_metadata(),
                 () = self.identity.answered() => self.on_identity(),
-                (node, event) = link_event => self.on_link(node, event),
+                (link, event) = link_event => self.on_link(link, event),
                 Some(job) = self.jobs.next() => self.on_job(job),
                 () = accumulator.tally.settled(u64::MAX), if close_by.is_some() => return,
                 () = accumulator.wake_driver.notified() => {}
@@ -246,7 +254,7 @@ impl Driver {
             .links
             .iter()
             .filter(|(_, link)| self.accumulator.settings.is_idempotent() && link.is_silent(now));
-        for (node, link) in silent {
+        for (LinkId { node, .. }, link) in silent {
             let moved = |slot| self.queues[slot].leader.is_some_and(|leader| leader != *node);
             for request in &link.in_flight {
                 if request.attempts.iter().any(|attempt| moved(&attempt.slot)) {
@@ -265,12 +273,12 @@ impl Driver {
         }
     }
 
-    fn on_link(&mut self, node: NodeId, event: LinkEvent) {
+    fn on_link(&mut self, link: LinkId, event: LinkEvent) {
         let LinkEvent::Answered(request, outcome) = event else {
-            match self.links[&node].trouble.clone() {
-                Some(error) if !error.is_passing() => self.fail_at(node, &error),
+            match self.links[&link].trouble.clone() {
+                Some(error) if !error.is_passing() => self.fail_at(link, &error),
                 // Without acknowledgements, a closed socket is the only sign that a leader has moved.
-                None if !self.links[&node].has_been_used() => {}
+                None if !self.links[&link].has_been_used() => {}
                 _ => self.watch.refresh(),
             }
             return;

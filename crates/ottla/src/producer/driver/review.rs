@@ -12,10 +12,10 @@ use super::{Driver, Job, Queue};
 use crate::cluster::MISSING_GRACE;
 use crate::error::{Error, ErrorKind};
 use crate::producer::batch::Batch;
+use crate::producer::link::LinkId;
 use crate::producer::partition::{Action, Token};
 use crate::producer::slot::{Glimpse, SlotId};
 use crate::runtime::{now, timed_out};
-use crate::types::NodeId;
 
 /// Less than this is compressed in place, since handing it to a thread would cost more.
 const LIGHT_JOB: usize = 16 << 10;
@@ -54,8 +54,8 @@ impl Driver {
             open.filter(|open| !flushed(open) && self.accumulator.budget.has_room());
         let lingers_until =
             lingers_until.map(|open| open.opened + linger).filter(|until| *until > now);
-        if let Some(leader) = queue.leader {
-            let line = &mut self.links.entry(leader).or_default().line;
+        if let Some(link) = queue.link() {
+            let line = &mut self.links.entry(link).or_default().line;
             match queue.machine.ready(now) {
                 Some(_) => line.join(id, true),
                 None if open.is_some() && queue.machine.wants_more(now) => {
@@ -142,7 +142,7 @@ impl Driver {
     pub(super) fn why_late(&self, queue: &Queue) -> Error {
         self.obstacle(queue).or_else(|| self.cluster.monitor().health().trouble).unwrap_or_else(
             || {
-                let link = queue.leader.and_then(|leader| self.links.get(&leader));
+                let link = queue.link().and_then(|link| self.links.get(&link));
                 let mut requests = link.iter().flat_map(|link| &link.in_flight);
                 let why = match requests
                     .any(|request| request.connection.throttled_until() > Some(request.sent))
@@ -157,7 +157,7 @@ impl Driver {
 
     /// What has kept a partition's records from being confirmed.
     pub(super) fn obstacle(&self, queue: &Queue) -> Option<Error> {
-        let link = queue.leader.and_then(|leader| self.links.get(&leader));
+        let link = queue.link().and_then(|link| self.links.get(&link));
         let silent = link
             .filter(|link| link.is_silent(now()))
             .and(queue.leader)
@@ -228,8 +228,8 @@ impl Driver {
     }
 
     /// Fails what waits for a broker that this client cannot work with.
-    pub(super) fn fail_at(&mut self, node: NodeId, error: &Error) {
-        let led = self.busy.iter().copied().filter(|id| self.queues[id].leader == Some(node));
+    pub(super) fn fail_at(&mut self, link: LinkId, error: &Error) {
+        let led = self.busy.iter().copied().filter(|id| self.queues[id].link() == Some(link));
         self.fail_all(led.collect(), false, |_, _| error.clone());
     }
 

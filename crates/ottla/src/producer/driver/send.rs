@@ -6,9 +6,9 @@ use std::time::Instant;
 use ottla_wire::batch::{Attributes, BatchHeader, HEADER_LEN};
 
 use super::Driver;
+use crate::producer::link::LinkId;
 use crate::producer::request::{Attempt, Request, Versions};
 use crate::producer::slot::SlotId;
-use crate::types::NodeId;
 
 /// What came of a partition's turn.
 enum Turn {
@@ -23,33 +23,34 @@ impl Driver {
             .links
             .iter()
             .filter(|(_, link)| link.wants_to_send(now))
-            .map(|(node, _)| *node)
+            .map(|(via, _)| *via)
             .collect();
-        for node in due {
-            while self.send_one(node, now).is_some() {}
+        for via in due {
+            while self.send_one(via, now).is_some() {}
         }
     }
 
-    fn send_one(&mut self, node: NodeId, now: Instant) -> Option<()> {
-        let link = self.links.get_mut(&node).filter(|link| link.wants_to_send(now))?;
-        let connection = link.connection(&self.lane, self.snapshot.broker(node)?, now)?;
+    fn send_one(&mut self, via: LinkId, now: Instant) -> Option<()> {
+        let link = self.links.get_mut(&via).filter(|link| link.wants_to_send(now))?;
+        let connection =
+            link.connection(&self.lanes[via.lane], self.snapshot.broker(via.node)?, now)?;
         let versions = Versions::of(&connection, self.session.as_ref().is_some_and(|s| !s.is_v2()))
-            .inspect_err(|error| self.fail_at(node, error))
+            .inspect_err(|error| self.fail_at(via, error))
             .ok()?;
 
         // A batch that has yet to be compressed misses this request, and starts another. So it is
         // sealed early only along with one whose time has come, or each request would cause the next.
         let may_seal = self.accumulator.settings.compression.codec().is_none()
-            || self.links[&node].line.due().any(|id| self.queues[&id].machine.ready(now).is_none());
+            || self.links[&via].line.due().any(|id| self.queues[&id].machine.ready(now).is_none());
         let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
-        while let Some(id) = self.links[&node].line.front() {
+        while let Some(id) = self.links[&via].line.front() {
             // The first batch goes whatever its size.
             let room = if used == 0 {
                 usize::MAX
             } else {
                 self.accumulator.settings.max_request_size.saturating_sub(used)
             };
-            match self.take_turn(id, node, room, may_seal, now) {
+            match self.take_turn(id, via, room, may_seal, now) {
                 Turn::DoesNotFit => break,
                 Turn::Passes => {}
                 Turn::Sends(attempt) => {
@@ -57,14 +58,14 @@ impl Driver {
                     attempts.push(attempt);
                 }
             }
-            self.links.get_mut(&node)?.line.advance();
+            self.links.get_mut(&via)?.line.advance();
             served.push(id);
         }
         if !attempts.is_empty() {
             let timeout = self.cluster.net().settings.request_timeout;
             let request =
                 Request::send(connection, versions, &self.accumulator.settings, timeout, attempts);
-            self.links.get_mut(&node)?.in_flight.push_back(request);
+            self.links.get_mut(&via)?.in_flight.push_back(request);
         }
         served.into_iter().for_each(|id| self.review(id, now));
         Some(())
@@ -73,7 +74,7 @@ impl Driver {
     fn take_turn(
         &mut self,
         id: SlotId,
-        node: NodeId,
+        via: LinkId,
         room: usize,
         may_seal: bool,
         now: Instant,
@@ -81,7 +82,7 @@ impl Driver {
         // Its place in line may date from an earlier transaction.
         let is_barred = self.session.is_some() && !(self.busy.contains(&id) && self.admit(id));
         let queue = &self.queues[&id];
-        if queue.leader != Some(node) || is_barred {
+        if queue.link() != Some(via) || is_barred {
             return Turn::Passes;
         }
         if may_seal && queue.machine.wants_more(now) {

@@ -54,12 +54,15 @@ impl Driver {
                 (TopicPartition::new(slot.topic.clone(), partition), topic.metadata.clone());
             let machine = Partition::new(rules, accumulator.runtime.backoff());
             topic.queues.push(id);
+            // Leaders mostly go round the brokers, so this goes round the lanes of each.
+            let lane = id.0 / self.snapshot.brokers.len().max(1) % self.lanes.len();
             vacant.insert(Queue {
                 name,
                 slot,
                 machine,
                 metadata: metadata.clone(),
                 leader: None,
+                lane,
                 timer: None,
             });
             self.follow(id, &metadata);
@@ -104,11 +107,10 @@ impl Driver {
             .leader(queue.name.partition)
             .node
             .filter(|node| self.snapshot.brokers.contains_key(node));
-        if let Some(old) =
-            std::mem::replace(&mut queue.leader, leader).and_then(|node| self.links.get_mut(&node))
-        {
+        if let Some(old) = queue.link().and_then(|link| self.links.get_mut(&link)) {
             old.line.withdraw(id);
         }
+        queue.leader = leader;
         queue.machine.on_leader(leader);
     }
 
