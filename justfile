@@ -68,6 +68,16 @@ bench-scale: (_bench "scale")
 bench-paths:
     env -u CC -u CXX cargo bench --manifest-path crates/ottla-bench/Cargo.toml --bench paths
 
+# Run the example that writes to SQLite (needs a C compiler).
+sqlite-sink:
+    env -u CC -u CXX cargo run --locked --manifest-path crates/ottla-bench/Cargo.toml --no-default-features --example sqlite_sink
+
+# Check the benchmark's formatting and lints, which CI leaves out because rivals compile C.
+[working-directory('crates/ottla-bench')]
+lint-bench:
+    cargo fmt --check
+    env -u CC -u CXX cargo clippy --locked --all-targets -- -D warnings
+
 [working-directory('crates/ottla-bench')]
 _bench PROGRAM:
     env -u CC -u CXX cargo build --release --locked
