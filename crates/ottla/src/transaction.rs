@@ -138,7 +138,9 @@ async fn commit(session: &Session, inputs: Inputs) -> Result<()> {
     drop(inputs);
     tracing::warn!(id = &*session.id, %cause, "aborting a transaction");
     match session.abort(session.close_timeout()).await {
-        Err(fate) if fate.recovery() == Some(Recovery::Rebuild) => Err(fate),
+        Err(fate) if fate.recovery() == Some(Recovery::Rebuild) => {
+            Err(fate.context("the transaction was not committed"))
+        }
         _ => Err(cause
             .with_recovery_by_cause()
             .context("the transaction was aborted")
@@ -178,7 +180,8 @@ impl Transaction<'_> {
     ///
     /// Their consumer needs a group, and neither an offset store nor `ack_on_recv`, or else the
     /// commit aborts. From now on only transactions commit the offsets of their
-    /// partitions, so bring the receipts of records that have no output too.
+    /// partitions, so bring the receipts of records that have no output too. A plain `ack` counts
+    /// only with a later transaction, and without one the consumer's `close` fails.
     pub fn ack(&mut self, receipt: Receipt) {
         if let Some(Err(error)) = self.inputs.as_mut().map(|inputs| inputs.add(receipt)) {
             self.owner.session.fail(&error);

@@ -210,7 +210,8 @@ async fn an_abort_rewinds_the_consumer(cx: &Context) {
     await_commit(cx, &group, &input, 8).await;
 
     next(&mut consumer).await.ack();
-    consumer.close().await.unwrap();
+    let stranded = consumer.close().await.unwrap_err();
+    assert!(stranded.to_string().contains("again from offset 8"), "{stranded}");
     assert_eq!(cx.probe.committed(&group, &input, 0).await, Some(8), "only transactions commit");
     assert_committed(&client, &output, 0..6).await;
 }
@@ -229,7 +230,7 @@ async fn a_gap_in_the_input_aborts(cx: &Context) {
     let (mut loner, mut transaction) =
         (client.consumer().subscribe([&input]).unwrap(), producer.begin().await.unwrap());
     transaction.ack(receipts(&mut loner, 0..1).await);
-    assert!(transaction.commit().await.unwrap_err().to_string().contains("with a group"));
+    assert!(transaction.commit().await.unwrap_err().to_string().contains("has no `group`"));
 }
 
 async fn a_rebalance_waits_for_a_transaction_and_then_aborts_it(cx: &Context) {

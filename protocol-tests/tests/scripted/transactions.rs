@@ -185,3 +185,70 @@ fn settings_that_would_silently_write_outside_transactions_are_refused() {
         assert!(error.to_string().contains("transaction.max.timeout.ms"), "{error}");
     });
 }
+
+#[test]
+fn a_plain_ack_that_no_transaction_has_carried_fails_the_close() {
+    for (plain, committed) in [([false, true, false], 3), ([false, false, true], 2)] {
+        script(async |cluster, cx| {
+            let client = cx.client();
+            write(&client, "t", 0..3).await;
+            let (mut consumer, mut producer) =
+                (client.consumer().group("g").subscribe(["t"]).unwrap(), start(&client).await);
+            for is_plain in plain {
+                let receipt = next(&mut consumer).await.into_receipt();
+                if is_plain {
+                    receipt.ack();
+                } else {
+                    let mut transaction = producer.begin().await.unwrap();
+                    transaction.ack(receipt);
+                    transaction.commit().await.unwrap();
+                }
+            }
+            let error = consumer.close().await.err().map(|error| error.to_string());
+            assert_eq!(cluster.committed("g", "t", 0), Some(committed));
+            assert_eq!(
+                error.as_ref().map(|error| error.contains("again from offset 2")),
+                (committed == 2).then_some(true),
+                "{error:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn offsets_that_hold_no_record_need_no_transaction() {
+    script(async |cluster, cx| {
+        let client = cx.client();
+        let mut producer = start(&client).await;
+        commit(&mut producer, 0).await.unwrap();
+        let mut consumer = client.consumer().group("g").subscribe(["t"]).unwrap();
+        let mut transaction = producer.begin().await.unwrap();
+        transaction.ack(next(&mut consumer).await.into_receipt());
+        transaction.commit().await.unwrap();
+        let aborted = producer.begin().await.unwrap();
+        aborted.send(numbered("t", 1)).await.unwrap().await.unwrap();
+        aborted.abort().await.unwrap();
+        tokio::time::timeout(5 * SECOND, consumer.recv()).await.unwrap_err();
+        assert!(consumer.control().position(&("t", 0).into()) > cluster.committed("g", "t", 0));
+        consumer.close().await.unwrap();
+    });
+}
+
+#[test]
+fn an_input_that_no_transaction_can_commit_names_its_setting() {
+    script(async |_, cx| {
+        let client = cx.client();
+        write(&client, "t", 0..1).await;
+        let mut producer = start(&client).await;
+        for (builder, setting) in [
+            (client.consumer(), "no `group`"),
+            (client.consumer().group("g").ack_on_recv(true), "`ack_on_recv`"),
+        ] {
+            let mut consumer = builder.subscribe(["t"]).unwrap();
+            let mut transaction = producer.begin().await.unwrap();
+            transaction.ack(next(&mut consumer).await.into_receipt());
+            let error = transaction.commit().await.unwrap_err();
+            assert!(error.to_string().contains(setting), "{error}");
+        }
+    });
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::feed::Feed;
 use super::inbox::{self, Inbox};
 use super::ledger::Claim;
-use super::{Position, Receipt};
+use super::{ConsumerSettings, Position, Receipt};
 use crate::error::{Error, Result};
 use crate::group::offsets::Pledge;
 use crate::types::TopicPartition;
@@ -30,12 +30,12 @@ impl Inputs {
         let mut verdict = Ok(());
         for (feed, claim) in receipt.drain() {
             let inbox = feed.inbox();
-            if !claim.needs_answer || inbox.settings.store.is_some() {
-                verdict = Err(Error::invalid(
-                    "a transaction's input needs a consumer with a group, with no offset store, and that does not acknowledge on receipt",
-                ));
-            } else {
-                feed.on_transacted();
+            match obstacle(&inbox.settings, claim) {
+                Some(why) => {
+                    let message = format!("a transaction cannot commit {}: {why}", feed.name);
+                    verdict = Err(Error::invalid(message));
+                }
+                None => feed.on_transacted(),
             }
             let known = self.0.iter().position(|input| Arc::ptr_eq(&input.inbox, inbox));
             let index = known.unwrap_or_else(|| {
@@ -60,7 +60,7 @@ impl Inputs {
     }
 
     pub(crate) fn on_committed(mut self) {
-        self.drain().for_each(|(feed, claims)| claims.into_iter().for_each(|c| feed.ack(c)));
+        self.drain().for_each(|(feed, claims)| feed.on_committed(claims));
     }
 
     /// Only the group's coordinator can tell how the transaction ended, and it waits until it knows.
@@ -71,6 +71,17 @@ impl Inputs {
 
     fn drain(&mut self) -> impl Iterator<Item = (Arc<Feed>, Vec<Claim>)> {
         self.0.drain(..).flat_map(|input| input.partitions.into_values().flatten())
+    }
+}
+
+fn obstacle(settings: &ConsumerSettings, claim: Claim) -> Option<&'static str> {
+    match settings {
+        ConsumerSettings { group_id: None, .. } => Some("its consumer has no `group`"),
+        ConsumerSettings { store: Some(_), .. } => Some("its consumer has an `offset_store`"),
+        ConsumerSettings { ack_on_recv: true, .. } => {
+            Some("its consumer has `ack_on_recv`, which enable.auto.commit=true sets too")
+        }
+        _ => (!claim.needs_answer).then_some("the receipt of those records was taken before"),
     }
 }
 

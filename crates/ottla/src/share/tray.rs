@@ -117,7 +117,7 @@ impl State {
 
     pub(super) fn forfeit(&mut self, cause: Error) {
         let error = cause.context("some answers did not count, so their records may come again");
-        tracing::warn!(%error, "work is lost");
+        tracing::warn!(%error, "records will be delivered again");
         self.forfeited = Some(error);
     }
 

@@ -109,9 +109,14 @@ impl Driver {
         };
         if let Some(keeper) = &mut self.keeper {
             let acknowledged = leaving().find(|owned| owned.has_uncommitted_work()).map(wasted);
-            let unanswered = || leaving().find(|owned| owned.feed.has_work_out()).map(wasted);
+            let acknowledged =
+                acknowledged.or_else(|| leaving().find_map(|owned| owned.feed.stranded_work()));
+            let unanswered = || {
+                let owned = leaving().find(|owned| owned.feed.has_work_out())?;
+                Some(wasted(owned).context("a message is still unanswered"))
+            };
             if let Some(error) = acknowledged.clone().or_else(unanswered) {
-                tracing::warn!(%error, "work is lost");
+                tracing::warn!(%error, "records will be delivered again");
                 keeper.commits.on_forfeited(error);
             }
             if let (Some(closing), Some(error)) = (&mut self.closing, acknowledged) {

@@ -6,17 +6,16 @@ use std::time::Duration;
 use super::{Feed, Phase, State};
 use crate::cluster::WaitingRecord;
 use crate::consumer::Position;
-use crate::consumer::ledger::{Claim, Hindrance};
-use crate::error::{Error, ErrorKind, Result};
+use crate::consumer::ledger::Claim;
+use crate::error::Error;
 use crate::runtime::now;
-use crate::types::Bookmark;
 
 /// A longer delay would overflow the clock, and means "never" all the same.
 const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 impl State {
     #[inline]
-    fn lets_revocation_proceed(&self) -> bool {
+    pub(super) fn lets_revocation_proceed(&self) -> bool {
         self.phase == Phase::Revoking && self.ledger.is_drained()
     }
 }
@@ -27,6 +26,9 @@ impl Feed {
         if claim.needs_answer {
             let mut state = self.state.lock();
             state.ledger.ack(claim);
+            if state.transacted.is_some() {
+                state.on_plain_ack(claim);
+            }
             if state.lets_revocation_proceed() {
                 drop(state);
                 self.inbox.touch();
@@ -37,6 +39,7 @@ impl Feed {
     pub(in crate::consumer) fn ack_through(self: &Arc<Self>, offset: i64) {
         self.change(|state, after| {
             state.ledger.ack_through(offset);
+            state.on_plain_ack_to(offset.saturating_add(1));
             after.tell_driver = state.lets_revocation_proceed();
         });
     }
@@ -70,25 +73,6 @@ impl Feed {
         if report {
             self.inbox.report_abandoned(self.clone());
         }
-    }
-
-    pub(in crate::consumer) fn on_transacted(&self) {
-        self.state.lock().is_transacted = true;
-    }
-
-    /// The transaction that held `claim` has aborted.
-    pub(in crate::consumer) fn give_back(self: &Arc<Self>, claim: Claim) {
-        let is_spent = self.state.lock().ledger.is_spent(claim);
-        if is_spent { self.ack(claim) } else { self.retry_after(claim, Duration::ZERO) }
-    }
-
-    /// What a transaction that holds `claims` is to commit.
-    pub(in crate::consumer) fn after(&self, claims: &[Claim]) -> Result<Bookmark> {
-        let (floor, name) = (self.state.lock().ledger.floor_after(claims), &self.name);
-        floor.map_err(|hindrance| match hindrance {
-        Hindrance::WentBack => Error::new(ErrorKind::NotAssigned, format!("{name} has gone back since its records were received")),
-        Hindrance::Unacknowledged(offset) => Error::new(ErrorKind::Abandoned, format!("offset {offset} of {name} is neither acknowledged nor in the transaction, and later ones are")),
-    })
     }
 
     /// Gives false if the partition is no longer this consumer's.

@@ -176,6 +176,6 @@ impl Feed {
     /// What a plain commit may hold.
     pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
         let state = self.state.lock();
-        state.ledger.committable().filter(|_| !state.is_transacted)
+        state.ledger.committable().filter(|_| state.transacted.is_none())
     }
 }

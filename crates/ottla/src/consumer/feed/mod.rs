@@ -9,6 +9,7 @@ mod arrivals;
 mod drain;
 mod fill;
 mod outlet;
+mod transacted;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -29,6 +30,7 @@ use crate::types::{Bookmark, TopicPartition};
 pub(super) use drain::{Packed, Taken};
 pub(super) use outlet::Appetite;
 use outlet::Outlet;
+use transacted::Transacted;
 
 /// What an item in a queue takes, beside its records.
 pub(super) const PER_ITEM: usize = 256;
@@ -75,8 +77,8 @@ struct State {
     ledger: Ledger,
     /// Whether what is delivered needs an answer.
     tracks_acks: bool,
-    /// Whether any of its receipts has entered a transaction.
-    is_transacted: bool,
+    /// Set once any of its receipts has entered a transaction.
+    transacted: Option<Transacted>,
     /// The application's text for commits, once it has been read back or set.
     metadata: Option<Arc<str>>,
     buffer: Buffer,
@@ -162,6 +164,7 @@ impl State {
             _ => None,
         };
         self.ledger.restart(at);
+        self.transacted.iter_mut().for_each(Transacted::on_seek);
         (self.arrivals, self.halted_by) = Default::default();
         self.start_over(
             at.map_or(Restart::Seek(position), |at| Restart::Resume { at, not_before: None }),

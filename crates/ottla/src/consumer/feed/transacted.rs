@@ -1,0 +1,110 @@
+//! A transaction's side of a feed. Once one has held a receipt of it, only transactions commit its offset.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Feed, State};
+use crate::consumer::ledger::{Claim, Hindrance};
+use crate::error::{Error, ErrorKind, Result};
+use crate::types::Bookmark;
+
+pub(super) struct Transacted {
+    /// The offset that the latest transaction was given, and that of the last one to commit.
+    pledged: i64,
+    committed: i64,
+    /// How far acknowledgements outside a transaction reach. Only a later one can commit them.
+    plain_end: i64,
+}
+
+impl Transacted {
+    pub(super) fn on_seek(&mut self) {
+        self.plain_end = 0;
+    }
+}
+
+impl State {
+    #[cold]
+    pub(super) fn on_plain_ack(&mut self, claim: Claim) {
+        let live = self.ledger.live(claim);
+        if !live.is_empty() {
+            self.on_plain_ack_to(live.end);
+        }
+    }
+
+    pub(super) fn on_plain_ack_to(&mut self, end: i64) {
+        if let Some((transacted, position)) = self.transacted.as_mut().zip(self.ledger.position()) {
+            transacted.plain_end = transacted.plain_end.max(end.min(position));
+        }
+    }
+}
+
+impl Feed {
+    pub(in crate::consumer) fn on_transacted(&self) {
+        let mut state = self.state.lock();
+        let floor = state.ledger.committable().map_or(0, |at| at.offset);
+        state.transacted.get_or_insert(Transacted {
+            pledged: floor,
+            committed: floor,
+            plain_end: 0,
+        });
+    }
+
+    /// What a transaction that holds `claims` is to commit.
+    pub(in crate::consumer) fn pledge(&self, claims: &[Claim]) -> Result<Bookmark> {
+        let (mut state, name) = (self.state.lock(), &self.name);
+        match state.ledger.floor_after(claims) {
+            Ok(floor) => {
+                state.transacted.iter_mut().for_each(|own| own.pledged = floor.offset);
+                Ok(floor)
+            }
+            Err(Hindrance::WentBack) => Err(Error::new(
+                ErrorKind::NotAssigned,
+                format!("{name} has gone back since its records were received"),
+            )),
+            Err(Hindrance::Unacknowledged(offset)) => Err(Error::new(
+                ErrorKind::Abandoned,
+                format!(
+                    "offset {offset} of {name} is neither acknowledged nor in the transaction, and later ones are"
+                ),
+            )),
+        }
+    }
+
+    /// The transaction that held `claims` has committed.
+    pub(in crate::consumer) fn on_committed(self: &Arc<Self>, claims: Vec<Claim>) {
+        self.change(|state, after| {
+            claims.into_iter().for_each(|claim| state.ledger.ack(claim));
+            state.transacted.iter_mut().for_each(|own| own.committed = own.pledged);
+            after.tell_driver = state.lets_revocation_proceed();
+        });
+    }
+
+    /// The transaction that held `claim` has aborted.
+    pub(in crate::consumer) fn give_back(self: &Arc<Self>, claim: Claim) {
+        let is_spent = self.change(|state, after| {
+            let is_spent = state.ledger.is_spent(claim);
+            if is_spent && claim.needs_answer {
+                state.ledger.ack(claim);
+                after.tell_driver = state.lets_revocation_proceed();
+            }
+            is_spent
+        });
+        if !is_spent {
+            self.retry_after(claim, Duration::ZERO);
+        }
+    }
+
+    /// An error if records were acknowledged outside a transaction, and none has committed them since.
+    pub(in crate::consumer) fn stranded_work(&self) -> Option<Error> {
+        let (state, name) = (self.state.lock(), &self.name);
+        let (Transacted { committed, plain_end, .. }, floor) =
+            state.transacted.as_ref().zip(state.ledger.committable())?;
+        (floor.offset.min(*plain_end) > *committed).then(|| {
+            let message = format!(
+                "{name} will be delivered again from offset {committed}: since a transaction has held its receipts, \
+                 `ack` alone commits nothing; give every receipt to `Transaction::ack`"
+            );
+            Error::invalid(message).about(name)
+        })
+    }
+}
