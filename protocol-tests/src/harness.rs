@@ -134,10 +134,12 @@ impl Context {
     }
 
     /// A client with these seeds.
-    pub fn builder(&self, seeds: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+    pub fn builder(&self, seeds: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
         let mut properties = Properties::new();
-        properties
-            .set("bootstrap.servers", Vec::from_iter(seeds.into_iter().map(Into::into)).join(","));
+        properties.set(
+            "bootstrap.servers",
+            Vec::from_iter(seeds.into_iter().map(|seed| seed.as_ref().to_owned())).join(","),
+        );
         properties.set("group.protocol", format!("{:?}", self.protocol));
         let builder = Client::from_properties(&properties, ottla::Dialect::Ottla)
             .unwrap()

@@ -31,9 +31,9 @@ pub struct Client {
 impl Client {
     /// Starts from these seeds. Each is `host:port`, a host alone for port 9092, or several of
     /// those separated by commas. Any one that works is enough.
-    pub fn builder(seeds: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+    pub fn builder(seeds: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
         let mut settings = Settings::default();
-        settings.cluster.seeds = seeds.into_iter().map(Into::into).collect();
+        settings.cluster.seeds = seeds.into_iter().map(|seed| seed.as_ref().to_owned()).collect();
         ClientBuilder { settings, seed: None }
     }
 

@@ -31,7 +31,7 @@
 //!   not written or in doubt ([`WriteOutcome`]).
 //! - A record counts as processed when it is acknowledged ([`Message::ack`]), and no commit
 //!   passes one that is not.
-//! - What the client can repair, it repairs, That shows in [`tracing`]'s logs, [`Health`],
+//! - What the client can repair, it repairs. That shows in [`tracing`]'s logs, [`Health`],
 //!   [`Metrics`] and [`Event`]s, and never as an error.
 //!
 //! | Cargo feature | Default | Adds |
@@ -70,6 +70,8 @@ mod transaction;
 mod types;
 
 pub use backoff::RetryPolicy;
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerHealth, BrokerState, Health, MemberState, WaitingRecord};
 pub use consumer::{

@@ -204,3 +204,24 @@ fn work_that_finishes_during_the_last_commit_is_committed_too() {
         assert_eq!(cx.probe.committed("g", "t", 0).await, Some(2));
     });
 }
+
+#[test]
+fn steering_says_whether_it_is_too_early_or_too_late() {
+    script(async |_, cx| {
+        let (client, name) = (cx.client(), ottla::TopicPartition::new("t", 0));
+        write(&client, "t", 0..1).await;
+        let mut consumer = client.consumer().group("g").subscribe(["t"]).unwrap();
+        let control = consumer.control();
+        let early = control.pause(&name).unwrap_err();
+        assert_eq!(early.kind(), ErrorKind::NotAssigned);
+        assert!(early.to_string().contains("Event::Assigned"), "{early}");
+        let pattern = control.subscribe(["^t.*"]).unwrap_err();
+        assert!(pattern.to_string().contains("subscribe_matching"), "{pattern}");
+
+        next(&mut consumer).await.ack();
+        consumer.close().await.unwrap();
+        assert_eq!(control.pause(&name).unwrap_err().kind(), ErrorKind::Closed);
+        let late = control.seek(&name, ottla::Position::Earliest).await.unwrap_err();
+        assert_eq!(late.kind(), ErrorKind::Closed);
+    });
+}

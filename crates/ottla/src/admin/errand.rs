@@ -295,6 +295,13 @@ pub(super) fn in_order<K: Ord, V>(
     keys.into_iter().map(|key| answers.remove(&key).unwrap_or_else(|| Err(left_out()))).collect()
 }
 
+/// The caller's items, each with its partition in the one form.
+pub(super) fn named<V>(
+    items: impl IntoIterator<Item = (impl Into<TopicPartition>, V)>,
+) -> Vec<(TopicPartition, V)> {
+    items.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
 /// The only entry of an answer to a request for one item.
 pub(super) fn only<T>(entries: Vec<T>) -> Result<T> {
     entries.into_iter().next().ok_or_else(left_out)

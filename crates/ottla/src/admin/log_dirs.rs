@@ -87,10 +87,10 @@ impl Admin {
     pub async fn move_replicas(
         &self,
         broker: i32,
-        moves: impl IntoIterator<Item = (TopicPartition, impl AsRef<str>)>,
+        moves: impl IntoIterator<Item = (impl Into<TopicPartition>, impl AsRef<str>)>,
     ) -> Outcomes<TopicPartition> {
         let moves =
-            moves.into_iter().map(|(name, path)| (name, path.as_ref().to_owned())).collect();
+            moves.into_iter().map(|(name, path)| (name.into(), path.as_ref().to_owned())).collect();
         let errand = |(name, path): &(TopicPartition, String)| {
             Target::Broker(broker).to(format!("move {name} to {path}"))
         };

@@ -4,7 +4,7 @@ use ottla_wire::messages::delete_records_request::{DeleteRecordsPartition, Delet
 use ottla_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use ottla_wire::messages::*;
 
-use super::errand::{Contact, Effect, Target, by_partition, check, in_order, nested};
+use super::errand::{Contact, Effect, Target, by_partition, check, in_order, named, nested};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
 use crate::types::{EARLIEST, LATEST, Position, TopicPartition, known};
@@ -16,7 +16,7 @@ impl Admin {
     /// `Committed` is an error here: see [`group_offsets`](Self::group_offsets).
     pub async fn list_offsets(
         &self,
-        positions: impl IntoIterator<Item = (TopicPartition, Position)>,
+        positions: impl IntoIterator<Item = (impl Into<TopicPartition>, Position)>,
     ) -> Outcomes<TopicPartition, i64> {
         type Item = (TopicPartition, Position);
         let call = async |contact: Contact, items: Vec<Item>| {
@@ -50,15 +50,13 @@ impl Admin {
         let errand = |(name, _): &Item| {
             Target::Leader(name.clone()).to(format!("list the offsets of {name}"))
         };
-        self.batched(Effect::Reads, Vec::from_iter(positions), errand, call)
-            .await
-            .keyed(|(name, _)| name)
+        self.batched(Effect::Reads, named(positions), errand, call).await.keyed(|(name, _)| name)
     }
 
     /// Deletes the records before each offset, and gives each log's new start.
     pub async fn delete_records(
         &self,
-        before: impl IntoIterator<Item = (TopicPartition, i64)>,
+        before: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Outcomes<TopicPartition, i64> {
         type Item = (TopicPartition, i64);
         let call = async |contact: Contact, items: Vec<Item>| {
@@ -87,9 +85,7 @@ impl Admin {
         };
         let errand =
             |(name, _): &Item| Target::Leader(name.clone()).to(format!("delete records of {name}"));
-        self.batched(Effect::Changes, Vec::from_iter(before), errand, call)
-            .await
-            .keyed(|(name, _)| name)
+        self.batched(Effect::Changes, named(before), errand, call).await.keyed(|(name, _)| name)
     }
 }
 

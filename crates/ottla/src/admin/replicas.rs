@@ -8,7 +8,7 @@ use ottla_wire::messages::alter_partition_reassignments_request::{
 use ottla_wire::messages::elect_leaders_request::TopicPartitions;
 use ottla_wire::messages::*;
 
-use super::errand::{Contact, Effect, Target, by_partition, check, in_order, nested};
+use super::errand::{Contact, Effect, Target, by_partition, check, in_order, named, nested};
 use super::topics::ids;
 use super::{Admin, Outcomes};
 use crate::error::{Refusal, Result};
@@ -90,7 +90,7 @@ impl Admin {
     /// the move that is under way.
     pub async fn reassign_partitions(
         &self,
-        targets: impl IntoIterator<Item = (TopicPartition, Option<Vec<i32>>)>,
+        targets: impl IntoIterator<Item = (impl Into<TopicPartition>, Option<Vec<i32>>)>,
     ) -> Outcomes<TopicPartition> {
         type Item = (TopicPartition, Option<Vec<i32>>);
         const API: ApiKey = ApiKey::AlterPartitionReassignments;
@@ -120,9 +120,7 @@ impl Admin {
                 });
             Ok(in_order(items.into_iter().map(|(name, _)| name), results))
         };
-        self.batched(Effect::Changes, Vec::from_iter(targets), errand, call)
-            .await
-            .keyed(|(name, _)| name)
+        self.batched(Effect::Changes, named(targets), errand, call).await.keyed(|(name, _)| name)
     }
 
     /// The reassignments that are under way.

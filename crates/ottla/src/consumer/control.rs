@@ -16,7 +16,7 @@ use crate::types::TopicPartition;
 /// the consumer alive.
 ///
 /// A fallible method that names a partition fails with [`ErrorKind::NotAssigned`] unless the consumer
-/// has it. Those that wait fail with [`ErrorKind::TimedOut`] at the deadline of the client's
+/// has it, or with [`ErrorKind::Closed`] once it is closed. Those that wait fail with [`ErrorKind::TimedOut`] at the deadline of the client's
 /// [`RetryPolicy`](crate::RetryPolicy).
 #[derive(Clone)]
 pub struct Control {
@@ -29,7 +29,7 @@ impl Control {
     }
 
     /// Commits, for each partition, the first offset that has not been acknowledged. During a
-    /// rebalance it waits for that to end. Partitions whose receipts have entered a transaction are left out.
+    /// rebalance it waits for that to end, but it works while a [`Revoked`](crate::Revoked) is held. Partitions whose receipts have entered a transaction are left out.
     ///
     /// # Errors
     ///
@@ -72,8 +72,9 @@ impl Control {
         }
         let feed = self.feed(partition)?;
         feed.set_metadata(metadata);
-        let positioned =
-            async { feed.positioned().await.then_some(()).ok_or_else(|| not_assigned(partition)) };
+        let positioned = async {
+            feed.positioned().await.then_some(()).ok_or_else(|| self.not_assigned(partition))
+        };
         self.in_time("find the position", positioned).await?;
         self.commit().await
     }
@@ -89,7 +90,7 @@ impl Control {
     /// It is cancel-safe.
     pub async fn committed_metadata(&self, partition: &TopicPartition) -> Result<String> {
         let feed = self.feed(partition)?;
-        let text = async { feed.metadata().await.ok_or_else(|| not_assigned(partition)) };
+        let text = async { feed.metadata().await.ok_or_else(|| self.not_assigned(partition)) };
         Ok(self.in_time("read the commit", text).await?.to_string())
     }
 
@@ -120,7 +121,7 @@ impl Control {
         let moved = async {
             (feed.seek(position) && feed.positioned().await)
                 .then_some(())
-                .ok_or_else(|| not_assigned(partition))
+                .ok_or_else(|| self.not_assigned(partition))
         };
         self.in_time("find the position", moved).await
     }
@@ -233,7 +234,7 @@ impl Control {
     }
 
     fn feed(&self, partition: &TopicPartition) -> Result<Arc<Feed>> {
-        self.inbox.feed(partition).ok_or_else(|| not_assigned(partition))
+        self.inbox.feed(partition).ok_or_else(|| self.not_assigned(partition))
     }
 
     async fn in_time<T>(&self, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -242,11 +243,19 @@ impl Control {
             .await
             .unwrap_or_else(|_| Err(timed_out(what, limit).because(self.health().trouble)))
     }
-}
 
-fn not_assigned(partition: &TopicPartition) -> Error {
-    Error::new(ErrorKind::NotAssigned, format!("{partition} is not assigned to this consumer"))
-        .about(partition)
+    fn not_assigned(&self, partition: &TopicPartition) -> Error {
+        if let Some(ending) = self.inbox.ending() {
+            return ending;
+        }
+        let hint = if self.inbox.feeds().is_empty() {
+            ", which has no partitions now; wait for `Event::Assigned`, or set `start_at`"
+        } else {
+            ""
+        };
+        let message = format!("{partition} is not assigned to this consumer{hint}");
+        Error::new(ErrorKind::NotAssigned, message).about(partition)
+    }
 }
 
 impl fmt::Debug for Control {

@@ -252,6 +252,12 @@ impl Inbox {
         state.stopped || state.closing
     }
 
+    /// Why nothing can be steered any more, once that is so.
+    pub(super) fn ending(&self) -> Option<Error> {
+        let state = self.state.lock();
+        (state.closing || state.driver_ended).then(|| state.fate.clone().unwrap_or_else(closed))
+    }
+
     pub(super) fn stop(&self) {
         // Nobody can receive these any more, and they must not hold a rebalance up.
         let _unread = self.change(|state| {

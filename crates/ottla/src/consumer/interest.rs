@@ -19,7 +19,14 @@ pub(super) enum Interest {
 
 impl Interest {
     pub(super) fn topics(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        Self::Topics(topics.into_iter().map(|topic| topic.as_ref().into()).collect()).checked()
+        let topics: BTreeSet<Arc<str>> =
+            topics.into_iter().map(|topic| topic.as_ref().into()).collect();
+        if let Some(pattern) = topics.iter().find(|topic| topic.contains(['^', '*'])) {
+            return Err(Error::invalid(format!(
+                "{pattern:?} is not a valid topic name; give a pattern to `subscribe_matching`"
+            )));
+        }
+        Self::Topics(topics).checked()
     }
 
     pub(super) fn pattern(pattern: &str) -> Result<Self> {
@@ -38,7 +45,7 @@ impl Interest {
         let mut names = BTreeMap::new();
         let partitions =
             partitions.into_iter().map(Into::into).map(|TopicPartition { topic, partition }| {
-                TopicPartition::new(names.entry(topic.clone()).or_insert(topic).clone(), partition)
+                TopicPartition::sharing(names.entry(topic.clone()).or_insert(topic), partition)
             });
         let partitions: Assignment = partitions.collect();
         if let Some(wrong) = partitions.iter().find(|partition| partition.partition < 0) {

@@ -121,7 +121,7 @@ pub(crate) fn decode_assignment(bytes: &Bytes) -> Result<(Assignment, bool)> {
 fn partitions<'a>(topic: &str, all: &'a [i32]) -> impl Iterator<Item = TopicPartition> + use<'a> {
     let topic: Arc<str> = topic.into();
     let indexes = all.iter().filter(|index| **index >= 0);
-    indexes.map(move |&index| TopicPartition::new(topic.clone(), index))
+    indexes.map(move |&index| TopicPartition::sharing(&topic, index))
 }
 
 pub(crate) fn indexes(assignment: &Assignment) -> impl Iterator<Item = (TopicName, Vec<i32>)> {

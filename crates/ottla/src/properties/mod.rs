@@ -173,6 +173,9 @@ fn unknown(name: &str) -> Error {
         .bytes()
         .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(&byte));
     Error::invalid(match nearest.filter(|nearest| distance(nearest) <= 3.min(nearest.len() / 3)) {
+        _ if is_short && is_plain && name.starts_with("sasl.kerberos.") => {
+            format!("{name:?} cannot be set: ottla does not support Kerberos")
+        }
         Some(nearest) => {
             format!("{name:?} is not a setting that ottla supports; did you mean {nearest}?")
         }

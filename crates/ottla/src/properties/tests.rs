@@ -153,6 +153,7 @@ fn settings_without_a_meaning_are_ignored_and_no_security_setting_is_among_them(
     ] {
         assert!(error(text).contains(text.split('=').next().unwrap()), "{text}");
     }
+    assert!(error("sasl.kerberos.keytab=x").contains("does not support Kerberos"));
     assert!(error("sasl.password=x").contains("no security.protocol"));
 }
 

@@ -87,14 +87,14 @@ fn route(state: &mut State, assignment: &BTreeSet<Key>, watch: &Watch) -> Vec<No
     state.leaderless.clear();
     for &key in assignment {
         let Some(node) = leader(key).filter(|node| snapshot.brokers.contains_key(node)) else {
-            state.leaderless.extend(
-                topics.get(&key.0).map(|(name, _)| TopicPartition::new(Arc::clone(name), key.1)),
-            );
+            state
+                .leaderless
+                .extend(topics.get(&key.0).map(|(name, _)| TopicPartition::sharing(name, key.1)));
             watch.refresh();
             continue;
         };
         strangers.extend((!state.posts.contains_key(&node)).then_some(node));
-        let name = TopicPartition::new(topics[&key.0].0.clone(), key.1);
+        let name = TopicPartition::sharing(topics[&key.0].0, key.1);
         state.posts.entry(node).or_default().partitions.insert(key, name);
     }
     // A new leader knows nothing of the old one's locks, and will deliver those records again.

@@ -27,8 +27,13 @@ pub struct TopicPartition {
 
 impl TopicPartition {
     /// Names a partition.
-    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
-        Self { topic: topic.into(), partition }
+    pub fn new(topic: impl AsRef<str>, partition: i32) -> Self {
+        Self { topic: topic.as_ref().into(), partition }
+    }
+
+    /// Shares the topic's name, which saves memory and makes comparisons quick.
+    pub(crate) fn sharing(topic: &Arc<str>, partition: i32) -> Self {
+        Self { topic: topic.clone(), partition }
     }
 
     /// The topic's name.
@@ -60,7 +65,7 @@ impl PartialOrd for TopicPartition {
     }
 }
 
-impl<T: Into<Arc<str>>> From<(T, i32)> for TopicPartition {
+impl<T: AsRef<str>> From<(T, i32)> for TopicPartition {
     fn from((topic, partition): (T, i32)) -> Self {
         Self::new(topic, partition)
     }

@@ -16,7 +16,9 @@ use ottla_wire::messages::*;
 use ottla_wire::text;
 
 use super::{GroupInfo, GroupKind, describe, describe_what_shows};
-use crate::admin::errand::{Contact, Effect, Target, by_partition, check, in_order, nested, only};
+use crate::admin::errand::{
+    Contact, Effect, Target, by_partition, check, in_order, named, nested, only,
+};
 use crate::admin::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::{Position, TopicPartition, known};
@@ -93,7 +95,7 @@ impl Admin {
     pub async fn alter_group_offsets(
         &self,
         group: &str,
-        offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
+        offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Outcomes<TopicPartition> {
         type Item = (TopicPartition, i64);
         let errand = |(name, _): &Item| {
@@ -115,9 +117,7 @@ impl Admin {
             };
             Ok(in_order(items.into_iter().map(|(name, _)| name), results))
         };
-        self.batched(Effect::Changes, Vec::from_iter(offsets), errand, call)
-            .await
-            .keyed(|(name, _)| name)
+        self.batched(Effect::Changes, named(offsets), errand, call).await.keyed(|(name, _)| name)
     }
 
     /// Sets the offsets that [`list_offsets`](Self::list_offsets) gives for these positions, and
@@ -125,7 +125,7 @@ impl Admin {
     pub async fn reset_group_offsets(
         &self,
         group: &str,
-        positions: impl IntoIterator<Item = (TopicPartition, Position)>,
+        positions: impl IntoIterator<Item = (impl Into<TopicPartition>, Position)>,
     ) -> Outcomes<TopicPartition, i64> {
         let Outcomes(mut found) = self.list_offsets(positions).await;
         let offsets: Vec<_> = found

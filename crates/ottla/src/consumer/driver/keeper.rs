@@ -231,7 +231,7 @@ fn with_siblings(names: &Assignment, snapshot: &Snapshot) -> Assignment {
     let siblings = topics.into_iter().flat_map(|(topic, last)| {
         // The metadata may not have the topic yet, and an index from a peer may be absurd.
         let count = (snapshot.partition_count(topic) as i32).max(last.min(1000));
-        (0..count).map(|index| TopicPartition::new(topic.clone(), index))
+        (0..count).map(move |index| TopicPartition::sharing(topic, index))
     });
     siblings.chain(names.iter().cloned()).collect()
 }

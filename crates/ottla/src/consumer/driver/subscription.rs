@@ -91,7 +91,7 @@ impl Subscription {
         }
         let known = self.topics.iter().flat_map(|topic| {
             let indexes = 0..snapshot.partition_count(topic) as i32;
-            indexes.map(|index| TopicPartition::new(topic.clone(), index))
+            indexes.map(move |index| TopicPartition::sharing(topic, index))
         });
         known.chain(owned.filter(|name| self.topics.contains(name.topic())).cloned()).collect()
     }

@@ -171,7 +171,8 @@ impl Feed {
         })?;
         let message = format!(
             "the message at offset {offset} of {} was dropped without an answer, so it will be delivered again; \
-             call `ack` to skip a message, or `retry_after` to have it again later",
+             call `ack` once a message is processed (in a transaction, give its receipt to `Transaction::ack`), \
+             or `retry_after` to have it again later",
             self.name
         );
         Some(Error::new(ErrorKind::Abandoned, message).about(&self.name))

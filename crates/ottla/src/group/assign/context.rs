@@ -39,7 +39,7 @@ impl AssignContext {
     /// Every partition of every topic that some member subscribes to, in order.
     pub fn partitions(&self) -> impl Iterator<Item = TopicPartition> {
         self.counts.iter().flat_map(|(topic, &count)| {
-            (0..count as i32).map(|index| TopicPartition::new(topic.clone(), index))
+            (0..count as i32).map(move |index| TopicPartition::sharing(topic, index))
         })
     }
 

@@ -20,8 +20,7 @@ pub(super) fn assign(group: &AssignContext) -> Owners {
             repeat_n(member, count / takers.len() + usize::from(place < count % takers.len()))
         });
         let mut members: Vec<_> = runs.collect();
-        let row =
-            |at: usize| topics.iter().map(move |&t| TopicPartition::new(t.clone(), at as i32));
+        let row = |at: usize| topics.iter().map(move |&t| TopicPartition::sharing(t, at as i32));
         let shared = |at| row(at).map(|partition| map.racks(&partition)).fold(!0, |a, b| a & b);
         map.swap(&Vec::from_iter((0..members.len()).map(shared)), &mut members, |_, _| true);
         for (at, member) in members.into_iter().enumerate() {

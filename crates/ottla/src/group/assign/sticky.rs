@@ -25,7 +25,7 @@ pub(super) fn assign(group: &AssignContext) -> Owners {
     let mut free = Vec::new();
     for (topic, &count) in topics {
         for index in 0..count as i32 {
-            let partition = TopicPartition::new(topic.clone(), index);
+            let partition = TopicPartition::sharing(topic, index);
             let owner = claims.get(&partition).copied().flatten();
             let owner = owner.filter(|&owner| members[owner].topics.contains(topic));
             let item = Item { index, racks: map.racks(&partition), owner };
@@ -53,7 +53,7 @@ pub(super) fn assign(group: &AssignContext) -> Owners {
         for (topic, item) in held.iter().flat_map(|(t, all)| all.iter().map(move |item| (t, item)))
         {
             let list = if item.owner == Some(member) { &mut staying } else { &mut moving };
-            list.push((TopicPartition::new(topic.clone(), item.index), member));
+            list.push((TopicPartition::sharing(topic, item.index), member));
         }
     }
     map.localize(&mut moving);

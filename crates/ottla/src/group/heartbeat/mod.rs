@@ -308,7 +308,7 @@ impl Heartbeat {
         for (id, indexes) in target.iter() {
             held.entry(*id).or_default().extend(indexes);
             if let Some(name) = names.get(id).filter(|name| self.wish.topics.contains(*name)) {
-                named.extend(indexes.iter().map(|&index| TopicPartition::new(name.clone(), index)));
+                named.extend(indexes.iter().map(|&index| TopicPartition::sharing(name, index)));
             }
         }
         (*is_news, *hold_until, *aim) = (false, None, Some(target.clone()));

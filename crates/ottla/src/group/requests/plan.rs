@@ -112,7 +112,7 @@ impl Profile {
             };
             for partition in &topic.partitions {
                 let held_in = partition.replica_nodes.iter().filter_map(|id| brokers.get(id));
-                let partition = TopicPartition::new(name.clone(), partition.partition_index);
+                let partition = TopicPartition::sharing(name, partition.partition_index);
                 racks.insert(partition, held_in.cloned().collect());
             }
         }

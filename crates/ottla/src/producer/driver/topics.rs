@@ -51,7 +51,7 @@ impl Driver {
                 delivery_timeout: accumulator.delivery_timeout,
             };
             let (name, metadata) =
-                (TopicPartition::new(slot.topic.clone(), partition), topic.metadata.clone());
+                (TopicPartition::sharing(&slot.topic, partition), topic.metadata.clone());
             let machine = Partition::new(rules, accumulator.runtime.backoff());
             topic.queues.push(id);
             // Leaders mostly go round the brokers, so this goes round the lanes of each.
