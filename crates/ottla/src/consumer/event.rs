@@ -29,7 +29,8 @@ pub enum Event {
         /// The next offset to be delivered.
         offset: i64,
     },
-    /// Every partition has caught up. It comes once, and again after partitions are gained.
+    /// Every partition has caught up. It comes once, and again after partitions are gained. A member
+    /// of a group may have none at that moment, even before its first `Assigned`.
     CaughtUp,
     /// A position was no longer in the log, and has been moved as the consumer's
     /// [`OffsetReset`](crate::OffsetReset) says.

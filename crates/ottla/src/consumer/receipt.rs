@@ -17,17 +17,28 @@ use super::ledger::Claim;
 ///
 /// ```no_run
 /// # async fn example(mut consumer: ottla::Consumer) -> ottla::Result<()> {
-/// # async fn write(_: &mut Vec<Vec<u8>>) -> ottla::Result<()> { Ok(()) }
-/// let (mut rows, mut receipt) = (Vec::new(), ottla::Receipt::default());
-/// while let Some(message) = consumer.recv().await? {
-///     rows.extend(message.value().map(<[u8]>::to_vec));
-///     receipt.merge(message.into_receipt());
-///     if rows.len() >= 1000 {
-///         write(&mut rows).await?;
-///         std::mem::take(&mut receipt).ack();
+/// # async fn write(_: Vec<Vec<u8>>) -> ottla::Result<()> { Ok(()) }
+/// let mut every_second = tokio::time::interval(std::time::Duration::from_secs(1));
+/// let mut stopped = false;
+/// while !stopped {
+///     let (mut rows, mut receipt) = (Vec::new(), ottla::Receipt::default());
+///     while rows.len() < 1000 && !stopped {
+///         let message = tokio::select! {
+///             biased;
+///             () = receipt.revoked() => break, // A rebalance waits for these rows.
+///             _ = every_second.tick() => break,
+///             message = consumer.recv() => message?,
+///         };
+///         stopped = message.is_none();
+///         if let Some(message) = message {
+///             rows.extend(message.value().map(<[u8]>::to_vec));
+///             receipt.merge(message.into_receipt());
+///         }
 ///     }
+///     write(rows).await?;
+///     receipt.ack();
 /// }
-/// # Ok(())
+/// consumer.close().await
 /// # }
 /// ```
 #[derive(Default)]

@@ -169,7 +169,7 @@ impl Producer {
     }
 
     /// Refuses further records on every clone, and gives those in the buffer the close timeout
-    /// to be written.
+    /// to be written. A producer in shared state is closed through a clone.
     ///
     /// # Errors
     ///

@@ -33,7 +33,8 @@ pub type StoredOffsets = BTreeMap<TopicPartition, StoredOffset>;
 /// that is below the stored offset, since a member that has lost a partition may still be writing. It must finish each partition's
 /// records in order, so under [`process`](crate::Consumer::process) it needs
 /// [`Order::PerPartition`](crate::Order::PerPartition). And until a partition has a row, a start at
-/// its end is looked up again each time, so such a sink should start at the earliest.
+/// its end is looked up again each time, so such a sink should start at the earliest. An offset alone
+/// does not show that a topic was deleted and created again, so whoever does that must delete its offsets too.
 ///
 /// ```
 /// use ottla::{OffsetStore, StoreContext, UserFuture, StoredOffset, StoredOffsets, TopicPartition};
