@@ -223,14 +223,16 @@ async fn a_full_buffer_holds_senders_back(cx: &Context) {
     let (accepted, refused) = (1..)
         .find_map(|number| Some((number, producer.try_send(numbered(&topic, number)).err()?)))
         .unwrap();
-    assert!((500..2000).contains(&accepted), "{accepted} records fitted");
     assert_eq!(refused.error().kind(), ErrorKind::BufferFull);
-    assert!(
-        producer.send(numbered(&topic, 999_999)).now_or_never().is_none(),
-        "a cancelled send sends nothing"
-    );
+    // The first batch's memory may come back a moment after its delivery, and let a few more in.
+    let later = (accepted + 1..).map(|number| numbered(&topic, number));
+    let mut records = [refused.into_record()].into_iter().chain(later);
+    let cancelled = records.position(|record| producer.send(record).now_or_never().is_none());
+    let accepted = accepted + cancelled.unwrap() as u64;
+    assert!((500..2000).contains(&accepted), "{accepted} records fitted");
 
-    let waiting = producer.send(refused.into_record());
+    // Had the cancelled send gone through, this record would be in the log twice.
+    let waiting = producer.send(numbered(&topic, accepted));
     tap.hold_produce_answers(false);
     within("room", waiting).await.unwrap();
     send(&producer, &topic, accepted + 1..10_000).await;
