@@ -39,6 +39,11 @@ pub trait Harness: Send + Sync {
 
     /// Restarts or thaws these brokers, and waits until they serve clients.
     fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()>;
+
+    /// The brokers whose followers cannot get back in sync until they are restarted.
+    fn stuck(&self) -> Vec<i32> {
+        Vec::new()
+    }
 }
 
 /// One scenario's access to a cluster.

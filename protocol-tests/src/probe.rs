@@ -1,6 +1,7 @@
 //! Looks at a cluster through bare requests, one connection each, so that the client is never
 //! the judge of its own work. Every call retries until it has an answer.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -115,6 +116,12 @@ impl Probe {
         let brokers = self.0.seeds().len();
         for broker in 1..=brokers as i32 {
             eventually("all replicas to be in sync", || async {
+                for stuck in self.0.stuck() {
+                    // Past the capture of test output, so that it always shows.
+                    let _ = writeln!(std::io::stderr(), "RESTARTED: broker {stuck} was stuck");
+                    self.0.kill(stuck);
+                    self.0.revive(&[stuck]).await;
+                }
                 let view = self.metadata_from(broker, None).await?;
                 let mut partitions = view.topics.iter().flat_map(|topic| &topic.partitions);
                 let in_sync = partitions

@@ -203,6 +203,15 @@ impl Harness for Kafka {
         })
     }
 
+    /// Kafka 2.8 never repeats a change of the ISR that a deposed controller has failed (KAFKA-14010).
+    fn stuck(&self) -> Vec<i32> {
+        let is_stuck = |id: &i32| {
+            self.release.uses_zookeeper()
+                && self.broker(*id).output().contains("Failed to enqueue ISR change state")
+        };
+        (1..=self.brokers.len() as i32).filter(is_stuck).collect()
+    }
+
     fn revive<'a>(&'a self, brokers: &'a [i32]) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let nodes = || brokers.iter().map(|&id| self.broker(id));
