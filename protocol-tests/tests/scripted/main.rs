@@ -1,11 +1,17 @@
 //! Faults that only the testkit, or a doctored connection, can provoke. Time is paused, so a
 //! duration here is what the client's logic takes, whatever the machine.
 
+mod broker_features;
+mod commits;
 mod connections;
 mod consuming;
+mod delivering;
 mod groups;
 mod limits;
+mod network;
+mod peers;
 mod producing;
+mod rejections;
 mod services;
 mod transactions;
 

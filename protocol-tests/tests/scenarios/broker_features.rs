@@ -1,0 +1,1 @@
+//! Quotas, compaction, retention and rejections, as a broker carries them out.

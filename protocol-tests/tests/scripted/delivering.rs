@@ -1,0 +1,1 @@
+//! What reaches the application, and the alarms that it hears.

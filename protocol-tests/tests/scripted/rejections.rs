@@ -1,0 +1,1 @@
+//! Records that a broker refuses, and the records beside them.
