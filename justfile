@@ -12,7 +12,27 @@ test:
 
 # Run the scenarios on real Kafka (needs Java 17, Maven, kcat and OpenSSL). VERSION is 4.4.0, 3.9.1, 2.8.2 or 2.1.1.
 test-kafka VERSION="4.4.0" *FILTER:
-    KAFKA_VERSION={{ VERSION }} cargo test --workspace --tests --no-fail-fast -- --ignored {{ FILTER }}
+    #!/usr/bin/env bash
+    set -euo pipefail
+    export KAFKA_VERSION={{ VERSION }}
+    tests() { cargo test --workspace --tests --no-fail-fast "$@" --ignored {{ FILTER }}; }
+    # A test that needs a certain release says so in its name, as in `kafka_since_2_4`.
+    IFS=. read -r major minor _ <<<"$KAFKA_VERSION"
+    names=$(tests -q -- --list)
+    skips=()
+    while read -r name _; do
+        if [[ $name =~ kafka_since_([0-9]+)_([0-9]+):$ ]] && ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] > major * 100 + minor)); then
+            echo "LEFT OUT: ${name%:}"
+            skips+=("--skip=${name%:}")
+        fi
+    done <<<"$names"
+    log=$(mktemp)
+    trap 'rm -f "$log"' EXIT
+    status=0
+    tests -- "${skips[@]}" | tee "$log" || status=$?
+    awk -v left=${#skips[@]} '/^test result:/ { passed += $4; failed += $6 }
+        END { printf "Kafka {{ VERSION }}: %d passed, %d failed, %d left out as needing a later release\n", passed, failed, left }' "$log"
+    exit $status
 
 # Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:

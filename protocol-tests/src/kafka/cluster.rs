@@ -57,6 +57,12 @@ impl Kafka {
         )
     }
 
+    /// Starts three brokers with more settings, one to a line, which override the usual ones.
+    pub(super) fn start_configured(release: Release, settings: &str) -> Self {
+        let edit = |_: &[u16], usual: String| format!("{usual}{settings}\n");
+        Self::start_with(release, 3, false, &Extras { ports: 0, edit: &edit, format: &[] })
+    }
+
     pub(super) fn start_with(
         release: Release,
         brokers: usize,
@@ -315,6 +321,7 @@ group.min.session.timeout.ms=1000
 group.consumer.min.session.timeout.ms=1000
 group.consumer.max.session.timeout.ms=300000
 group.consumer.min.heartbeat.interval.ms=500
+offsets.retention.check.interval.ms=1000
 offsets.topic.num.partitions=3
 offsets.topic.replication.factor={brokers}
 transaction.state.log.num.partitions=3
@@ -327,6 +334,10 @@ share.coordinator.state.topic.min.isr={min_isr}
 log.index.size.max.bytes=1048576
 log.cleaner.dedupe.buffer.size=4194304
 log.cleaner.backoff.ms=500
+# Retention acts at once, and only on topics that ask for it: tests write records with old timestamps.
+log.initial.task.delay.ms=0
+log.retention.check.interval.ms=500
+log.retention.ms=-1
 producer.id.expiration.check.interval.ms=500
 "
     )

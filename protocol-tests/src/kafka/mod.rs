@@ -8,10 +8,10 @@ mod cluster;
 mod java;
 mod pki;
 mod process;
+mod proxied;
 mod release;
 mod secured;
 
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock};
 
@@ -20,6 +20,7 @@ pub use java::{Peer, PeerRecord};
 use parking_lot::RwLock;
 pub use pki::Pki;
 pub use process::Process;
+pub use proxied::Proxied;
 pub use release::Release;
 pub use secured::{Listener, PASSWORD, Secured, unsigned_jwt};
 
@@ -41,8 +42,9 @@ pub fn shared(
     protocol: GroupProtocol,
     scenario: impl AsyncFnOnce(&Context),
 ) {
+    require(since);
     let _lease = LEASE.read();
-    run(name, since, protocol, scenario);
+    run(&CLUSTER, name, protocol, scenario);
 }
 
 /// Runs a scenario that breaks brokers, and mends them afterwards.
@@ -52,42 +54,89 @@ pub fn alone(
     protocol: GroupProtocol,
     scenario: impl AsyncFnOnce(&Context),
 ) {
+    require(since);
     let _lease = LEASE.write();
-    run(name, since, protocol, scenario);
+    run(&CLUSTER, name, protocol, scenario);
 }
 
-fn run(
+/// Runs a scenario on a cluster of its own, where committed offsets expire after one minute.
+pub fn brief_offsets(
     name: &str,
     since: Option<&str>,
     protocol: GroupProtocol,
     scenario: impl AsyncFnOnce(&Context),
 ) {
-    if let Some(since) = since.filter(|since| !Release::chosen().is_at_least(since)) {
-        // Past the capture of test output, so that it always shows.
-        let _ = writeln!(
-            std::io::stderr(),
-            "LEFT OUT: {name} ({protocol:?}) needs Kafka {since} or later"
+    require(since);
+    let settings = "offsets.retention.minutes=1";
+    run_on_own_cluster(settings, name, protocol, scenario);
+}
+
+/// Runs a scenario on a cluster of its own, which enforces ACLs.
+///
+/// Clients and brokers are all `User:ANONYMOUS`, who may do anything to a resource that has no ACL.
+/// So before denying an operation on the cluster resource, allow all of them there.
+pub fn with_acls(
+    name: &str,
+    since: Option<&str>,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
+    require(since);
+    let authorizer = match Release::chosen().uses_zookeeper() {
+        true => "kafka.security.auth.SimpleAclAuthorizer",
+        false => "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    };
+    let settings =
+        format!("authorizer.class.name={authorizer}\nallow.everyone.if.no.acl.found=true");
+    run_on_own_cluster(&settings, name, protocol, scenario);
+}
+
+/// Fails if the chosen release is older than `since`. A test cannot skip itself: one that returned
+/// early would be counted as passed.
+fn require(since: Option<&str>) {
+    if let Some(since) = since {
+        let release = Release::chosen();
+        assert!(
+            release.is_at_least(since),
+            "this needs Kafka {since} or later: `just test-kafka {}` leaves it out",
+            release.version
         );
-        return;
     }
+}
+
+fn run_on_own_cluster(
+    settings: &str,
+    name: &str,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
+    // Starting brokers takes every core, which would upset the timing of a scenario that runs alone.
+    let _lease = LEASE.read();
+    let kafka = Arc::new(Kafka::start_configured(Release::chosen(), settings));
+    run(&kafka, name, protocol, scenario);
+}
+
+fn run(
+    kafka: &Arc<Kafka>,
+    name: &str,
+    protocol: GroupProtocol,
+    scenario: impl AsyncFnOnce(&Context),
+) {
     log_to_test_output();
-    let context = Context::new(CLUSTER.clone(), name, protocol);
+    let context = Context::new(kafka.clone(), name, protocol);
     let runtime = || {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
     };
-    let settle = || async {
-        context.probe.in_sync().await;
-        context.probe.coordinator("any").await;
-    };
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         runtime().block_on(async {
-            CLUSTER.revive(&[1, 2, 3]).await;
-            settle().await;
+            kafka.revive(&[1, 2, 3]).await;
+            context.probe.in_sync().await;
+            context.probe.coordinator("any").await;
             scenario(&context).await;
         });
     }));
     if let Err(panic) = outcome {
-        CLUSTER.keep_logs(name);
+        kafka.keep_logs(name);
         resume_unwind(panic);
     }
 }

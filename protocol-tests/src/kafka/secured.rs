@@ -61,12 +61,12 @@ pub struct Secured {
 }
 
 impl Secured {
-    /// Starts it, on the chosen release, or on the pinned one if that needs ZooKeeper.
-    /// See [`Kafka::start`] for `for_speed`.
+    /// Starts it, on the chosen release. See [`Kafka::start`] for `for_speed`.
     pub fn start(for_speed: bool) -> Self {
+        // The first release that can format its storage with SCRAM users (KIP-900).
+        super::require(Some("3.5"));
         let (pki, ports) = (Pki::make(PASSWORD), OnceLock::new());
-        let release =
-            Some(Release::chosen()).filter(|r| !r.uses_zookeeper()).unwrap_or(Release::PINNED);
+        let release = Release::chosen();
         let users = ["256", "512"].iter().flat_map(|bits| {
             ["alice", "bob"].map(|name| {
                 [
