@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use ottla::{Client, ClientBuilder, Dialer, GroupProtocol, Properties};
+use ottla_testkit::Link;
 use ottla_wire::messages::ApiVersionsRequest;
 
 use crate::{Probe, Tap};
@@ -136,6 +137,13 @@ impl Context {
     pub fn tapped(&self) -> (ClientBuilder, Tap) {
         let tap = Tap::new(self.dialer());
         (self.builder(self.seeds()).dialer(tap.clone()), tap)
+    }
+
+    /// A client whose traffic passes over `link`, and then through a tap.
+    pub fn tapped_over(&self, link: &Link) -> (ClientBuilder, Tap) {
+        let (builder, tap) = self.tapped();
+        tap.set_link(link);
+        (builder, tap)
     }
 
     /// A client with these seeds.

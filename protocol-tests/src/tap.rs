@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ottla::{DialFuture, DialTarget, Dialer, Socket};
+use ottla_testkit::Link;
 use ottla_wire::api::Request;
 use ottla_wire::batch::RawBatch;
 use ottla_wire::frame::{self, Incoming};
@@ -43,11 +44,24 @@ struct State {
     hold_produce_answers: bool,
     cuts: u64,
     dials: u64,
-    requests: BTreeMap<i16, u64>,
+    link: Option<Link>,
+    open_connections: u64,
+    traffic: BTreeMap<i16, Traffic>,
     /// Partition, producer id, epoch and sequence.
     batches: BTreeSet<(i32, i64, i16, i32)>,
     resent: u64,
     held_answers: u64,
+}
+
+/// What has passed a tap. Bytes are those of whole frames.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Requests that have crossed the link, if there is one.
+    pub requests: u64,
+    /// Their size.
+    pub request_bytes: u64,
+    /// The size of the responses, counted before they cross the link.
+    pub response_bytes: u64,
 }
 
 /// A response, and what it answered.
@@ -87,6 +101,11 @@ impl Tap {
 
     pub(crate) fn passive(inner: Arc<dyn Dialer>) -> Self {
         Self { active: false, ..Self::new(inner) }
+    }
+
+    /// Puts `link` between the client and the tap, for the connections that it makes from now on.
+    pub fn set_link(&self, link: &Link) {
+        self.change(|state| state.link = Some(link.clone()));
     }
 
     /// While set, nothing that the client sends arrives: to the cluster it is dead or frozen.
@@ -169,7 +188,28 @@ impl Tap {
 
     /// How many requests of one kind the client has sent.
     pub fn requests(&self, key: ApiKey) -> u64 {
-        self.shared.0.lock().requests.get(&(key as i16)).copied().unwrap_or(0)
+        self.traffic(key).requests
+    }
+
+    /// The requests of one kind, and their responses.
+    pub fn traffic(&self, key: ApiKey) -> Traffic {
+        self.shared.0.lock().traffic.get(&(key as i16)).copied().unwrap_or_default()
+    }
+
+    /// The requests of every kind, and their responses.
+    pub fn total_traffic(&self) -> Traffic {
+        let mut total = Traffic::default();
+        for traffic in self.shared.0.lock().traffic.values() {
+            total.requests += traffic.requests;
+            total.request_bytes += traffic.request_bytes;
+            total.response_bytes += traffic.response_bytes;
+        }
+        total
+    }
+
+    /// How many connections to brokers are open now.
+    pub fn open_connections(&self) -> u64 {
+        self.shared.0.lock().open_connections
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -204,7 +244,7 @@ impl Tap {
                 asked
                     .lock()
                     .insert(request.correlation_id.to_be_bytes(), (request.key, request.version));
-                let frame = self.shared.0.lock().on_request(&request).unwrap_or(frame);
+                let frame = self.shared.0.lock().on_request(&request, frame.len()).unwrap_or(frame);
                 self.until(|state| !state.hold_requests).await;
                 to_broker.write_all(&frame).await?;
             }
@@ -229,18 +269,23 @@ impl Tap {
                 to_client.write_all(&frame).await?;
             }
         };
-        tokio::select! {
+        self.shared.0.lock().open_connections += 1;
+        let ended = tokio::select! {
             biased;
             () = self.until(|state| state.cuts != cuts) => Ok(()),
             ended = requests => ended,
             ended = answers => ended,
-        }
+        };
+        self.shared.0.lock().open_connections -= 1;
+        ended
     }
 }
 
 impl State {
-    fn on_request(&mut self, request: &Incoming) -> Option<Bytes> {
-        *self.requests.entry(request.key as i16).or_default() += 1;
+    fn on_request(&mut self, request: &Incoming, len: usize) -> Option<Bytes> {
+        let traffic = self.traffic.entry(request.key as i16).or_default();
+        traffic.requests += 1;
+        traffic.request_bytes += len as u64;
         self.hold_requests |= self.isolate_at.take_if(|key| *key == request.key).is_some();
         if request.key == ApiKey::Produce {
             self.count_resends(request);
@@ -249,6 +294,8 @@ impl State {
     }
 
     fn on_answer(&mut self, exchange: Exchange) -> Bytes {
+        let traffic = self.traffic.entry(exchange.key as i16).or_default();
+        traffic.response_bytes += exchange.frame.len() as u64;
         self.recorded.iter_mut().for_each(|recorded| recorded.push(exchange.clone()));
         self.rewrite_answer
             .as_mut()
@@ -325,7 +372,11 @@ impl Dialer for Tap {
                     ));
                 }
             }
-            Ok(Box::new(ours) as Box<dyn Socket>)
+            let link = self.shared.0.lock().link.clone();
+            Ok(match link {
+                Some(link) => Box::new(link.carry(ours)) as Box<dyn Socket>,
+                None => Box::new(ours),
+            })
         })
     }
 }

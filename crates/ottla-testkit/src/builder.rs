@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::state::{Broker, Shared, State};
-use crate::{Cluster, Release, serve};
+use crate::{Cluster, Link, Release, serve};
 
 /// The settings of a [`Cluster`].
 #[derive(Debug, Clone)]
@@ -22,6 +22,7 @@ pub struct ClusterBuilder {
     release: Release,
     transaction_version: i16,
     failover_delay: Duration,
+    link: Option<Link>,
 }
 
 impl ClusterBuilder {
@@ -34,6 +35,7 @@ impl ClusterBuilder {
             release: Release::default(),
             transaction_version: 2,
             failover_delay: Duration::ZERO,
+            link: None,
         }
     }
 
@@ -75,6 +77,11 @@ impl ClusterBuilder {
         Self { failover_delay, ..self }
     }
 
+    /// Puts the whole cluster behind a link, which every connection then shares.
+    pub fn link(self, link: Link) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
     /// Starts the brokers on the current tokio runtime.
     ///
     /// # Errors
@@ -89,6 +96,7 @@ impl ClusterBuilder {
         state.cluster_id = self.cluster_id;
         state.transaction_version = self.transaction_version;
         (state.release, state.failover_delay) = (self.release, self.failover_delay);
+        state.link = self.link;
         let mut listeners = Vec::new();
         for (index, id) in (0..self.brokers).zip(1..) {
             let broker = if self.in_memory {

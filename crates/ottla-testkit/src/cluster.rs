@@ -71,7 +71,7 @@ impl Cluster {
         });
         let id = id.ok_or(io::ErrorKind::ConnectionRefused)?;
         let (client, server) = tokio::io::duplex(STREAM_BUFFER);
-        tokio::spawn(serve::serve(self.shared.clone(), id, server));
+        serve::accept(&self.shared, id, server);
         Ok(client)
     }
 }

@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 
 use crate::api;
 use crate::fault::Effect;
+use crate::link::SEND_BUFFER;
 use crate::state::{Condition, Shared};
 
 /// A broker's default for `socket.request.max.bytes`.
@@ -22,7 +23,7 @@ pub(crate) async fn listen(shared: Arc<Shared>, broker: i32, listener: TcpListen
         match listener.accept().await {
             Ok((socket, _)) => {
                 let _ = socket.set_nodelay(true);
-                tokio::spawn(serve(shared.clone(), broker, socket));
+                accept(&shared, broker, socket);
             }
             Err(error) => {
                 tracing::warn!(broker, %error, "cannot accept a connection");
@@ -32,11 +33,22 @@ pub(crate) async fn listen(shared: Arc<Shared>, broker: i32, listener: TcpListen
     }
 }
 
-pub(crate) async fn serve(
-    shared: Arc<Shared>,
+/// Serves a new connection, through the cluster's link if it has one.
+pub(crate) fn accept(
+    shared: &Arc<Shared>,
     broker: i32,
-    socket: impl AsyncRead + AsyncWrite + Unpin,
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) {
+    if let Some(link) = shared.peek(|state| state.link.clone()) {
+        let (far_end, served) = tokio::io::duplex(SEND_BUFFER);
+        tokio::spawn(link.relay(socket, far_end));
+        tokio::spawn(serve(shared.clone(), broker, served));
+    } else {
+        tokio::spawn(serve(shared.clone(), broker, socket));
+    }
+}
+
+async fn serve(shared: Arc<Shared>, broker: i32, socket: impl AsyncRead + AsyncWrite + Unpin) {
     let (incarnation, connection) =
         shared.peek(|state| (state.brokers[&broker].incarnation, state.next_id()));
     let cut = shared.until(|state| {

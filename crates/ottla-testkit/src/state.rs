@@ -13,12 +13,15 @@ use crate::api::fetch::Session;
 use crate::api::share;
 use crate::fault::Fault;
 use crate::group::Group;
+use crate::link::Link;
 use crate::log::Log;
 use crate::release::Release;
 use crate::transaction::Transactor;
 
 /// A broker's default for `message.max.bytes`.
 const DEFAULT_MAX_BATCH: usize = 1_048_588;
+/// Longer than any test, and short enough to add to an instant.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -130,6 +133,7 @@ pub(crate) struct State {
     pub(crate) cluster_id: String,
     pub(crate) release: Release,
     pub(crate) failover_delay: Duration,
+    pub(crate) link: Option<Link>,
     pub(crate) brokers: BTreeMap<i32, Broker>,
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
