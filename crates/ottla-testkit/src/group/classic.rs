@@ -78,6 +78,17 @@ impl Classic {
         self.members.iter().map(|member| (member.id.clone(), member.assignment.clone()))
     }
 
+    /// Each member's subscription, as encoded for the group's protocol.
+    pub(super) fn subscriptions(&self) -> impl Iterator<Item = &Bytes> {
+        self.members.iter().filter_map(|member| member.metadata(&self.protocol))
+    }
+
+    /// The same for one member.
+    pub(crate) fn subscription_of(&self, id: &StrBytes) -> Bytes {
+        let member = self.members.iter().find(|member| member.id == *id);
+        member.and_then(|member| member.metadata(&self.protocol)).cloned().unwrap_or_default()
+    }
+
     /// As DescribeGroups names it.
     pub(crate) fn state(&self) -> &'static str {
         match self.phase {

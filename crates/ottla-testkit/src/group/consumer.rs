@@ -97,6 +97,16 @@ impl Consumer {
             .map(|(id, member)| (id.to_string(), member.assigned.iter().copied().collect()))
     }
 
+    /// The partitions that a member is being moved towards.
+    pub(crate) fn target_of(&self, member_id: &str) -> Vec<(Uuid, i32)> {
+        let member = self.members.get(&ottla_wire::text::<StrBytes>(member_id));
+        member.map(|member| member.target.iter().copied().collect()).unwrap_or_default()
+    }
+
+    pub(super) fn subscribes_to(&self, topic: &str) -> bool {
+        self.members.values().any(|member| member.wants(topic))
+    }
+
     pub(super) fn remove(&mut self, id: &StrBytes) -> bool {
         self.members.remove(id).is_some()
     }
