@@ -81,6 +81,11 @@ bench: (_bench "compare")
 # Compare how soon each client carries on after a fault.
 bench-recovery: (_bench "recovery")
 
+# Compare ottla with librdkafka on slow links and troubled brokers (needs Java 17, Maven, a C compiler, make and OpenSSL's headers). ROUNDS and CASES narrow it.
+[working-directory('crates/ottla-bench')]
+bench-network:
+    RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo run --release --locked --no-default-features --features librdkafka --bin network
+
 # Measure ottla's memory and speed at scale.
 bench-scale: (_bench "scale")
 

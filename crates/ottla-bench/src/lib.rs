@@ -4,5 +4,5 @@
 //! starts brokers and those programs. `go/` and `java/` hold two more, which speak the same way.
 
 pub mod job;
-#[cfg(feature = "rivals")]
+#[cfg(feature = "librdkafka")]
 pub mod runner;
