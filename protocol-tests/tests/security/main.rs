@@ -23,7 +23,7 @@ macro_rules! on_the_broker {
         mod $name {
             #[test]
             #[ignore = "needs Java, Maven and openssl: use `just test-kafka`"]
-            fn kafka() {
+            fn kafka_since_3_5() {
                 let (_lease, cx) = ($crate::LEASE.$lease(), $crate::BROKER.context(stringify!($name)));
                 protocol_tests::log_to_test_output();
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
