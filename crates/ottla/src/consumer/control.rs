@@ -45,7 +45,10 @@ impl Control {
             return Err(Error::invalid("a consumer needs a group or an offset store to commit to"));
         }
         let outcome = self.inbox.request_commit();
-        self.in_time("commit", async { outcome.await.unwrap_or_else(|_| Err(closed())) }).await
+        let outcome = async { outcome.await.unwrap_or_else(|_| Err(closed())) };
+        let result = self.in_time("commit", outcome).await;
+        // Taken after the last await, so that a call that is cancelled leaves it for the next.
+        self.inbox.take_forfeited().map_or(result, Err)
     }
 
     /// Commits, with `metadata` for one partition. That text goes with every later commit of the

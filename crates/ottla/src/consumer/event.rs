@@ -28,9 +28,12 @@ pub enum Event {
         partition: TopicPartition,
         /// The next offset to be delivered.
         offset: i64,
+        /// Where the log ended when the partition was first fetched. If that is beyond `offset`, a
+        /// transaction was open at `offset`, and read_committed has to wait for it.
+        high_watermark: i64,
     },
     /// Every partition has caught up. It comes once, and again after partitions are gained. A member
-    /// of a group may have none at that moment, even before its first `Assigned`.
+    /// that joins a group, or changes its topics, first waits for its whole share, which may be empty.
     CaughtUp,
     /// A position was no longer in the log, and has been moved as the consumer's
     /// [`OffsetReset`](crate::OffsetReset) says.

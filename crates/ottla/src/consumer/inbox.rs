@@ -85,6 +85,8 @@ struct State {
     driver_ended: bool,
     /// Why the driver ended, if it was not asked to.
     fate: Option<Error>,
+    /// A partition went with work uncommitted, and no `commit` has returned that yet.
+    forfeited: Option<Error>,
     report: Report,
 }
 
@@ -232,6 +234,10 @@ impl Inbox {
         outcome
     }
 
+    pub(super) fn take_forfeited(&self) -> Option<Error> {
+        self.state.lock().forfeited.take()
+    }
+
     pub(super) fn request_pledge(&self, claims: Claims) -> oneshot::Receiver<Result<Pledge>> {
         let (waiter, outcome) = oneshot::channel();
         self.ask_driver(|state| {
@@ -300,6 +306,10 @@ impl Inbox {
         drop(state);
         waker.into_iter().for_each(Waker::wake);
         was_receiving
+    }
+
+    pub(super) fn set_forfeited(&self, error: Error) {
+        self.state.lock().forfeited = Some(error);
     }
 
     pub(super) fn set_fate(&self, error: Error) {

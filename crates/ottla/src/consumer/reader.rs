@@ -74,9 +74,10 @@ impl Reader {
                     }));
                 Read::Again
             }
-            Taken::CaughtUp(offset) => {
+            Taken::CaughtUp { offset, high_watermark } => {
                 inbox.on_caught_up(&feed.name);
-                Read::Event(Event::PartitionCaughtUp { partition: feed.name.clone(), offset })
+                let partition = feed.name.clone();
+                Read::Event(Event::PartitionCaughtUp { partition, offset, high_watermark })
             }
             Taken::Reset(error) => {
                 tracing::warn!(%error, "resetting the position");

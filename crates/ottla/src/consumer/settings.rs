@@ -223,7 +223,8 @@ impl ConsumerBuilder {
     }
 
     /// The strategies on offer, best first. The group uses one that all of its members offer.
-    /// The default is cooperative-sticky, then range. Setting them selects the classic protocol.
+    /// The default is cooperative-sticky, then range, then round-robin. Setting them selects the
+    /// classic protocol.
     pub fn strategies(mut self, strategies: impl IntoIterator<Item = Strategy>) -> Self {
         self.settings.group.strategies = Some(strategies.into_iter().collect());
         self
@@ -240,8 +241,9 @@ impl ConsumerBuilder {
     }
 
     /// The time between heartbeats, which is also how late a member may hear of a rebalance. The
-    /// default is 500 ms, or a third of a shorter session. Setting it selects the classic protocol,
-    /// unless another is asked for.
+    /// default is 3 s, or a third of a shorter session. Under KIP-848 it is what the broker asks
+    /// for, and this can only shorten it. Heartbeats go sooner for a few seconds after the member's
+    /// assignment has changed. Setting it selects the classic protocol, unless another is asked for.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.settings.group.heartbeat_interval = Some(interval);
         self

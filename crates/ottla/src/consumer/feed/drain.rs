@@ -20,7 +20,10 @@ pub(in crate::consumer) struct Packed {
 pub(in crate::consumer) enum Taken {
     Batch(Batch),
     Packed(Packed),
-    CaughtUp(i64),
+    CaughtUp {
+        offset: i64,
+        high_watermark: i64,
+    },
     Reset(Error),
     Failed(Error),
     /// Ask again, after the other partitions have had their turn.
@@ -70,7 +73,8 @@ impl Feed {
     fn next(&self, state: &mut State, as_batch: bool, after: &mut Aftermath) -> Taken {
         if let Some(position) = state.ledger.position().filter(|_| state.has_just_caught_up()) {
             state.caught_up = true;
-            return Taken::CaughtUp(position);
+            let high_watermark = state.first_high_watermark.or(state.first_end).unwrap_or(position);
+            return Taken::CaughtUp { offset: position, high_watermark };
         }
         if let Some(reading) =
             state.buffer.reading.take_if(|reading| as_batch || reading.place.left == 0)

@@ -65,6 +65,11 @@ impl Feed {
         });
     }
 
+    /// Called just before `on_fetched`, with the high watermark of the same response.
+    pub(in crate::consumer) fn on_high_watermark(&self, high_watermark: i64) {
+        self.state.lock().first_high_watermark.get_or_insert(high_watermark);
+    }
+
     /// `end` is the first offset that cannot be read yet.
     pub(in crate::consumer) fn on_fetched(
         self: &Arc<Self>,
@@ -107,6 +112,7 @@ impl Feed {
     ) {
         self.change(|state, after| {
             state.first_end = state.first_end.map(|end| end.min(at.offset));
+            state.first_high_watermark = state.first_high_watermark.map(|end| end.min(at.offset));
             match state.ledger.position().filter(|_| state.version == version) {
                 // The application has seen none of what is gone.
                 Some(position) if position <= at.offset => state.go_back(position, None, after),
@@ -122,7 +128,7 @@ impl Feed {
     /// Offsets of the old topic mean nothing in the new one, and must not be committed to it.
     pub(in crate::consumer) fn on_recreated(self: &Arc<Self>, error: Error) {
         self.change(|state, after| {
-            (state.end, state.first_end) = (None, None);
+            (state.end, state.first_end, state.first_high_watermark) = (None, None, None);
             if state.ledger.position().is_some() {
                 state.ledger.restart(None);
                 state.start_over(Restart::Stop, after);

@@ -94,6 +94,8 @@ struct State {
     /// The end of the log as last seen, and as first seen.
     end: Option<i64>,
     first_end: Option<i64>,
+    /// Under read_committed, an open transaction puts this beyond `first_end`.
+    first_high_watermark: Option<i64>,
     caught_up: bool,
     arrivals: arrivals::Arrivals,
     /// Why it has stopped until a seek, once the application has been told.
