@@ -178,10 +178,4 @@ impl Feed {
     pub(in crate::consumer) fn text(&self) -> Option<Arc<str>> {
         self.state.lock().metadata.clone()
     }
-
-    /// What a plain commit may hold.
-    pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
-        let state = self.state.lock();
-        state.ledger.committable().filter(|_| state.transacted.is_none())
-    }
 }

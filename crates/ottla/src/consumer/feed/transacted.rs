@@ -39,6 +39,12 @@ impl State {
 }
 
 impl Feed {
+    /// What a plain commit may hold.
+    pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
+        let state = self.state.lock();
+        state.ledger.committable().filter(|_| state.transacted.is_none())
+    }
+
     pub(in crate::consumer) fn on_transacted(&self) {
         let mut state = self.state.lock();
         let floor = state.ledger.committable().map_or(0, |at| at.offset);
