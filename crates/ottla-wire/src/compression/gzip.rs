@@ -61,6 +61,11 @@ impl Algorithm for Gzip {
             if reader.array()? != trailer(&out[start..]) {
                 return Err("the data does not match its checksum".into());
             }
+            // Java, and so the broker, ignores what follows unless it is another member. A member
+            // that is skipped because it is damaged shows in the batch's record count.
+            if !reader.0.starts_with(&HEADER[..2]) {
+                break;
+            }
         }
         Ok(())
     }

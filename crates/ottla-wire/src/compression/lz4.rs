@@ -49,6 +49,10 @@ impl Algorithm for Lz4 {
         let mut reader = Reader(input);
         while !reader.0.is_empty() {
             frame(&mut reader, out, limit)?;
+            // Java, and so the broker, reads no further than the frame's end: padding may follow.
+            if !reader.0.starts_with(&MAGIC) {
+                break;
+            }
         }
         Ok(())
     }

@@ -103,3 +103,17 @@ fn gzip_headers_may_carry_optional_fields() {
     theirs.write_all(&lines()).unwrap();
     assert!(unpack(Codec::Gzip, &theirs.finish().unwrap()).unwrap() == lines());
 }
+
+/// Brokers store such a batch as it came, since Java's streams for these two stop at the frame's end.
+#[test]
+fn padding_after_gzip_or_lz4_data_is_ignored() {
+    for codec in [Codec::Gzip, Codec::Lz4] {
+        for padding in [&[0][..], &[0; 512], b"left in a reused buffer"] {
+            let padded = [&pack(codec, b"one "), &pack(codec, b"two"), padding].concat();
+            assert_eq!(unpack(codec, &padded).unwrap(), b"one two", "{codec}");
+            assert!(unpack(codec, padding).is_err(), "{codec}: padding alone");
+        }
+        let cut_second = [&pack(codec, b"one "), &pack(codec, b"two")[..12]].concat();
+        assert!(unpack(codec, &cut_second).is_err(), "{codec}");
+    }
+}
