@@ -2,6 +2,8 @@
 
 mod limits;
 mod refusal;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::pin::Pin;
@@ -24,6 +26,9 @@ pub type UserFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + 
 
 /// Why something failed. Its text is one line that says what was tried and ends with the last
 /// underlying cause. Cloning it is cheap.
+///
+/// [`source`](std::error::Error::source) leads through the same causes, for code that looks for a
+/// certain type among them. A report needs only the text.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -188,8 +193,15 @@ impl Error {
         self.edit(|inner| inner.message = format!("{what}: {}", inner.message))
     }
 
+    /// Adds a cause, behind any that this error has already.
     pub(crate) fn because(self, cause: impl Into<Option<Error>>) -> Self {
-        self.edit(|inner| inner.cause = cause.into())
+        let Some(cause) = cause.into() else { return self };
+        self.edit(|inner| {
+            inner.cause = Some(match inner.cause.take() {
+                Some(earlier) => earlier.because(cause),
+                None => cause,
+            });
+        })
     }
 
     /// Ends the text with an error from outside, and with its sources.
@@ -201,6 +213,10 @@ impl Error {
                 let text = link.to_string().replace(char::is_control, " ");
                 if !inner.message.ends_with(&text) {
                     inner.message = format!("{}: {text}", inner.message);
+                }
+                // The text of one of ottla's errors includes its sources.
+                if link.is::<Self>() {
+                    break;
                 }
             }
             inner.foreign = Some(Arc::new(error));
@@ -291,4 +307,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match (&self.0.cause, &self.0.foreign) {
+            (Some(cause), _) => Some(cause),
+            (None, Some(foreign)) => Some(&***foreign),
+            (None, None) => None,
+        }
+    }
+}
