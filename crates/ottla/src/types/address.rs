@@ -19,7 +19,7 @@ impl Address {
     }
 
     /// Reads `host`, `host:port`, `[v6]:port` or a bare IPv6 address, with or without
-    /// a listener's name such as `PLAINTEXT://` in front.
+    /// a listener's name such as `PLAINTEXT://` in front. As in librdkafka, `:port` is on this machine.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let invalid =
             |why: &str| format!("{} is not a valid broker address: {why}", super::quoted(text));
@@ -33,7 +33,8 @@ impl Address {
         let (host, port) = match rest.rsplit_once(':') {
             Some(split) if !rest.ends_with(']') && rest.parse::<Ipv6Addr>().is_err() => {
                 let port = split.1.parse().ok().filter(|&port| port != 0);
-                (split.0, port.ok_or_else(|| invalid("the port must be from 1 to 65535"))?)
+                let host = if split.0.is_empty() { "localhost" } else { split.0 };
+                (host, port.ok_or_else(|| invalid("the port must be from 1 to 65535"))?)
             }
             _ => (rest, DEFAULT_PORT),
         };
@@ -69,6 +70,8 @@ mod tests {
             ("[::1]:7", "[::1]:7"),
             ("[::1]", "[::1]:9092"),
             ("::1", "[::1]:9092"),
+            (":7", "localhost:7"),
+            ("PLAINTEXT://:7", "localhost:7"),
         ] {
             assert_eq!(Address::parse(text).unwrap().to_string(), expected);
         }
@@ -76,7 +79,7 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused_by_name() {
-        for text in ["", ":1", "a:", "a:0", "a:65536", "a b:1", "https://a:1", "a/b"] {
+        for text in ["", ":", "[]:1", "a:", "a:0", "a:65536", "a b:1", "https://a:1", "a/b"] {
             assert!(Address::parse(text).unwrap_err().contains(&format!("{text:?}")));
         }
     }
