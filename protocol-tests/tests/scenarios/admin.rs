@@ -1,12 +1,16 @@
 //! The admin calls for topics, offsets and groups, each judged by its effect.
 
-use ottla::admin::{GroupKind, NewTopic};
+use ottla::admin::{
+    Acl, AclFilter, AclOperation, AclResource, ConfigChange, ConfigResource, Election, GroupKind,
+    NewTopic, QuotaEntity, ScramMechanism,
+};
 use ottla::{ErrorKind, GroupProtocol, Position, TopicPartition};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, eventually, scenarios, within};
 
 scenarios! {
     shared topics_are_created_grown_and_deleted_each_with_its_own_result;
+    shared extreme_arguments_fail_at_once_and_alone;
     shared offsets_are_listed_and_records_deleted;
     shared a_group_is_described_reset_and_deleted in both;
     shared a_member_is_removed in both since "2.4";
@@ -207,4 +211,58 @@ async fn a_call_follows_its_leader_and_its_coordinator(cx: &Context) {
     let ends = client.admin().reset_group_offsets(&group, all).await.all().unwrap();
     assert_eq!(ends.iter().sum::<i64>(), 300);
     assert_eq!(cx.probe.committed(&group, &topic, 2).await, Some(ends[2]));
+}
+
+/// A broker hangs up on a string of more than 32,767 bytes, which would pass for a lost connection.
+async fn extreme_arguments_fail_at_once_and_alone(cx: &Context) {
+    let (topic, client) = (cx.topic(1).await, cx.client());
+    let admin = client.admin();
+    write(&client, &topic, 0..3).await;
+    let long = &"x".repeat(32_768)[..];
+
+    let sound = NewTopic::new(cx.name()).partitions(1).replication_factor(1);
+    let unsound = NewTopic::new(cx.name()).partitions(1).replication_factor(1).config("a", long);
+    let mut created = admin.create_topics([sound, unsound]).await.into_iter();
+    created.next().unwrap().1.unwrap();
+    let mut described = admin.describe_topics([&topic[..], long]).await.into_iter();
+    described.next().unwrap().1.unwrap();
+
+    let acl = Acl::allow(long, AclOperation::Read, AclResource::Topic, &topic);
+    let change = (ConfigResource::Topic(topic.clone()), [ConfigChange::set("a", long)]);
+    let quota = (QuotaEntity::new().user(Some(long)), "producer_byte_rate", None);
+    let errors = [
+        created.next().unwrap().1.err(),
+        described.next().unwrap().1.err(),
+        admin.delete_topics([long]).await.all().err(),
+        admin.grow_topics([(long, 2)]).await.all().err(),
+        admin.describe_configs([ConfigResource::Group(long.into())]).await.all().err(),
+        admin.alter_configs([change]).await.all().err(),
+        admin.create_acls([acl.clone()]).await.all().err(),
+        admin.delete_acls([acl]).await.all().err(),
+        admin.describe_acls(AclFilter::any().principal(long)).await.err(),
+        admin.alter_quotas([quota]).await.all().err(),
+        admin.set_scram_users(ScramMechanism::Sha256, [(long, "hush")]).await.all().err(),
+        admin.delete_scram_users(ScramMechanism::Sha256, [long]).await.all().err(),
+        admin.elect_leaders(Election::Preferred, [(long, 0)]).await.all().err(),
+        admin.reassign_partitions([((long, 0), None)]).await.all().err(),
+        admin.move_replicas(1, [((&topic[..], 0), long)]).await.all().err(),
+    ];
+    for (index, error) in errors.into_iter().enumerate() {
+        assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::InvalidInput), "call {index}");
+    }
+
+    let partition = TopicPartition::new(&topic[..], 0);
+    let positions =
+        [Position::Offset(i64::MAX), Position::FromEnd(u64::MAX), Position::Timestamp(i64::MAX)];
+    let found = admin.list_offsets(positions.map(|position| (partition.clone(), position))).await;
+    assert_eq!(found.all().unwrap(), [3, 0, 3]);
+    assert_eq!(admin.delete_records([(partition.clone(), i64::MIN)]).await.all().unwrap(), [0]);
+    let refused = [
+        admin.delete_records([(partition, i64::MAX)]).await.all().err(),
+        admin.grow_topics([(&topic, i32::MIN)]).await.all().err(),
+        admin.list_offsets([((&topic[..], i32::MIN), Position::Latest)]).await.all().err(),
+    ];
+    for error in refused.map(Option::unwrap) {
+        assert_ne!(error.kind(), ErrorKind::TimedOut, "{error}");
+    }
 }

@@ -167,3 +167,23 @@ fn writes_are_pipelined_and_the_client_id_passes_unchanged() {
         assert!(ids.lock().iter().all(|id| id == ID));
     });
 }
+
+#[test]
+fn health_says_why_an_admin_call_is_retried_for_as_long_as_it_is() {
+    script(async |_, cx| {
+        let (builder, tap) = cx.tapped();
+        let client = builder.build().unwrap();
+        tap.rewrite_answers::<ListOffsetsRequest>(|response| response.topics.clear());
+        let admin = client.admin();
+        let mut call = Box::pin(admin.list_offsets([(("t", 0), ottla::Position::Latest)]));
+        for _ in 0..5 {
+            assert!(tokio::time::timeout(2 * crate::SECOND, &mut call).await.is_err());
+            assert_eq!(
+                client.health().trouble.unwrap().to_string(),
+                "cannot list the offsets of t-0: the response leaves it out"
+            );
+        }
+        drop(call);
+        assert!(client.health().trouble.is_none());
+    });
+}

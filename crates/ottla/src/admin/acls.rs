@@ -156,6 +156,11 @@ impl AclFilter {
     pub fn operation(self, operation: AclOperation) -> Self {
         Self(self.0.with_operation(operation as i8))
     }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let texts = [&self.0.principal_filter, &self.0.resource_name_filter, &self.0.host_filter];
+        texts.into_iter().filter_map(|text| text.as_deref())
+    }
 }
 
 impl std::fmt::Debug for AclFilter {
@@ -197,7 +202,9 @@ macro_rules! acl {
 /// ACLs. The cluster needs an authorizer.
 impl Admin {
     /// The ACLs that a filter selects, in order.
-    pub async fn describe_acls(&self, AclFilter(filter): AclFilter) -> Result<Vec<Acl>> {
+    pub async fn describe_acls(&self, filter: AclFilter) -> Result<Vec<Acl>> {
+        let errand = Target::Any.to("describe ACLs").carrying(filter.texts());
+        let AclFilter(filter) = filter;
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(filter.resource_type_filter)
             .with_resource_name_filter(filter.resource_name_filter)
@@ -211,7 +218,7 @@ impl Admin {
             check(ApiKey::DescribeAcls, answer.error_code, &answer.error_message)?;
             Ok(answer.resources)
         };
-        let resources = self.one(Effect::Reads, Target::Any.to("describe ACLs"), call).await?;
+        let resources = self.one(Effect::Reads, errand, call).await?;
         let acls =
             resources.iter().flat_map(|found| found.acls.iter().map(move |rule| acl!(found, rule)));
         let mut acls: Vec<_> = acls.collect();
@@ -222,7 +229,9 @@ impl Admin {
     /// Creates ACLs. One that exists already is no error.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Outcomes<Acl> {
         let errand = |acl: &Acl| {
-            Target::Controller.to(format!("create an ACL for {} on {:?}", acl.principal, acl.name))
+            Target::Controller
+                .to(format!("create an ACL for {} on {:?}", acl.principal, acl.name))
+                .carrying([&acl.principal, &acl.name, &acl.host])
         };
         let call = async |contact: Contact, acl: Acl| {
             let (pattern, permission) = acl.codes();
@@ -267,6 +276,8 @@ impl Admin {
                 })
                 .collect()
         };
-        self.each(Effect::Changes, filters, |_| Target::Controller.to("delete ACLs"), call).await
+        let errand =
+            |filter: &AclFilter| Target::Controller.to("delete ACLs").carrying(filter.texts());
+        self.each(Effect::Changes, filters, errand, call).await
     }
 }

@@ -47,7 +47,8 @@ impl ConfigResource {
 
     fn errand(&self, verb: &str, otherwise: Target) -> Errand {
         let target = if let Self::Broker(id) = self { Target::Broker(*id) } else { otherwise };
-        target.to(format!("{verb} the settings of {self:?}"))
+        let (_, name) = self.key();
+        target.to(format!("{verb} the settings of {self:?}")).carrying([name.as_str()])
     }
 }
 
@@ -163,7 +164,11 @@ impl Admin {
             let result = only(contact.ask(request).await?.responses)?;
             check(ApiKey::IncrementalAlterConfigs, result.error_code, &result.error_message)
         };
-        let errand = |(resource, _): &Item| resource.errand("change", Target::Controller);
+        let errand = |(resource, changes): &Item| {
+            let names = changes.iter().map(|change| &change.name);
+            let values = changes.iter().filter_map(|change| change.value.as_ref());
+            resource.errand("change", Target::Controller).carrying(names.chain(values))
+        };
         self.each(Effect::Changes, changes, errand, call).await.keyed(|(resource, _)| resource)
     }
 }

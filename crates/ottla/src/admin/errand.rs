@@ -40,15 +40,40 @@ pub(super) enum Effect {
 }
 
 /// One item on its way.
+#[derive(Clone)]
 pub(super) struct Errand {
     pub(super) target: Target,
     /// What is being tried, to follow "cannot".
     pub(super) what: String,
+    /// The length of the longest string that its request will carry.
+    longest_text: usize,
+}
+
+impl Errand {
+    /// Names strings of the caller's that go into the request.
+    pub(super) fn carrying(mut self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for text in texts {
+            self.longest_text = self.longest_text.max(text.as_ref().len());
+        }
+        self
+    }
+
+    /// A broker hangs up on a string that is too long. That would look like a passing failure, and
+    /// would fail the other items of the request too.
+    fn check(&self) -> Result<()> {
+        if self.longest_text > i16::MAX as usize {
+            return Err(Error::invalid(format!(
+                "a name or value has {} bytes, and Kafka takes 32,767 at most",
+                self.longest_text
+            )));
+        }
+        self.target.check()
+    }
 }
 
 impl Target {
     pub(super) fn to(self, what: impl Into<String>) -> Errand {
-        Errand { target: self, what: what.into() }
+        Errand { target: self, what: what.into(), longest_text: 0 }
     }
 
     fn check(&self) -> Result<()> {
@@ -154,10 +179,10 @@ impl Admin {
     pub(super) async fn one<V: Send, F: Future<Output = Result<V>> + Send>(
         &self,
         effect: Effect,
-        Errand { target, what }: Errand,
+        errand: Errand,
         call: impl Fn(Contact) -> F + Sync,
     ) -> Result<V> {
-        let errand = |_: &()| target.clone().to(&what);
+        let errand = |_: &()| errand.clone();
         let outcomes = self.each(effect, vec![()], errand, |contact, ()| call(contact)).await;
         outcomes.all()?.pop().ok_or_else(left_out)
     }
@@ -196,7 +221,7 @@ impl Admin {
         let (began, policy, mut backoff) = (now(), self.policy, runtime.backoff());
         let deadline = began + policy.deadline;
         let last = Mutex::new(
-            errands.iter().map(|errand| errand.target.check().err().map(Err)).collect::<Vec<_>>(),
+            errands.iter().map(|errand| errand.check().err().map(Err)).collect::<Vec<_>>(),
         );
         let pending = || {
             let last = last.lock();
@@ -216,10 +241,14 @@ impl Admin {
                 result.as_ref().err().inspect(|error| runtime.stats.on_error(error));
                 last.lock()[at] = Some(result);
             };
+            let retrying = runtime.retrying.begin();
             for attempt in 0..policy.attempts {
-                if pending().is_empty() {
-                    break;
-                } else if attempt > 0 {
+                let Some(&first) = pending().first() else { break };
+                let previous = last.lock()[first].clone();
+                if let Some(Err(error)) = previous {
+                    retrying.on_failure(&errands[first].what, &error);
+                }
+                if attempt > 0 {
                     runtime.stats.on_retry();
                     self.cluster.rotate();
                     sleep_until(Some(now() + backoff.next())).await;

@@ -92,7 +92,9 @@ impl Admin {
         let moves =
             moves.into_iter().map(|(name, path)| (name.into(), path.as_ref().to_owned())).collect();
         let errand = |(name, path): &(TopicPartition, String)| {
-            Target::Broker(broker).to(format!("move {name} to {path}"))
+            Target::Broker(broker)
+                .to(format!("move {name} to {path}"))
+                .carrying([name.topic(), path])
         };
         let call = async |contact: Contact, (name, path): (TopicPartition, String)| {
             let topics = nested!(

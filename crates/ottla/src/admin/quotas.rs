@@ -80,8 +80,10 @@ impl Admin {
             .into_iter()
             .map(|(who, name, value)| (who, name.as_ref().to_owned(), value))
             .collect();
-        let errand =
-            |(who, name, _): &Item| Target::Controller.to(format!("change {name} for {:?}", who.0));
+        let errand = |(who, name, _): &Item| {
+            let texts = who.0.values().flatten().chain([name]);
+            Target::Controller.to(format!("change {name} for {:?}", who.0)).carrying(texts)
+        };
         let call = async |contact: Contact, (who, name, value): Item| {
             let entity = who.parts().map(|(kind, name)| {
                 EntityData::default().with_entity_type(text(kind)).with_entity_name(name.map(text))

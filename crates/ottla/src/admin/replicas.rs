@@ -44,8 +44,9 @@ impl Admin {
         election: Election,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition, bool> {
-        let errand =
-            |name: &TopicPartition| Target::Controller.to(format!("elect a leader for {name}"));
+        let errand = |name: &TopicPartition| {
+            Target::Controller.to(format!("elect a leader for {name}")).carrying([name.topic()])
+        };
         let call = async |contact: Contact, names: Vec<TopicPartition>| {
             let topics = nested!(
                 TopicPartitions,
@@ -94,7 +95,9 @@ impl Admin {
     ) -> Outcomes<TopicPartition> {
         type Item = (TopicPartition, Option<Vec<i32>>);
         const API: ApiKey = ApiKey::AlterPartitionReassignments;
-        let errand = |(name, _): &Item| Target::Controller.to(format!("reassign {name}"));
+        let errand = |(name, _): &Item| {
+            Target::Controller.to(format!("reassign {name}")).carrying([name.topic()])
+        };
         let call = async |contact: Contact, items: Vec<Item>| {
             let entries = items.iter().map(|(name, brokers)| {
                 let replicas =

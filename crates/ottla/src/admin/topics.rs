@@ -110,7 +110,8 @@ impl Admin {
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String, TopicInfo> {
-        let errand = |name: &String| Target::Any.to(format!("describe topic {name:?}"));
+        let errand =
+            |name: &String| Target::Any.to(format!("describe topic {name:?}")).carrying([name]);
         let call = async |contact: Contact, names: Vec<String>| {
             let topics = names
                 .iter()
@@ -130,8 +131,10 @@ impl Admin {
         &self,
         topics: impl IntoIterator<Item = NewTopic>,
     ) -> Outcomes<String> {
-        let errand =
-            |topic: &NewTopic| Target::Controller.to(format!("create topic {:?}", topic.name));
+        let errand = |topic: &NewTopic| {
+            let configs = topic.configs.iter().flat_map(|(name, value)| [name, value]);
+            Target::Controller.to(format!("create topic {:?}", topic.name)).carrying(configs)
+        };
         let call = async |contact: Contact, topics: Vec<NewTopic>| {
             let version = contact.connection.version::<CreateTopicsRequest>()?;
             let request = CreateTopicsRequest::default()
@@ -155,7 +158,9 @@ impl Admin {
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String> {
-        let errand = |name: &String| Target::Controller.to(format!("delete topic {name:?}"));
+        let errand = |name: &String| {
+            Target::Controller.to(format!("delete topic {name:?}")).carrying([name])
+        };
         let call = async |contact: Contact, names: Vec<String>| {
             let (request, all) =
                 (DeleteTopicsRequest::default(), names.iter().map(|name| text(name)));
@@ -188,7 +193,7 @@ impl Admin {
         let topics =
             topics.into_iter().map(|(name, count)| (name.as_ref().to_owned(), count)).collect();
         let errand = |(name, _): &(String, i32)| {
-            Target::Controller.to(format!("add partitions to topic {name:?}"))
+            Target::Controller.to(format!("add partitions to topic {name:?}")).carrying([name])
         };
         let call = async |contact: Contact, topics: Vec<(String, i32)>| {
             let entries = topics.iter().map(|(name, count)| {

@@ -77,7 +77,9 @@ impl Admin {
             .into_iter()
             .map(|(name, password)| (name.as_ref().to_owned(), Secret::new(password)))
             .collect();
-        let errand = |(name, _): &Item| Target::Controller.to(format!("set SCRAM user {name:?}"));
+        let errand = |(name, _): &Item| {
+            Target::Controller.to(format!("set SCRAM user {name:?}")).carrying([name])
+        };
         let call = async |contact: Contact, (name, password): Item| {
             if password.expose().is_empty() {
                 return Err(Error::invalid("the password is empty"));
@@ -110,7 +112,9 @@ impl Admin {
         mechanism: ScramMechanism,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String> {
-        let errand = |name: &String| Target::Controller.to(format!("delete SCRAM user {name:?}"));
+        let errand = |name: &String| {
+            Target::Controller.to(format!("delete SCRAM user {name:?}")).carrying([name])
+        };
         let call = |contact, name: String| {
             let deletion = ScramCredentialDeletion::default()
                 .with_name(text(&name))

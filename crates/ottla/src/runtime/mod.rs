@@ -4,6 +4,7 @@
 mod budget;
 mod buffers;
 mod codecs;
+mod retrying;
 mod user;
 
 use std::future::Future;
@@ -26,6 +27,7 @@ use crate::stats::Stats;
 pub(crate) use budget::{Budget, Charge};
 pub(crate) use buffers::BufferPool;
 pub(crate) use codecs::Codecs;
+use retrying::Retrying;
 pub(crate) use user::{blocking, detached, panic_text};
 
 /// Where the simulated wall clock starts: 2030-01-01.
@@ -36,6 +38,7 @@ pub(crate) struct Runtime {
     pub(crate) buffers: Arc<BufferPool>,
     pub(crate) codecs: Codecs,
     pub(crate) stats: Stats,
+    pub(crate) retrying: Retrying,
     handle: Handle,
     random: Mutex<SmallRng>,
     /// When the simulation began, if this is one.
@@ -52,6 +55,7 @@ impl Runtime {
             retry,
             codecs: Codecs::new(buffers.clone()),
             stats: Stats::default(),
+            retrying: Retrying::default(),
             buffers,
             handle,
             random: Mutex::new(seed.map_or_else(rand::make_rng, SmallRng::seed_from_u64)),
@@ -126,6 +130,7 @@ impl Runtime {
         let (deadline, mut backoff) =
             (now() + policy.deadline, Backoff::new(&policy, self.random()));
         let (mut last, mut attempts) = (None, 0);
+        let retrying = self.retrying.begin();
         loop {
             attempts += 1;
             let error = match tokio::time::timeout_at(deadline.into(), attempt()).await {
@@ -138,6 +143,7 @@ impl Runtime {
                 return Err(error.context(format_args!("cannot {what}")));
             }
             self.stats.on_retry();
+            retrying.on_failure(what, &error);
             sleep_until(Some(deadline.min(now() + backoff.after(error.refusal())))).await;
             last = Some(error);
             if now() >= deadline {
