@@ -4,13 +4,16 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use ottla::{DialFuture, DialTarget, Dialer, GroupProtocol, Socket};
 use ottla_testkit::{Cluster, ClusterBuilder};
 
 use crate::{Context, Harness, log_to_test_output};
+
+/// Where a deterministic client's clock starts: 2030-01-01.
+const START_TIME: Duration = Duration::from_secs(1_893_456_000);
 
 thread_local!(static PANICS: Cell<u32> = const { Cell::new(0) });
 
@@ -38,8 +41,10 @@ pub fn simulate<T>(future: impl Future<Output = T>) -> T {
 pub struct Embedded(Arc<Cluster>);
 
 impl Embedded {
-    /// Starts a cluster in memory.
+    /// Starts a cluster in memory. It cleans up as often as the real one of these tests.
     pub async fn start(builder: ClusterBuilder) -> Self {
+        let builder = builder.start_time(UNIX_EPOCH + START_TIME);
+        let builder = builder.cleanup_interval(Duration::from_millis(500));
         Self(Arc::new(builder.in_memory().start().await.unwrap()))
     }
 

@@ -18,7 +18,7 @@ pub use embedded::{Embedded, simulate};
 pub use harness::{Context, Harness, eventually, log_to_test_output, within};
 pub use memory_store::MemoryStore;
 pub use probe::{Logged, Probe};
-pub use tap::{Exchange, Tap, open};
+pub use tap::{Exchange, Tap, Traffic, open};
 
 #[doc(hidden)]
 pub use ottla::GroupProtocol;

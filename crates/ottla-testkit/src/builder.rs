@@ -3,12 +3,13 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::state::{Broker, Shared, State};
+use crate::clock::Clock;
+use crate::state::{Broker, FOREVER, Shared, State};
 use crate::{Cluster, Link, Release, serve};
 
 /// The settings of a [`Cluster`].
@@ -23,6 +24,9 @@ pub struct ClusterBuilder {
     transaction_version: i16,
     failover_delay: Duration,
     link: Option<Link>,
+    start_time: Option<SystemTime>,
+    cleanup_interval: Duration,
+    offsets_retention: Option<Duration>,
 }
 
 impl ClusterBuilder {
@@ -36,6 +40,9 @@ impl ClusterBuilder {
             transaction_version: 2,
             failover_delay: Duration::ZERO,
             link: None,
+            start_time: None,
+            cleanup_interval: Duration::from_secs(300),
+            offsets_retention: None,
         }
     }
 
@@ -82,6 +89,26 @@ impl ClusterBuilder {
         Self { link: Some(link), ..self }
     }
 
+    /// What the brokers' clocks show at the start; by default, the system's time. They judge
+    /// records' timestamps by it. From there they follow tokio's clock, paused or not.
+    pub fn start_time(self, start_time: SystemTime) -> Self {
+        Self { start_time: Some(start_time), ..self }
+    }
+
+    /// How often logs are compacted, and records and offsets past their retention are deleted. The
+    /// default is 5 minutes, as for Kafka's `log.retention.check.interval.ms`.
+    pub fn cleanup_interval(self, interval: Duration) -> Self {
+        Self { cleanup_interval: interval.clamp(Duration::from_millis(1), FOREVER), ..self }
+    }
+
+    /// Kafka's `offsets.retention.minutes`. By default, committed offsets never expire.
+    ///
+    /// An offset stays while a member subscribes to its topic. Otherwise the time counts from its
+    /// commit, or in an empty classic group from when the last member went.
+    pub fn offsets_retention(self, retention: Duration) -> Self {
+        Self { offsets_retention: Some(retention), ..self }
+    }
+
     /// Starts the brokers on the current tokio runtime.
     ///
     /// # Errors
@@ -97,6 +124,9 @@ impl ClusterBuilder {
         state.transaction_version = self.transaction_version;
         (state.release, state.failover_delay) = (self.release, self.failover_delay);
         state.link = self.link;
+        state.clock = self.start_time.map_or_else(Clock::default, Clock::starting_at);
+        state.cleanup_interval = self.cleanup_interval;
+        state.offsets_retention = self.offsets_retention;
         let mut listeners = Vec::new();
         for (index, id) in (0..self.brokers).zip(1..) {
             let broker = if self.in_memory {
@@ -115,7 +145,7 @@ impl ClusterBuilder {
             tasks.spawn(serve::listen(shared.clone(), id, listener));
         }
         let clock = shared.clone();
-        tasks.spawn(async move { clock.keep_time().await });
+        tasks.spawn(async move { tokio::join!(clock.keep_time(), clock.keep_clean()).0 });
         Ok(Cluster::new(shared, tasks))
     }
 }

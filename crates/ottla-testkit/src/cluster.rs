@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 use crate::log::READ_COMMITTED;
 use crate::state::{Broker, Condition, Partition, Shared};
-use crate::{Api, ClusterBuilder, Fault, StoredRecord, api, serve};
+use crate::{Api, ClusterBuilder, Fault, Quota, StoredRecord, api, serve};
 
 /// How much an in-memory stream holds, like a socket's buffer.
 const STREAM_BUFFER: usize = 256 << 10;
@@ -18,7 +18,7 @@ const STREAM_BUFFER: usize = 256 << 10;
 ///
 /// # Panics
 ///
-/// Except for `create_topic`, `committed` and `connect`, a method that is given a broker, topic or
+/// Except for `create_topic`, `deny_topic`, `committed` and `connect`, a method that is given a broker, topic or
 /// partition that does not exist panics, naming it.
 pub struct Cluster {
     shared: Arc<Shared>,
@@ -83,6 +83,34 @@ impl Cluster {
         self.shared.change(|state| {
             state.ensure_topic(topic, partitions);
         });
+    }
+
+    /// Changes one of a topic's settings, as CreateTopics and IncrementalAlterConfigs also can. Any
+    /// name is kept and described. These take effect:
+    ///
+    /// | Setting | Effect |
+    /// |---|---|
+    /// | `max.message.bytes` | A larger batch is refused. |
+    /// | `message.timestamp.before.max.ms`, `.after.max.ms`, `.difference.max.ms` | A record too far from the brokers' clock is rejected. No limit by default. |
+    /// | `cleanup.policy` | With `compact`, a record without a key is rejected, and closed segments are compacted whatever their dirty ratio. |
+    /// | `delete.retention.ms` | How long compaction spares tombstones and transaction markers. |
+    /// | `retention.ms`, `retention.bytes` | Whole segments are deleted. No limit by default. |
+    /// | `segment.ms`, `segment.bytes` | When a segment is closed. |
+    ///
+    /// A rejected record fails its whole batch, and the response names it (KIP-467) unless the
+    /// cluster poses as Kafka 2.1. Compaction and retention run at the
+    /// [`cleanup_interval`](ClusterBuilder::cleanup_interval).
+    ///
+    /// # Panics
+    ///
+    /// If the value is not valid for one of these.
+    pub fn set_topic_config(&self, topic: &str, name: &str, value: &str) {
+        let changed = self.shared.change(|state| {
+            let config = &mut state.topics.get_mut(topic)?.config;
+            Some(config.with(name, Some(value)).map(|changed| *config = changed))
+        });
+        let changed = changed.unwrap_or_else(|| panic!("no topic {topic}"));
+        assert!(changed.is_ok(), "{value} is not a valid {name}");
     }
 
     /// Deletes a topic, with the offsets committed for it.
@@ -171,7 +199,8 @@ impl Cluster {
         self.cut_connections(broker);
     }
 
-    /// While `lagging`, a broker answers Metadata with the cluster as it is now.
+    /// While `lagging`, a broker answers Metadata with the cluster as it is now, even after a
+    /// topic has been deleted or recreated. Its other responses stay up to date.
     pub fn lag_metadata(&self, broker: i32, lagging: bool) {
         let view = self.shared.peek(|state| lagging.then(|| api::metadata::view(state, |_| true)));
         self.broker(broker, |broker| broker.stale_view = view);
@@ -203,6 +232,47 @@ impl Cluster {
         self.partition(topic, partition, |Partition { log, .. }| {
             log.start = offset.clamp(log.start, log.end);
         });
+    }
+
+    /// Closes a partition's active segment and compacts its log now, whatever the topic's
+    /// `cleanup.policy`. It stops before a segment that holds an open transaction.
+    ///
+    /// Each key keeps its last record. Records without a key, and aborted ones, go. A batch keeps
+    /// its offsets and leader epoch. One with no record left vanishes, unless it is the last of an
+    /// idempotent producer or the last that was compacted. Tombstones and transaction markers go
+    /// in a later round, after `delete.retention.ms`.
+    pub fn compact(&self, topic: &str, partition: i32) {
+        self.partition(topic, partition, |partition| partition.log.roll());
+        self.shared.change(|state| {
+            let topic = state.topics.get_mut(topic)?;
+            let log = &mut topic.partitions.get_mut(partition as usize)?.log;
+            log.compact(&topic.config, state.release, state.clock.now_ms());
+            Some(())
+        });
+    }
+
+    /// While `denied`, clients may not describe, read or write a topic of this name, as if an ACL
+    /// forbade it.
+    pub fn deny_topic(&self, topic: &str, denied: bool) {
+        self.shared.change(|state| match denied {
+            true => state.denied_topics.insert(topic.to_owned()),
+            false => state.denied_topics.remove(topic),
+        });
+    }
+
+    /// Sets a quota, or with no `limit` lifts it. With no `client_id`, it is the default for each
+    /// client id that has none of its own.
+    ///
+    /// As in Kafka, each broker measures for itself, and allows a burst of ten seconds' worth. A
+    /// client over its quota gets its response at once, with a throttle time, and its connection
+    /// is not read for that long (KIP-219). A throttled Fetch comes back empty.
+    ///
+    /// # Panics
+    ///
+    /// Unless the limit is above zero.
+    pub fn set_quota(&self, client_id: Option<&str>, quota: Quota, limit: Option<f64>) {
+        assert!(limit.is_none_or(|limit| limit > 0.0), "a quota must be above zero");
+        self.shared.peek(|state| state.quotas.set(client_id, quota, limit));
     }
 
     /// Makes a partition forget its producers' sequence numbers, as when they expire.

@@ -38,6 +38,7 @@ pub enum Api {
     IncrementalAlterConfigs = 44,
     OffsetDelete = 47,
     ConsumerGroupHeartbeat = 68,
+    ConsumerGroupDescribe = 69,
     ShareGroupHeartbeat = 76,
     ShareFetch = 78,
     ShareAcknowledge = 79,

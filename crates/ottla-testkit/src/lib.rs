@@ -18,20 +18,24 @@
 //! # }
 //! ```
 //!
-//! Every broker holds every partition, and replication is instant, so only
-//! [`Cluster::truncate`] loses records. Broker `N` stands in the rack `rack-N`. A group may use
-//! either protocol, but not both at once. There is no TLS, SASL or retention.
+//! Every broker holds every partition, and replication is instant, so no failover loses records.
+//! Broker `N` stands in the rack `rack-N`. A group may use either protocol, but not both at once.
+//! There is no TLS or SASL. Until a test asks for a [`Link`], a [`Quota`] or
+//! [retention](Cluster::set_topic_config), nothing is slow and nothing expires.
 
 mod api;
 mod builder;
+mod clock;
 mod cluster;
 mod fault;
 mod group;
 mod link;
 mod log;
+mod quota;
 mod release;
 mod serve;
 mod state;
+mod topic_config;
 mod transaction;
 
 pub use builder::ClusterBuilder;
@@ -39,4 +43,5 @@ pub use cluster::Cluster;
 pub use fault::{Api, Effect, Fault};
 pub use link::Link;
 pub use log::StoredRecord;
+pub use quota::Quota;
 pub use release::Release;

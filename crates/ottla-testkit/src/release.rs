@@ -53,7 +53,6 @@ const UNSERVED: &[ApiKey] = &[
     ApiKey::DescribeAcls,
     ApiKey::DeleteAcls,
     ApiKey::DescribeClientQuotas,
-    ApiKey::AlterClientQuotas,
     ApiKey::DescribeUserScramCredentials,
     ApiKey::AlterUserScramCredentials,
     ApiKey::ElectLeaders,

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use ottla_wire::frame::{self, Incoming};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 use crate::api;
 use crate::fault::Effect;
@@ -88,7 +89,7 @@ async fn converse(
             }
             _ => {}
         }
-        let answer = api::answer(shared, (broker, connection), &request, effect)
+        let (answer, throttle) = api::answer(shared, (broker, connection), &request, effect)
             .await
             .map_err(io::Error::other)?;
         match effect {
@@ -97,7 +98,13 @@ async fn converse(
             _ => {}
         }
         thawed().await;
+        // The response goes at once, and the next request is not read until the throttle is over
+        // (KIP-219).
+        let muted_until = Instant::now() + throttle;
         socket.write_all(&answer).await?;
+        if !throttle.is_zero() {
+            tokio::time::sleep_until(muted_until).await;
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Everything that the cluster knows, behind one lock, and the controller's part: elections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ottla_wire::Uuid;
@@ -11,15 +11,16 @@ use tokio::time::Instant;
 
 use crate::api::fetch::Session;
 use crate::api::share;
+use crate::clock::Clock;
 use crate::fault::Fault;
 use crate::group::Group;
 use crate::link::Link;
 use crate::log::Log;
+use crate::quota::Quotas;
 use crate::release::Release;
+use crate::topic_config::TopicConfig;
 use crate::transaction::Transactor;
 
-/// A broker's default for `message.max.bytes`.
-const DEFAULT_MAX_BATCH: usize = 1_048_588;
 /// Longer than any test, and short enough to add to an instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -63,6 +64,17 @@ impl Shared {
             if tokio::time::timeout_at(deadline, sooner).await.is_err() {
                 self.change(|state| state.expire(Instant::now()));
             }
+        }
+    }
+
+    /// Applies retention and compaction at intervals. While nothing is subject to them, it sets no
+    /// timer, so that a test can skip days of paused time at no cost.
+    pub(crate) async fn keep_clean(&self) {
+        loop {
+            let interval =
+                self.until(|state| state.needs_cleanup().then_some(state.cleanup_interval));
+            tokio::time::sleep(interval.await).await;
+            self.change(State::clean_up);
         }
     }
 }
@@ -109,9 +121,7 @@ impl Broker {
 #[derive(Debug)]
 pub(crate) struct Topic {
     pub(crate) id: Uuid,
-    pub(crate) max_batch: usize,
-    /// As they were given. Only the largest batch has any effect.
-    pub(crate) configs: BTreeMap<String, String>,
+    pub(crate) config: TopicConfig,
     pub(crate) partitions: Vec<Partition>,
 }
 
@@ -134,6 +144,12 @@ pub(crate) struct State {
     pub(crate) release: Release,
     pub(crate) failover_delay: Duration,
     pub(crate) link: Option<Link>,
+    pub(crate) clock: Clock,
+    pub(crate) cleanup_interval: Duration,
+    pub(crate) offsets_retention: Option<Duration>,
+    pub(crate) quotas: Quotas,
+    /// The topics that no client may describe, read or write.
+    pub(crate) denied_topics: BTreeSet<String>,
     pub(crate) brokers: BTreeMap<i32, Broker>,
     pub(crate) topics: BTreeMap<String, Topic>,
     pub(crate) groups: BTreeMap<String, Group>,
@@ -158,12 +174,7 @@ impl State {
     /// Creates the topic if need be, and grows it to `partitions`.
     pub(crate) fn ensure_topic(&mut self, name: &str, partitions: usize) -> &mut Topic {
         let (id, live) = (Uuid::from_u64_pair(1, self.next_id().into()), self.live_brokers());
-        let fresh = Topic {
-            id,
-            max_batch: DEFAULT_MAX_BATCH,
-            configs: BTreeMap::new(),
-            partitions: Vec::new(),
-        };
+        let fresh = Topic { id, config: TopicConfig::default(), partitions: Vec::new() };
         let topic = self.topics.entry(name.to_owned()).or_insert(fresh);
         for index in topic.partitions.len()..partitions {
             let mut partition = Partition::default();
@@ -210,6 +221,31 @@ impl State {
             broker.fence_at.get_or_insert(Instant::now() + self.failover_delay);
         }
         self.expire(Instant::now());
+    }
+
+    fn needs_cleanup(&self) -> bool {
+        let has_offsets = || self.groups.values().any(|group| !group.offsets.is_empty());
+        self.topics.values().any(|topic| topic.config.needs_cleanup())
+            || (self.offsets_retention.is_some() && has_offsets())
+    }
+
+    fn clean_up(&mut self) {
+        let now_ms = self.clock.now_ms();
+        for topic in self.topics.values_mut().filter(|topic| topic.config.needs_cleanup()) {
+            for partition in &mut topic.partitions {
+                if topic.config.deletes {
+                    partition.log.apply_retention(&topic.config, now_ms);
+                }
+                if topic.config.compacts {
+                    partition.log.compact(&topic.config, self.release, now_ms);
+                }
+            }
+        }
+        if let Some(retention) = self.offsets_retention {
+            for group in self.groups.values_mut() {
+                group.expire_offsets(Instant::now(), retention);
+            }
+        }
     }
 
     fn next_deadline(&self) -> Option<Instant> {

@@ -126,16 +126,21 @@ impl State {
     }
 
     fn write_markers(&mut self, id: &str, committed: bool) {
+        let now_ms = self.clock.now_ms();
         let Some(own) = self.transactors.get_mut(id) else { return };
         own.phase = Phase::Ended { committed };
         let (producer, groups) = (own.producer, std::mem::take(&mut own.groups));
         for (topic, index) in std::mem::take(&mut own.partitions) {
-            self.partition(&topic, index).into_iter().for_each(|p| p.log.mark(producer, committed));
+            if let Some(partition) = self.partition(&topic, index) {
+                partition.log.mark(producer, committed, now_ms);
+            }
         }
         for group in groups {
             let group = self.group(&group);
             let pending = group.pending.remove(&producer.0).filter(|_| committed);
-            group.offsets.extend(pending.into_iter().flatten());
+            for (key, offset) in pending.into_iter().flatten() {
+                group.commit(key, offset);
+            }
         }
     }
 }

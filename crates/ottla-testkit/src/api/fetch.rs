@@ -12,6 +12,7 @@ use ottla_wire::{ResponseError, Uuid};
 
 use super::{Call, leader_hint, topic_name};
 use crate::log::READ_COMMITTED;
+use crate::quota::Quota;
 use crate::state::{Shared, State, rack};
 
 const FIRST_FOR_FOLLOWERS: i16 = 11;
@@ -38,8 +39,11 @@ struct Wanted {
 pub(super) async fn fetch(
     shared: &Shared,
     call: &Call<'_>,
-    request: FetchRequest,
+    mut request: FetchRequest,
 ) -> FetchResponse {
+    if let Some(largest) = shared.peek(|state| state.quotas.largest_fetch(call.client_id)) {
+        request.max_bytes = request.max_bytes.min(largest as i32);
+    }
     let mut session = match shared.peek(|state| open_session(state, call, &request)) {
         Ok(session) => session,
         Err(error) => return FetchResponse::default().with_error_code(error.code()),
@@ -53,6 +57,15 @@ pub(super) async fn fetch(
     });
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let answers = tokio::time::timeout(wait, enough).await.unwrap_or_else(|_| shared.peek(read));
+
+    if shared.peek(|state| is_throttled(state, call, &answers)) {
+        // A throttled fetch gets nothing, and if it was to open a session, it does not.
+        if request.session_epoch <= 0 {
+            shared.peek(|state| state.brokers.get_mut(&call.broker)?.sessions.remove(&session.id));
+            session.id = 0;
+        }
+        return FetchResponse::default().with_session_id(session.id);
+    }
 
     let mut response = FetchResponse::default().with_session_id(session.id);
     let (mut idle, mut served) = (Vec::new(), Vec::new());
@@ -71,6 +84,16 @@ pub(super) async fn fetch(
         sessions.get_mut(&session.id).map(|kept| kept.wanted = session.wanted)
     });
     response
+}
+
+/// Counts a response against the client's quotas. One that is withheld uses no bytes after all.
+fn is_throttled(state: &mut State, call: &Call<'_>, answers: &[PartitionData]) -> bool {
+    let size = answers.iter().map(records_len).sum();
+    let is_throttled = !call.charge(state, Some((Quota::ConsumerByteRate, size))).is_zero();
+    if is_throttled {
+        state.quotas.record((call.broker, call.client_id), Quota::ConsumerByteRate, -(size as f64));
+    }
+    is_throttled
 }
 
 fn open_session(
@@ -126,7 +149,10 @@ fn read_all(
     session: &Session,
     request: &FetchRequest,
 ) -> Vec<PartitionData> {
-    let near = state.live_brokers().into_iter().find(|&id| request.rack_id.as_str() == rack(id));
+    let near = match request.rack_id.as_str() {
+        "" => None,
+        wanted => state.live_brokers().into_iter().find(|&id| rack(id) == wanted),
+    };
     let mut used = 0;
     let answers = session.wanted.iter().map(|wanted| {
         let room = (request.max_bytes.max(0) as usize).saturating_sub(used);

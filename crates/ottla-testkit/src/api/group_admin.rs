@@ -40,28 +40,30 @@ pub(super) fn list(state: &mut State, call: &Call<'_>, _: ListGroupsRequest) -> 
 
 /// The two answers have the same fields, in types of different names.
 macro_rules! describe {
-    ($name:ident, $request:ty, $response:ident, $module:ident, $kind:expr, $members:expr) => {
+    ($name:ident, $request:ty, $response:ident, $module:ident, $kind:expr, $members:expr $(, $with_target:ident)?) => {
         pub(super) fn $name(state: &mut State, call: &Call<'_>, request: $request) -> $response {
             use $module::*;
             let groups = request.group_ids.into_iter().map(|id| {
                 let found = of_kind(state, call, &id, &[$kind]).map(|group| group.state());
                 let described = DescribedGroup::default().with_error_code(code(&found));
                 let Ok(condition) = found else { return described.with_group_id(id) };
-                let members = $members(state, &state.groups[id.as_str()]).into_iter().map(
-                    |(member, partitions)| {
-                        let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|same| {
-                            TopicPartitions::default()
-                                .with_topic_id(same[0].0)
-                                .with_topic_name(text(
-                                    &topic_name(state, "", same[0].0).unwrap_or_default(),
-                                ))
-                                .with_partitions(same.iter().map(|partition| partition.1).collect())
-                        });
-                        let assignment =
-                            Assignment::default().with_topic_partitions(topics.collect());
-                        Member::default().with_member_id(text(&member)).with_assignment(assignment)
-                    },
-                );
+                let assignment = |partitions: &[(Uuid, i32)]| {
+                    let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|same| {
+                        let name = topic_name(state, "", same[0].0).unwrap_or_default();
+                        TopicPartitions::default()
+                            .with_topic_id(same[0].0)
+                            .with_topic_name(text(&name))
+                            .with_partitions(same.iter().map(|partition| partition.1).collect())
+                    });
+                    Assignment::default().with_topic_partitions(topics.collect())
+                };
+                let group = &state.groups[id.as_str()];
+                let members = $members(state, group).into_iter().map(|(member, partitions)| {
+                    Member::default()
+                        .with_member_id(text(&member))
+                        .with_assignment(assignment(&partitions))
+                        $(.$with_target(assignment(&group.consumer.target_of(&member))))?
+                });
                 described
                     .with_members(members.collect())
                     .with_group_state(text(condition))
@@ -94,7 +96,8 @@ describe!(
     ConsumerGroupDescribeResponse,
     consumer_group_describe_response,
     Kind::Consumer,
-    consumers
+    consumers,
+    with_target_assignment
 );
 describe!(
     describe_sharers,

@@ -10,7 +10,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, StrBytes, text};
 use tokio::sync::oneshot;
 
-use super::{Call, code};
+use super::{Call, code, topic_admin};
 use crate::group::{Classic, Kind, Parked};
 use crate::state::{Shared, State};
 
@@ -95,6 +95,7 @@ async fn park<T>(
     shared.change(|state| match call.coordinated(state, name)? {
         group if group.consumer.is_empty() => {
             enter(&mut group.classic, reply);
+            group.note_members();
             Ok(())
         }
         _ => Err(ResponseError::InconsistentGroupProtocol),
@@ -144,11 +145,21 @@ pub(super) fn consumer_heartbeat(
     call: &Call<'_>,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let topics = state.topics.iter().map(|(name, t)| (name.clone(), t.id, t.partitions.len()));
-    let topics = topics.collect();
+    let allowed = state.topics.iter().filter(|(name, _)| !state.denied_topics.contains(*name));
+    let topics = allowed.map(|(name, t)| (name.clone(), t.id, t.partitions.len())).collect();
+    // One name that may not be described fails the whole heartbeat. A pattern just skips it.
+    let mut names = request.subscribed_topic_names.iter().flatten();
+    if names.any(|name| state.denied_topics.contains(name.as_str())) {
+        let error = ResponseError::TopicAuthorizationFailed;
+        return ConsumerGroupHeartbeatResponse::default().with_error_code(error.code());
+    }
     let answer = call.coordinated(state, &request.group_id).and_then(|group| {
         match group.classic.members().count() {
-            0 if !group.share.is_in_use() => group.consumer.heartbeat(request, &topics),
+            0 if !group.share.is_in_use() => {
+                let response = group.consumer.heartbeat(request, &topics);
+                group.note_members();
+                response
+            }
             _ => Err(ResponseError::GroupIdNotFound),
         }
     });
@@ -167,7 +178,10 @@ pub(super) fn describe(
         let described = DescribedGroup::default().with_error_code(code(&group)).with_group_id(name);
         let Ok(group) = group else { return described };
         let members = group.classic.members().map(|(id, assignment)| {
-            DescribedGroupMember::default().with_member_id(id).with_member_assignment(assignment)
+            DescribedGroupMember::default()
+                .with_member_metadata(group.classic.subscription_of(&id))
+                .with_member_id(id)
+                .with_member_assignment(assignment)
         });
         let state =
             if group.kind() == Some(Kind::Classic) { group.classic.state() } else { "Dead" };
@@ -179,37 +193,18 @@ pub(super) fn describe(
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-/// Only a few of a group's settings can be set.
 pub(super) fn alter_configs(
     state: &mut State,
     call: &Call<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let results = request.resources.into_iter().map(|resource| {
-        let result = resource.configs.iter().try_for_each(|config| {
-            call.admit()?;
-            if resource.resource_type != GROUP_RESOURCE {
-                return Err(ResponseError::InvalidRequest);
+        let result = call.admit().and_then(|()| match resource.resource_type {
+            GROUP_RESOURCE => alter_group_configs(state, &resource),
+            topic_admin::TOPIC_RESOURCE => {
+                topic_admin::alter_configs(state, &resource, request.validate_only)
             }
-            let (group, value) = (state.group(&resource.resource_name), config.value.as_deref());
-            let millis = value.and_then(|value| value.parse::<u32>().ok());
-            let time = millis
-                .map(|ms| Duration::from_millis(ms.into()))
-                .ok_or(ResponseError::InvalidConfig);
-            match (config.name.as_str(), value) {
-                ("consumer.session.timeout.ms", _) => group.consumer.session = time?,
-                ("consumer.heartbeat.interval.ms", _) => group.consumer.heartbeat_interval = time?,
-                ("share.record.lock.duration.ms", _) => group.share.lock = time?,
-                ("share.delivery.count.limit", Some(limit)) => {
-                    group.share.most_deliveries =
-                        limit.parse().or(Err(ResponseError::InvalidConfig))?
-                }
-                ("share.auto.offset.reset", Some(end @ ("earliest" | "latest"))) => {
-                    group.share.starts_at_beginning = end == "earliest"
-                }
-                _ => return Err(ResponseError::InvalidConfig),
-            }
-            Ok(())
+            _ => Err(ResponseError::InvalidRequest),
         });
         AlterConfigsResourceResponse::default()
             .with_error_code(code(&result))
@@ -217,4 +212,31 @@ pub(super) fn alter_configs(
             .with_resource_name(resource.resource_name)
     });
     IncrementalAlterConfigsResponse::default().with_responses(results.collect())
+}
+
+/// Only a few of a group's settings can be set.
+fn alter_group_configs(
+    state: &mut State,
+    resource: &incremental_alter_configs_request::AlterConfigsResource,
+) -> Result<(), ResponseError> {
+    let group = state.group(&resource.resource_name);
+    for config in &resource.configs {
+        let value = config.value.as_deref();
+        let millis = value.and_then(|value| value.parse::<u32>().ok());
+        let time =
+            millis.map(|ms| Duration::from_millis(ms.into())).ok_or(ResponseError::InvalidConfig);
+        match (config.name.as_str(), value) {
+            ("consumer.session.timeout.ms", _) => group.consumer.session = time?,
+            ("consumer.heartbeat.interval.ms", _) => group.consumer.heartbeat_interval = time?,
+            ("share.record.lock.duration.ms", _) => group.share.lock = time?,
+            ("share.delivery.count.limit", Some(limit)) => {
+                group.share.most_deliveries = limit.parse().or(Err(ResponseError::InvalidConfig))?
+            }
+            ("share.auto.offset.reset", Some(end @ ("earliest" | "latest"))) => {
+                group.share.starts_at_beginning = end == "earliest"
+            }
+            _ => return Err(ResponseError::InvalidConfig),
+        }
+    }
+    Ok(())
 }

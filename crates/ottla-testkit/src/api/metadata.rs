@@ -12,6 +12,7 @@ use ottla_wire::{ResponseError, text};
 use super::{Call, code, topic_name};
 use crate::release::Release;
 use crate::state::{State, Topic, rack};
+use crate::topic_config::TopicConfig;
 
 /// Keeps one request from taking all the memory there is.
 pub(super) const MAX_PARTITIONS: i32 = 1_000_000;
@@ -50,12 +51,22 @@ pub(super) fn metadata(
     request: MetadataRequest,
 ) -> MetadataResponse {
     let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+    let stale = state.brokers[&call.broker].stale_view.clone();
     let name = |asked: MetadataRequestTopic| {
+        if let Some(stale) = &stale
+            && asked.name.as_ref().is_none_or(|name| name.is_empty())
+        {
+            return stale
+                .topics
+                .iter()
+                .find(|topic| topic.topic_id == asked.topic_id)?
+                .name
+                .clone();
+        }
         let name = asked.name.as_ref().map_or("", |name| name.as_str());
         topic_name(state, name, asked.topic_id).ok().map(|name| text::<TopicName>(&name))
     };
     let wanted: Option<Vec<_>> = wanted.map(|topics| topics.into_iter().filter_map(name).collect());
-    let stale = state.brokers[&call.broker].stale_view.clone();
     let mut response = stale.unwrap_or_else(|| {
         view(state, |name| wanted.as_ref().is_none_or(|all| all.iter().any(|n| n.as_str() == name)))
     });
@@ -65,11 +76,17 @@ pub(super) fn metadata(
         Some(error @ ResponseError::RebootstrapRequired) => response.error_code = error.code(),
         _ => {}
     }
+    let is_denied = |name: &TopicName| state.denied_topics.contains(name.as_str());
+    response.topics.retain(|topic| !topic.name.as_ref().is_some_and(is_denied));
     if let Some(names) = wanted {
         let known = std::mem::take(&mut response.topics);
         let described = names.into_iter().map(|name| {
             let found = known.iter().find(|topic| topic.name.as_ref() == Some(&name));
-            let found = call.admit().and(found.ok_or(ResponseError::UnknownTopicOrPartition));
+            let absence = match is_denied(&name) {
+                true => ResponseError::TopicAuthorizationFailed,
+                false => ResponseError::UnknownTopicOrPartition,
+            };
+            let found = call.admit().and(found.ok_or(absence));
             let missing = MetadataResponseTopic::default().with_error_code(code(&found));
             found.cloned().unwrap_or(missing.with_name(Some(name)))
         });
@@ -144,17 +161,13 @@ fn create(
     if replicas != -1 && !(1..=state.brokers.len() as i16).contains(&replicas) {
         return Err(ResponseError::InvalidReplicationFactor);
     }
-    let limit = topic.configs.iter().find(|config| config.name.as_str() == "max.message.bytes");
-    let limit = limit.and_then(|config| config.value.as_ref()).map(|value| value.parse());
-    let limit = limit.transpose().map_err(|_| ResponseError::InvalidConfig)?;
+    let given = topic
+        .configs
+        .iter()
+        .filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
+    let config = TopicConfig::parse(given.collect())?;
     if !validate_only {
-        let created = state.ensure_topic(&topic.name, partitions);
-        created.max_batch = limit.unwrap_or(created.max_batch);
-        created.configs = topic
-            .configs
-            .iter()
-            .filter_map(|c| Some((c.name.to_string(), c.value.as_ref()?.to_string())))
-            .collect();
+        state.ensure_topic(&topic.name, partitions).config = config;
     }
     Ok(())
 }

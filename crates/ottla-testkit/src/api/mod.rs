@@ -6,9 +6,13 @@ mod groups;
 pub(crate) mod metadata;
 mod offsets;
 mod produce;
+mod quotas;
 pub(crate) mod share;
 mod topic_admin;
 mod transactions;
+
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_wire::frame::{Incoming, encode_response};
@@ -17,16 +21,17 @@ use ottla_wire::{ResponseError, Uuid, WireError, guard};
 
 use crate::fault::Effect;
 use crate::group::Group;
+use crate::quota::Quota;
 use crate::state::{Partition, Shared, State};
 
-/// The frame that answers `request`, which is empty where Kafka sends none. An error closes the
-/// connection.
+/// The frame that answers `request`, which is empty where Kafka sends none, and how long the
+/// connection is then throttled. An error closes the connection.
 pub(crate) async fn answer(
     shared: &Shared,
     (broker, connection): (i32, u32),
     request: &Incoming,
     effect: Option<Effect>,
-) -> Result<Bytes, WireError> {
+) -> Result<(Bytes, Duration), WireError> {
     let applies = matches!(request.key, ApiKey::Produce | ApiKey::OffsetCommit | ApiKey::EndTxn);
     let (refusal, late_error) = match effect {
         Some(Effect::ErrorAfterApplying(code)) if applies => (None, Some(code)),
@@ -35,10 +40,25 @@ pub(crate) async fn answer(
         }
         _ => (None, None),
     };
-    let (id, version) = (request.correlation_id, request.version);
-    let call =
-        &Call { broker, connection, version, client_id: &request.client_id, refusal, late_error };
+    let call = Call {
+        broker,
+        connection,
+        version: request.version,
+        client_id: &request.client_id,
+        refusal,
+        late_error,
+        throttle: OnceLock::new(),
+    };
+    let frame = dispatch(shared, &call, request).await?;
+    Ok((frame, call.throttle.into_inner().unwrap_or_default()))
+}
 
+async fn dispatch(
+    shared: &Shared,
+    call: &Call<'_>,
+    request: &Incoming,
+) -> Result<Bytes, WireError> {
+    let (id, version) = (request.correlation_id, request.version);
     let mut offered = shared.peek(|state| state.release).apis();
     if !offered.any(|(key, min, max)| key == request.key && (min..=max).contains(&version)) {
         return match request.key {
@@ -47,16 +67,24 @@ pub(crate) async fn answer(
         };
     }
 
+    macro_rules! respond {
+        ($response:expr) => {{
+            let mut response = $response;
+            response.throttle_time_ms =
+                shared.peek(|state| call.charge(state, None)).as_millis() as i32;
+            encode_response(id, version, &response)
+        }};
+    }
     macro_rules! at_once {
         ($handler:path) => {{
             let request = guard::decode(request.body.clone(), version)?;
-            encode_response(id, version, &shared.change(|state| $handler(state, call, request)))
+            respond!(shared.change(|state| $handler(state, call, request)))
         }};
     }
     macro_rules! parked {
         ($handler:path) => {{
             let request = guard::decode(request.body.clone(), version)?;
-            encode_response(id, version, &$handler(shared, call, request).await)
+            respond!($handler(shared, call, request).await)
         }};
     }
     match request.key {
@@ -73,9 +101,11 @@ pub(crate) async fn answer(
         ApiKey::ShareFetch => parked!(share::fetch),
         ApiKey::ShareAcknowledge => at_once!(share::acknowledge),
         ApiKey::Produce => {
+            let size = (Quota::ProducerByteRate, request.body.len());
+            shared.peek(|state| call.charge(state, Some(size)));
             let request = guard::decode(request.body.clone(), version)?;
             let response = shared.change(|state| produce::produce(state, call, request))?;
-            response.map_or(Ok(Bytes::new()), |response| encode_response(id, version, &response))
+            response.map_or(Ok(Bytes::new()), |response| respond!(response))
         }
         ApiKey::Fetch => parked!(fetch::fetch),
         ApiKey::ListOffsets => at_once!(offsets::list_offsets),
@@ -90,6 +120,7 @@ pub(crate) async fn answer(
         ApiKey::ConsumerGroupHeartbeat => at_once!(groups::consumer_heartbeat),
         ApiKey::DescribeGroups => at_once!(groups::describe),
         ApiKey::IncrementalAlterConfigs => at_once!(groups::alter_configs),
+        ApiKey::AlterClientQuotas => at_once!(quotas::alter),
         ApiKey::CreatePartitions => at_once!(topic_admin::grow),
         ApiKey::DeleteRecords => at_once!(topic_admin::delete_records),
         ApiKey::DescribeConfigs => at_once!(topic_admin::describe_configs),
@@ -114,9 +145,21 @@ pub(crate) struct Call<'a> {
     refusal: Option<ResponseError>,
     /// The code to answer with, although the request succeeded.
     late_error: Option<i16>,
+    /// Set once the request has been counted against the client's quotas.
+    throttle: OnceLock<Duration>,
 }
 
 impl Call<'_> {
+    /// Counts the request and its bytes against the client's quotas, the first time that it is
+    /// called. Gives the longer of the two throttles.
+    fn charge(&self, state: &mut State, bytes: Option<(Quota, usize)>) -> Duration {
+        let user = (self.broker, self.client_id);
+        *self.throttle.get_or_init(|| {
+            let for_bytes = bytes.map(|(quota, len)| state.quotas.record(user, quota, len as f64));
+            state.quotas.record_request(user).max(for_bytes.unwrap_or_default())
+        })
+    }
+
     fn admit(&self) -> Result<(), ResponseError> {
         self.refusal.map_or(Ok(()), Err)
     }
@@ -143,6 +186,9 @@ impl Call<'_> {
         epoch: i32,
     ) -> Result<&'s mut Partition, ResponseError> {
         self.admit()?;
+        if state.denied_topics.contains(topic) {
+            return Err(ResponseError::TopicAuthorizationFailed);
+        }
         let partition =
             state.partition(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         match partition.log.epoch() {

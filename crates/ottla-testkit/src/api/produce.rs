@@ -1,14 +1,16 @@
 //! Produce.
 
-use ottla_wire::batch::RawBatch;
 use ottla_wire::messages::produce_request::PartitionProduceData;
 use ottla_wire::messages::produce_response::*;
 use ottla_wire::messages::*;
-use ottla_wire::{ResponseError, WireError};
+use ottla_wire::{ResponseError, WireError, text};
 
 use super::{Call, leader_hint, topic_name, transactions};
+use crate::log::{Rejection, validate};
+use crate::release::Release;
 use crate::state::State;
 
+const FIRST_WITH_RECORD_ERRORS: i16 = 8;
 const FIRST_WITH_HINTS: i16 = 10;
 
 /// Without acknowledgements there is no response, and a failure closes the connection.
@@ -27,14 +29,18 @@ pub(super) fn produce(
         for data in topic.partition_data {
             let mut answer =
                 PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
-            match name.clone().and_then(|name| append(state, call, &name, &data, transactional_id))
-            {
+            let appended = match &name {
+                Ok(name) => append(state, call, name, &data, transactional_id),
+                Err(error) => Err((*error).into()),
+            };
+            match appended {
                 Ok(offset) => match call.late_error {
                     Some(code) => answer.error_code = code,
                     None => answer.base_offset = offset,
                 },
-                Err(error) => {
-                    answer.error_code = error.code();
+                Err(rejection) => {
+                    let error = rejection.error;
+                    explain(&mut answer, rejection, state.release, call.version);
                     let hint = leader_hint(state, name.as_deref().unwrap_or(""), data.index, error);
                     if let Some((id, epoch)) = hint.filter(|_| call.version >= FIRST_WITH_HINTS) {
                         answer.current_leader.leader_id = BrokerId(id);
@@ -54,24 +60,49 @@ pub(super) fn produce(
     }
 }
 
+fn explain(
+    answer: &mut PartitionProduceResponse,
+    rejection: Rejection,
+    release: Release,
+    version: i16,
+) {
+    let error = match rejection.error {
+        // INVALID_RECORD came with KIP-467, in Kafka 2.4.
+        ResponseError::InvalidRecord if release == Release::Kafka2_1 => {
+            ResponseError::CorruptMessage
+        }
+        error => error,
+    };
+    answer.error_code = error.code();
+    if version < FIRST_WITH_RECORD_ERRORS || rejection.records.is_empty() {
+        return;
+    }
+    answer.error_message = Some(text(match error {
+        ResponseError::InvalidTimestamp => {
+            "One or more records have been rejected due to invalid timestamp"
+        }
+        _ => "One or more records have been rejected",
+    }));
+    for (index, reason) in rejection.records {
+        let named = BatchIndexAndErrorMessage::default().with_batch_index(index);
+        answer.record_errors.push(named.with_batch_index_error_message(Some(text(&reason))));
+    }
+}
+
 fn append(
     state: &mut State,
     call: &Call<'_>,
     topic: &str,
     data: &PartitionProduceData,
     transactional_id: Option<&str>,
-) -> Result<i64, ResponseError> {
-    let limit = state.topics.get(topic).map_or(0, |topic| topic.max_batch);
+) -> Result<i64, Rejection> {
     call.led(state, topic, data.index, -1)?;
-    let batch = data.records.as_deref().unwrap_or_default();
-    if batch.len() > limit {
-        return Err(ResponseError::MessageTooLarge);
-    }
-    if let (Some(id), Ok(Some(RawBatch { header, .. }))) =
-        (transactional_id, RawBatch::split_off(&mut &batch[..]))
-    {
-        let producer = (header.producer_id, header.producer_epoch);
+    let bytes = data.records.as_deref().unwrap_or_default();
+    let config = state.topics[topic].config.clone();
+    let batch = validate(bytes, (topic, data.index), &config, state.clock.now_ms())?;
+    if let Some(id) = transactional_id {
+        let producer = (batch.header.producer_id, batch.header.producer_epoch);
         transactions::verify_write(state, call, id, producer, (topic.to_owned(), data.index))?;
     }
-    call.led(state, topic, data.index, -1)?.log.append(batch)
+    Ok(call.led(state, topic, data.index, -1)?.log.append(&batch, &config)?)
 }

@@ -34,7 +34,12 @@ pub(super) fn heartbeat(
     call: &Call<'_>,
     request: ShareGroupHeartbeatRequest,
 ) -> ShareGroupHeartbeatResponse {
+    let mut names = request.subscribed_topic_names.iter().flatten();
+    let is_denied = names.any(|name| state.denied_topics.contains(name.as_str()));
     let topics = call.coordinated(state, &request.group_id).and_then(|group| {
+        if is_denied {
+            return Err(TopicAuthorizationFailed);
+        }
         if group.has_consumers() || !group.offsets.is_empty() {
             return Err(GroupIdNotFound);
         }

@@ -4,6 +4,7 @@
 
 mod classic;
 mod consumer;
+mod retention;
 mod share;
 
 use std::collections::BTreeMap;
@@ -38,6 +39,10 @@ pub(crate) struct Group {
     pub(crate) classic: Classic,
     pub(crate) consumer: Consumer,
     pub(crate) share: Share,
+    committed_at: BTreeMap<(String, i32), Instant>,
+    had_classic_members: bool,
+    /// When its last member went, if that was a classic one.
+    emptied_at: Option<Instant>,
 }
 
 impl Group {
@@ -60,7 +65,9 @@ impl Group {
 
     /// Removes a member of either consumer protocol.
     pub(crate) fn leave(&mut self, who: Identity<'_>) -> Result<(), ResponseError> {
-        if self.consumer.remove(who.0) { Ok(()) } else { self.classic.leave(who) }
+        let left = if self.consumer.remove(who.0) { Ok(()) } else { self.classic.leave(who) };
+        self.note_members();
+        left
     }
 
     pub(crate) fn has_consumers(&self) -> bool {
@@ -100,6 +107,7 @@ impl Group {
         self.classic.expire(now);
         self.consumer.expire(now);
         self.share.expire(now);
+        self.note_members();
     }
 }
 

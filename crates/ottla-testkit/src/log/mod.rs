@@ -1,12 +1,18 @@
 //! One partition's log, with the producer state that makes appends idempotent.
 
-use std::collections::{BTreeMap, VecDeque};
+mod cleanup;
+mod validation;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
 use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord, RawBatch, RecordLayout};
 use ottla_wire::compression::Contexts;
 use ottla_wire::{ResponseError, WireError};
+pub(crate) use validation::{Rejection, validate};
+
+use crate::topic_config::TopicConfig;
 
 /// A broker remembers this many batches of each producer, to recognise a resend.
 const REMEMBERED: usize = 5;
@@ -42,6 +48,13 @@ pub(crate) struct Log {
     open: BTreeMap<i64, i64>,
     /// Each aborted transaction's producer, with its offsets up to its marker.
     aborted: Vec<(i64, Range<i64>)>,
+    /// The offset after each closed segment.
+    segment_ends: BTreeSet<i64>,
+    active: cleanup::ActiveSegment,
+    /// How far the cleaner has come.
+    cleaned_to: i64,
+    /// When the tombstones or the marker of the batch at each base offset may go (KIP-534).
+    delete_horizons: BTreeMap<i64, i64>,
 }
 
 impl Log {
@@ -56,38 +69,45 @@ impl Log {
     /// The latest epoch up to `epoch`, and the offset at which it ended (KIP-320).
     pub(crate) fn end_of_epoch(&self, epoch: i32) -> (i32, i64) {
         match self.epochs.iter().find(|&&(later, _)| later > epoch) {
-            Some(&(_, start)) => (epoch, start),
+            // Epochs are trimmed with the log, so none ends before its start.
+            Some(&(_, start)) => (epoch, start.max(self.start)),
             None if epoch == self.epoch() => (epoch, self.end),
             None => (-1, -1),
         }
     }
 
-    /// Validates and appends the one batch of a Produce request, and gives its offset.
-    pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<i64, ResponseError> {
-        let batch = RawBatch::split_off(&mut bytes).ok().flatten();
-        let batch = batch.filter(|batch| batch.verify().is_ok());
-        let batch = batch.ok_or(ResponseError::CorruptMessage)?;
-        let dense = batch.header.count == batch.header.last_offset_delta.wrapping_add(1);
-        if !bytes.is_empty() || !dense || body(&batch).is_err() {
-            return Err(ResponseError::InvalidRecord);
-        }
+    /// Appends a valid batch if it is next in its producer's sequence, and gives its offset.
+    pub(crate) fn append(
+        &mut self,
+        batch: &RawBatch<'_>,
+        config: &TopicConfig,
+    ) -> Result<i64, ResponseError> {
         if let Some(offset) = self.check_sequence(&batch.header)? {
             return Ok(offset);
         }
         if batch.header.attributes.has(Attributes::TRANSACTIONAL) {
             self.open.entry(batch.header.producer_id).or_insert(self.end);
         }
-        Ok(self.append_unchecked(&batch))
+        self.make_room(batch, config);
+        Ok(self.append_unchecked(batch))
     }
 
     /// Ends a producer's transaction with a marker.
-    pub(crate) fn mark(&mut self, (producer_id, producer_epoch): (i64, i16), committed: bool) {
+    pub(crate) fn mark(
+        &mut self,
+        (producer_id, producer_epoch): (i64, i16),
+        committed: bool,
+        now_ms: i64,
+    ) {
         let first = self.open.remove(&producer_id).filter(|_| !committed);
         self.aborted.extend(first.map(|first| (producer_id, first..self.end + 1)));
         // The key is a version and the marker's type, and the value a version and a coordinator epoch.
         let (mut writer, mut body, key) =
             (BatchWriter::default(), Vec::new(), [0, 0, 0, committed.into()]);
-        writer.append(&mut body, &NewRecord::new(0, Some(&key), Some(&[0; 6]), std::iter::empty()));
+        writer.append(
+            &mut body,
+            &NewRecord::new(now_ms, Some(&key), Some(&[0; 6]), std::iter::empty()),
+        );
         let header = writer.header(Attributes(Attributes::TRANSACTIONAL | Attributes::CONTROL));
         let bytes =
             [&BatchHeader { producer_id, producer_epoch, ..header }.encode(&body)[..], &body]
@@ -104,7 +124,7 @@ impl Log {
             .copied()
             .filter(|_| isolation == READ_COMMITTED)
             .min()
-            .unwrap_or(self.end)
+            .map_or(self.end, |first| first.max(self.start))
     }
 
     /// The producer and first offset of each aborted transaction that reaches `offset`.
@@ -138,12 +158,13 @@ impl Log {
             std::cmp::Ordering::Greater => 0,
             std::cmp::Ordering::Equal => {
                 let same = |old: &&BatchHeader| {
-                    (old.base_sequence, old.count) == (new.base_sequence, new.count)
+                    old.base_sequence == new.base_sequence
+                        && old.last_offset_delta == new.last_offset_delta
                 };
                 if let Some(original) = known.iter().find(same) {
                     return Ok(Some(original.base_offset));
                 }
-                last.base_sequence.wrapping_add(last.count) & i32::MAX
+                last.base_sequence.wrapping_add(last.last_offset_delta).wrapping_add(1) & i32::MAX
             }
         };
         if new.base_sequence == expected {
@@ -163,6 +184,9 @@ impl Log {
         self.end = self.batches.last().map_or(0, |(header, _)| header.next_offset());
         self.start = self.start.min(self.end);
         self.open.retain(|_, first| *first < self.end);
+        self.segment_ends.retain(|end| *end <= self.end);
+        self.cleaned_to = self.cleaned_to.min(self.end);
+        self.delete_horizons.retain(|base, _| *base < self.end);
         self.aborted.retain(|(_, span)| span.end <= self.end);
         for (_, start) in &mut self.epochs {
             *start = self.end.min(*start);
