@@ -124,8 +124,9 @@ fn a_coordinator_that_is_taking_over_is_asked_at_a_steady_pace_but_not_for_ever(
 }
 
 #[test]
-fn a_killed_member_is_replaced_within_a_second_of_its_sessions_end() {
+fn a_killed_member_is_replaced_within_a_heartbeat_of_its_sessions_end() {
     script_both(async |_, cx| {
+        let heartbeat = if cx.protocol == GroupProtocol::Classic { 3 * SECOND } else { 5 * SECOND };
         let (client, tap) = cx.tapped();
         let victim = client.build().unwrap().consumer().group("g").subscribe(["t"]).unwrap();
         sleep(SECOND).await;
@@ -135,7 +136,7 @@ fn a_killed_member_is_replaced_within_a_second_of_its_sessions_end() {
         tap.sever();
         let killed = Instant::now();
         eventually("the partition", || async { heir.control().assignment().pop() }).await;
-        assert!(killed.elapsed() < 46 * SECOND, "{:?}", killed.elapsed());
+        assert!(killed.elapsed() <= 45 * SECOND + heartbeat, "{:?}", killed.elapsed());
     });
 }
 

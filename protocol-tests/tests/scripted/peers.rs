@@ -1,1 +1,3 @@
-//! Sharing a group with other clients, and what a member asks of its coordinator.
+//! Membership of groups beside other members and other clients.
+
+mod heartbeats;

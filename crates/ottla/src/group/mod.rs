@@ -9,6 +9,7 @@ mod classic;
 mod heartbeat;
 mod membership;
 pub(crate) mod offsets;
+mod pace;
 pub(crate) mod payload;
 mod reconcile;
 pub(crate) mod requests;
@@ -22,6 +23,7 @@ pub(crate) use heartbeat::Heartbeat;
 pub(crate) use membership::{
     Change, Credentials, Departure, Membership, Outcome, Request, Token, Wish,
 };
+pub(crate) use pace::{HeartbeatPace, broker_interval};
 pub(crate) use reconcile::{Reconciler, Step};
 pub use settings::GroupProtocol;
 pub(crate) use settings::GroupSettings;

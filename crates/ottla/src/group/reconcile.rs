@@ -96,6 +96,13 @@ impl Reconciler {
     }
 
     pub(crate) fn next_action(&mut self, now: Instant) -> Option<Step> {
+        if let Some(target) = &self.target
+            && !target.is_subset(&self.owned)
+        {
+            let gained = target - &self.owned;
+            self.owned.extend(gained.iter().cloned());
+            return Some(Step::Start(gained));
+        }
         if self.next_deadline().is_some_and(|until| now < until) {
             return None;
         }
@@ -112,11 +119,8 @@ impl Reconciler {
             }
             Phase::Idle => {
                 let target = self.target.as_ref()?;
-                let (gained, leaving) = (target - &self.owned, &self.owned - target);
-                if !gained.is_empty() {
-                    self.owned.extend(gained.iter().cloned());
-                    Some(Step::Start(gained))
-                } else if !leaving.is_empty() {
+                let leaving = &self.owned - target;
+                if !leaving.is_empty() {
                     self.phase = Phase::Draining { leaving: leaving.clone(), until };
                     Some(Step::Stop(leaving))
                 } else {
@@ -175,6 +179,14 @@ mod tests {
         assert_eq!(steps(&mut reconciler, now), "[]");
         assert!(!reconciler.on_committed(now, |_| true));
         assert_eq!(steps(&mut reconciler, now), "[Release({t-0}), Reached({t-1})]");
+    }
+
+    #[test]
+    fn a_gain_does_not_wait_for_a_revocation() {
+        let now = Instant::now();
+        let mut reconciler = moving(now);
+        reconciler.on_target([("t", 1).into(), ("t", 2).into()].into());
+        assert_eq!(steps(&mut reconciler, now), "[Start({t-2})]");
     }
 
     #[test]

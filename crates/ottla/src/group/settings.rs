@@ -6,6 +6,8 @@ use super::Strategy;
 use crate::error::{Error, Result, check_duration, check_name};
 
 const DEFAULT_STRATEGIES: &[Strategy] = &[Strategy::CooperativeSticky, Strategy::Range];
+/// The Java client's and librdkafka's default for `heartbeat.interval.ms`.
+const CLASSIC_INTERVAL: Duration = Duration::from_secs(3);
 
 /// How the members of a group agree on who reads what.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -67,10 +69,15 @@ impl GroupSettings {
         self.session_timeout.unwrap_or(Duration::from_secs(45))
     }
 
-    /// Members learn of a rebalance only through heartbeats, so these set the pace of recovery.
+    /// The usual time between the heartbeats of a classic member.
     pub(crate) fn heartbeat_interval(&self) -> Duration {
-        self.heartbeat_interval
-            .unwrap_or((self.session_timeout() / 3).min(Duration::from_millis(500)))
+        self.heartbeat_interval.unwrap_or(self.longest_heartbeat_interval().min(CLASSIC_INTERVAL))
+    }
+
+    /// The limit on the interval that a KIP-848 coordinator asks for. Unless the user has set it, it
+    /// lets a session survive one lost heartbeat.
+    pub(crate) fn longest_heartbeat_interval(&self) -> Duration {
+        self.heartbeat_interval.unwrap_or(self.session_timeout() / 3)
     }
 
     pub(crate) fn revoke_timeout(&self) -> Duration {

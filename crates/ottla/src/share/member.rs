@@ -12,12 +12,11 @@ use super::Context;
 use super::verdicts::Key;
 use crate::cluster::{Desk, Line};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
+use crate::group::{HeartbeatPace, broker_interval};
+use crate::runtime::now;
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
-/// A member hears of a change only when it beats, so it does that more often than it is asked to.
-const USUAL_INTERVAL: Duration = Duration::from_millis(500);
-const LEAST_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Member {
     context: Arc<Context>,
@@ -42,6 +41,8 @@ impl Member {
     /// Stays in the group until the future is dropped.
     pub(super) async fn attend(&mut self, assign: impl Fn(BTreeSet<Key>)) {
         let (mut backoff, mut is_full) = (self.context.cluster.runtime().backoff(), true);
+        let mut pace = HeartbeatPace::default();
+        let mut assigned = BTreeSet::new();
         loop {
             self.is_known = true;
             let pause = match self.beat(self.epoch, is_full).await {
@@ -52,17 +53,21 @@ impl Member {
                             epoch,
                             "joined the share group"
                         );
+                        pace.on_change(now());
                     }
-                    assignment.into_iter().for_each(&assign);
+                    if let Some(assignment) = assignment {
+                        if assignment != assigned {
+                            pace.on_change(now());
+                            assigned.clone_from(&assignment);
+                        }
+                        assign(assignment);
+                    }
                     self.context
                         .tray
                         .change(|state| (state.trouble, state.is_member) = (None, true));
                     is_full = false;
                     backoff.reset();
-                    interval
-                        .min(USUAL_INTERVAL)
-                        .max(interval.min(Duration::from_secs(60)) / 10)
-                        .max(LEAST_INTERVAL)
+                    pace.gap_after(now(), interval, !assigned.is_empty())
                 }
                 Err(error) => {
                     self.context.cluster.runtime().stats.on_error(&error);
@@ -126,6 +131,6 @@ async fn ask(line: Line, request: ShareGroupHeartbeatRequest) -> Result<Beaten> 
         let topics = assignment.topic_partitions.into_iter();
         topics.flat_map(|t| t.partitions.into_iter().map(move |at| (t.topic_id, at))).collect()
     });
-    let interval = Duration::from_millis(answer.heartbeat_interval_ms.max(0) as u64);
+    let interval = broker_interval(answer.heartbeat_interval_ms);
     Ok(Beaten { epoch: answer.member_epoch, interval, assignment })
 }

@@ -22,8 +22,8 @@ use std::time::{Duration, Instant};
 
 use super::membership::{Applicant, Application, Generation, Plan};
 use super::{
-    Assignment, Change, Credentials, Departure, GroupSettings, Membership, Outcome, Request,
-    Strategy, Token, Wish,
+    Assignment, Change, Credentials, Departure, GroupSettings, HeartbeatPace, Membership, Outcome,
+    Request, Strategy, Token, Wish,
 };
 use crate::backoff::Backoff;
 use crate::error::{ErrorKind, Refusal, Remedy};
@@ -66,6 +66,7 @@ struct InFlight {
 pub(crate) struct Classic {
     session_timeout: Duration,
     heartbeat_interval: Duration,
+    pace: HeartbeatPace,
     is_static: bool,
     offers_eager: bool,
     state: State,
@@ -263,6 +264,7 @@ impl Classic {
         Self {
             session_timeout: settings.session_timeout(),
             heartbeat_interval: settings.heartbeat_interval(),
+            pace: HeartbeatPace::default(),
             is_static: settings.instance_id.is_some(),
             offers_eager: !settings.strategies().iter().all(Strategy::is_cooperative),
             state: State::Joining,
@@ -330,6 +332,9 @@ impl Classic {
         if rejoin {
             self.audit = Audit::Done;
         }
+        // A partition that was held back is handed out by a second round, which another member
+        // starts and which only a heartbeat reveals (KIP-429).
+        self.pace.on_change(now);
         self.heard(now);
         if self.closing.is_none() {
             let keeps = self.may_hold || !rejoin;
@@ -339,7 +344,8 @@ impl Classic {
 
     fn heard(&mut self, at: Instant) {
         self.lease = Some(at + self.session_timeout);
-        self.next_request_at = Some(at + self.heartbeat_interval);
+        let gap = self.pace.gap_after(at, self.heartbeat_interval, !self.given.is_empty());
+        self.next_request_at = Some(at + gap);
         if self.audit == Audit::Tried {
             self.audit = Audit::Due;
         }

@@ -6,7 +6,7 @@ use crate::backoff::RetryPolicy;
 use crate::error::Error;
 
 const SESSION: Duration = Duration::from_secs(45);
-const BEAT: Duration = Duration::from_millis(500);
+const BEAT: Duration = Duration::from_secs(3);
 
 struct Member {
     machine: Classic,

@@ -21,9 +21,10 @@ use std::time::{Duration, Instant};
 use ottla_wire::Uuid;
 
 use super::membership::{Beat, ById};
+use super::pace::CHANGE_LASTS;
 use super::{
-    Assignment, Change, Credentials, Departure, GroupProtocol, GroupSettings, Membership, Outcome,
-    Request, Token, Wish,
+    Assignment, Change, Credentials, Departure, GroupProtocol, GroupSettings, HeartbeatPace,
+    Membership, Outcome, Request, Token, Wish,
 };
 use crate::backoff::Backoff;
 use crate::error::{Refusal, Remedy};
@@ -36,10 +37,6 @@ const STEP_OUT: i32 = -2;
 
 /// A target waits this long for its topics' names, and then goes ahead with those that are known.
 const NAMING_PATIENCE: Duration = Duration::from_secs(2);
-/// A coordinator may work out an assignment only after it has answered. For so long after a new
-/// wish, a member without partitions asks more often.
-const EAGER_FOR: Duration = Duration::from_secs(2);
-const EAGER_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum State {
@@ -66,8 +63,9 @@ struct Share {
 #[derive(Debug)]
 pub(crate) struct Heartbeat {
     session_timeout: Duration,
-    heartbeat_interval: Duration,
-    is_paced_by_user: bool,
+    /// The limit on the interval that the coordinator asks for.
+    longest_interval: Duration,
+    pace: HeartbeatPace,
     is_static: bool,
     /// Where each attempt to join begins.
     entry: State,
@@ -174,6 +172,8 @@ impl Membership for Heartbeat {
                     self.share.names.retain(|id, _| target.contains_key(id));
                     (self.share.target, self.share.is_news) = (target, true);
                     self.share.hold_until = Some(now + NAMING_PATIENCE);
+                    // Partitions come in steps, as each of their owners lets go.
+                    self.pace.on_change(now);
                 }
                 self.heard(sent, interval);
             }
@@ -238,8 +238,8 @@ impl Heartbeat {
         let entry = if is_open { State::Surveying } else { State::Joining };
         Self {
             session_timeout: settings.session_timeout(),
-            heartbeat_interval: settings.heartbeat_interval(),
-            is_paced_by_user: settings.heartbeat_interval.is_some(),
+            longest_interval: settings.longest_heartbeat_interval(),
+            pace: HeartbeatPace::default(),
             is_static: settings.instance_id.is_some(),
             entry,
             state: entry,
@@ -282,21 +282,19 @@ impl Heartbeat {
         self.told_wish.as_ref().is_some_and(|told| is_same_request(told, &self.wish))
     }
 
-    /// A member hears of a change only when it beats, so it does that up to ten times as often as
-    /// the coordinator needs. Brokers ask for 5 s by default.
     fn heard(&mut self, at: Instant, asked_for: Duration) {
-        let asked_for = asked_for.clamp(EAGER_INTERVAL, self.session_timeout.max(EAGER_INTERVAL));
-        let floor = if self.is_paced_by_user { Duration::ZERO } else { asked_for / 10 };
-        let mut interval = self.heartbeat_interval.max(floor).min(asked_for);
         if self.has_told_wish() {
+            // A coordinator may work out an assignment only after it has responded.
+            if self.wished_at.is_none() {
+                self.pace.on_change(at);
+            }
             let waited = at - *self.wished_at.get_or_insert(at);
             let wants_any = self.wish.pattern.is_some() || !self.wish.topics.is_empty();
             self.expects_partitions =
-                wants_any && self.share.target.is_empty() && waited < asked_for + EAGER_FOR;
-            if self.expects_partitions && waited < EAGER_FOR {
-                interval = interval.min(EAGER_INTERVAL);
-            }
+                wants_any && self.share.target.is_empty() && waited < CHANGE_LASTS;
         }
+        let usual = asked_for.min(self.longest_interval);
+        let interval = self.pace.gap_after(at, usual, !self.share.target.is_empty());
         (self.lease, self.next_request_at) = (Some(at + self.session_timeout), Some(at + interval));
         self.blocked_since = None;
         self.backoff.reset();
@@ -364,7 +362,7 @@ impl Heartbeat {
             self.proceed();
         }
         if self.state == state {
-            let pause = if was_stable { pause.min(self.heartbeat_interval) } else { pause };
+            let pause = if was_stable { pause.min(self.longest_interval) } else { pause };
             self.next_request_at = Some(now + pause);
         }
     }

@@ -6,7 +6,7 @@ use crate::backoff::RetryPolicy;
 use crate::error::{Error, ErrorKind};
 
 const SESSION: Duration = Duration::from_secs(45);
-const BEAT: Duration = Duration::from_millis(500);
+const BEAT: Duration = Duration::from_secs(5);
 const T: Uuid = Uuid::from_u128(1);
 const U: Uuid = Uuid::from_u128(2);
 
@@ -195,7 +195,7 @@ fn a_static_member_waits_out_a_dead_predecessor_in_silence_and_with_pauses() {
     let mut member = Member::new(GroupProtocol::Consumer, Some("a"));
     let (began, mut requests) = (member.now, 0);
     while member.changes().is_empty() {
-        member.now += BEAT / 10;
+        member.now += BEAT / 100;
         if let Some(request) = member.request() {
             member.answer(refused(if request == "-2" {
                 FencedInstanceId

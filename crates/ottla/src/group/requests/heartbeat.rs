@@ -9,8 +9,8 @@ use ottla_wire::text;
 use super::Profile;
 use crate::cluster::Line;
 use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::group::Outcome;
 use crate::group::membership::Beat;
+use crate::group::{Outcome, broker_interval};
 use crate::types::millis;
 
 /// Version 0 was a preview, without patterns or member ids of the client's own.
@@ -77,7 +77,7 @@ impl Profile {
             let valid = |indexes: Vec<i32>| indexes.into_iter().filter(|at| *at >= 0).collect();
             topics.map(|topic| (topic.topic_id, valid(topic.partitions))).collect()
         });
-        let interval = Duration::from_millis(answer.heartbeat_interval_ms.max(0) as u64);
+        let interval = broker_interval(answer.heartbeat_interval_ms);
         Ok(Outcome::Beaten { epoch: answer.member_epoch, interval, target })
     }
 }
