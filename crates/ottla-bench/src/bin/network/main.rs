@@ -38,12 +38,14 @@ async fn main() -> ExitCode {
 
     let cluster = Cluster::start().await;
     let plan = rates::Plan::prepare(&cluster).await;
-    let (rates, idle, healthy) = tokio::join!(
+    let (rates, long_write, idle, healthy) = tokio::join!(
         plan.measure_rates(&cluster, rounds),
+        rates::long_write(&cluster),
         requests::idle_members(&cluster),
         plan.count_requests(&cluster),
     );
     keep(rates);
+    keep(Vec::from_iter(long_write));
     keep(idle);
     keep(healthy);
     // These disturb the brokers, so nothing runs beside them.

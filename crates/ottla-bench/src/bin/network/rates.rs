@@ -33,17 +33,17 @@ struct Case {
 
 /// One library's attempt at a case.
 struct Attempt {
+    records: u64,
     kilobytes_per_second: f64,
     fault: Option<String>,
     traffic: Traffic,
 }
 
-/// Each link's rate, with how many records to produce and to consume on it.
+/// Each link's rate, with how many records cross it.
 ///
-/// Up to 10 Mbit/s each takes longer than a request may, which is 30 s in ottla. At 200 kbit/s
-/// librdkafka would ask for 2 MB in one fetch and give up after 60 s, so it reads less than that.
-const LINKS: [(u64, u64, u64); 4] =
-    [(200, 2000, 1200), (1000, 8000, 8000), (10_000, 60_000, 60_000), (100_000, 200_000, 200_000)];
+/// Up to 10 Mbit/s that takes longer than a request may, which is 30 s in ottla. At 200 kbit/s it
+/// takes less than librdkafka's 60 s, beyond which that would time out and be no yardstick.
+const LINKS: [(u64, u64); 4] = [(200, 1200), (1000, 8000), (10_000, 60_000), (100_000, 200_000)];
 const TEN_MEGABITS: Shape = Shape { kilobits: 10_000, round_trip_ms: 40 };
 
 /// The chosen cases, with their backlogs written.
@@ -56,8 +56,7 @@ impl Plan {
     pub async fn prepare(cluster: &Cluster) -> Self {
         let mut timed = Vec::new();
         for work in [Work::Produce, Work::Consume] {
-            for (kilobits, to_produce, to_consume) in LINKS {
-                let records = if work == Work::Produce { to_produce } else { to_consume };
+            for (kilobits, records) in LINKS {
                 for round_trip_ms in [40, 150] {
                     timed.push(Case::new(work, Shape { kilobits, round_trip_ms }, records));
                 }
@@ -119,6 +118,25 @@ impl Plan {
         });
         join_all(cases).await.into_iter().flatten().collect()
     }
+}
+
+/// More than librdkafka can write on the slowest link without timing out. ottla must write it all.
+pub async fn long_write(cluster: &Cluster) -> Option<Row> {
+    const CASE: &str = "Produce 2 MB at 200 kbit/s, against all of it";
+    if !is_chosen(CASE) {
+        return None;
+    }
+    let case = Case::new(Work::Produce, Shape { kilobits: 200, round_trip_ms: 150 }, 2000);
+    let attempt = case.attempt(cluster, Library::Ottla).await;
+    Some(Row {
+        case: CASE.to_owned(),
+        measure: "records",
+        ottla: attempt.records as f64,
+        yardstick: case.records as f64,
+        target: Target::AtLeast(1.0),
+        fault: attempt.fault,
+        note: String::new(),
+    })
 }
 
 impl Case {
@@ -210,6 +228,7 @@ impl Case {
         }
         let seconds = (ended.unwrap_or(deadline) - began).as_secs_f64();
         Attempt {
+            records: done,
             kilobytes_per_second: (done as usize * RECORD_SIZE) as f64 / 1000.0 / seconds,
             fault: (!faults.is_empty()).then(|| faults.join("; ")),
             traffic,
