@@ -8,6 +8,8 @@ use ottla::{Client, ClientBuilder, Properties};
 use crate::failure::{Failure, Result};
 use crate::notices;
 
+const DEFAULT_MAX_REQUEST_SIZE: usize = 1 << 20;
+
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
@@ -57,6 +59,13 @@ impl Connection {
             ));
         }
         Ok(builder)
+    }
+
+    /// The most that a record may take, which is `max.request.size`.
+    pub(crate) fn largest_record(&self) -> Result<usize> {
+        let properties = self.properties()?;
+        let given = properties.get("max.request.size").and_then(|size| size.parse().ok());
+        Ok(given.unwrap_or(DEFAULT_MAX_REQUEST_SIZE))
     }
 
     /// Connects, and from then on says so whenever the cluster keeps the command waiting.

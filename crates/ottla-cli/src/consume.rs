@@ -1,5 +1,6 @@
 //! `ottla consume`.
 
+use std::collections::BTreeMap;
 use std::io::{BufWriter, IsTerminal, StdoutLock, Write};
 
 use futures_util::FutureExt;
@@ -97,6 +98,8 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
         // A later command in a pipeline may be writing to the same terminal.
         progress: Progress::new(args.count, terminal::is_a_file(std::io::stdout())),
     };
+    // Each partition's last stable offset, and its high watermark.
+    let mut ends = BTreeMap::new();
     while output.left > 0 {
         let event = match consumer.recv_event().now_or_never() {
             Some(event) => event,
@@ -108,7 +111,14 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
         match event {
             Ok(Some(Event::Batch(batch))) => output.print(batch)?,
             Ok(Some(Event::Revoked(_held))) => output.flush()?,
-            Ok(Some(Event::CaughtUp)) if args.exit => break,
+            Ok(Some(Event::PartitionCaughtUp { partition, offset, high_watermark, .. })) => {
+                ends.insert(partition, (offset, high_watermark));
+            }
+            Ok(Some(Event::CaughtUp)) if args.exit => {
+                output.flush()?;
+                explain_early_ends(&output.control, ends);
+                break;
+            }
             Ok(Some(Event::PositionReset { cause: why, .. })) => {
                 eprintln!("ottla: {why}; carrying on as auto.offset.reset says")
             }
@@ -118,6 +128,21 @@ async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
         }
     }
     output.flush()
+}
+
+/// Under read_committed a partition ends at its first open transaction. Without a word, what lies
+/// behind that would seem to be missing.
+fn explain_early_ends(control: &Control, ends: BTreeMap<TopicPartition, (i64, i64)>) {
+    for (partition, (offset, high_watermark)) in ends {
+        // While other partitions caught up, the transaction may have ended, or this one been revoked.
+        if offset < high_watermark && control.position(&partition) == Some(offset) {
+            eprintln!(
+                "ottla: stopped at offset {offset} of {partition}, where a transaction is still \
+                 open, though the log goes on to {high_watermark}; run again once it has ended, or \
+                 read past it with -X isolation.level=read_uncommitted"
+            );
+        }
+    }
 }
 
 /// Records are acknowledged once they have left this process. Any others are released.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ottla::Health;
+use tokio::task::JoinHandle;
 
 use crate::terminal::escaped;
 
@@ -10,8 +11,8 @@ use crate::terminal::escaped;
 const PATIENCE: Duration = Duration::from_secs(8);
 const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
-/// From now on, trouble that lasts is written to standard error.
-pub(crate) fn watch(mut health: Health) {
+/// From now on, trouble that lasts is written to standard error, unless the task is aborted.
+pub(crate) fn watch(mut health: Health) -> JoinHandle<()> {
     tokio::spawn(async move {
         loop {
             while health.trouble.is_none() {
@@ -25,7 +26,7 @@ pub(crate) fn watch(mut health: Health) {
                 patience = REPEAT_AFTER;
             }
         }
-    });
+    })
 }
 
 async fn until_well(health: &mut Health) {

@@ -17,6 +17,8 @@ use crate::{format, json, lines, notices, signals};
 
 /// The longest that a signal is expected to take to be noticed.
 const SIGNAL_LAG: Duration = Duration::from_millis(250);
+/// Each unconfirmed line takes memory here, which the producer's buffer does not count.
+const MOST_PENDING: usize = 500_000;
 
 #[derive(clap::Args)]
 #[command(
@@ -54,6 +56,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let client = connection.builder()?.connect().await?;
     let (builder, properties) =
         (compressed(client.producer(), args.compression), connection.properties()?);
+    let largest_record = connection.largest_record()?;
     let id = args
         .transactional_id
         .as_deref()
@@ -61,17 +64,22 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let Some(id) = id else {
         let mut producer = builder.build()?;
         notices::watch(producer.health());
-        let mut tally = copy(&args, false, async |record| producer.send(record).await).await?;
+        let mut tally =
+            copy(&args, largest_record, false, async |record| producer.send(record).await).await?;
         // Each failure is also in its delivery, which knows its line.
         let _ = producer.flush().await;
         while tally.settle_some().await.is_some() {}
         return tally.verdict();
     };
 
+    // There is no producer to watch until the coordinator has given it an id.
+    let watching = notices::watch(client.health());
     let mut producer = builder.transactional_id(id).build_transactional().await?;
+    watching.abort();
     notices::watch(producer.health());
     let transaction = producer.begin().await?;
-    let mut tally = copy(&args, true, async |record| transaction.send(record).await).await?;
+    let mut tally =
+        copy(&args, largest_record, true, async |record| transaction.send(record).await).await?;
     let why = match tally.first_failure.take() {
         Some((line, why)) => format!("line {line}: {why}"),
         None if tally.was_interrupted => "interrupted".to_owned(),
@@ -85,12 +93,14 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
 /// Sends lines until the input ends, one fails, or a signal comes.
 async fn copy(
     args: &Args,
+    largest_record: usize,
     is_atomic: bool,
     send: impl AsyncFn(Record<'_>) -> ottla::Result<Delivery>,
 ) -> Result<Tally> {
     let headers: Vec<_> =
         args.headers.iter().map(|(name, value)| Header::new(name, value)).collect();
-    let (mut input, mut interrupted) = (lines::from_stdin(), pin!(signals::interrupted()?));
+    let (mut input, mut interrupted) =
+        (lines::from_stdin(largest_record), pin!(signals::interrupted()?));
     let (mut tally, mut line) = (Tally::default(), 0);
     let is_typed = std::io::stdin().is_terminal();
     if is_typed {
@@ -103,7 +113,7 @@ async fn copy(
             biased;
             () = &mut interrupted => return Ok(Tally { was_interrupted: true, ..tally }),
             Some(()) = tally.settle_some() => continue,
-            chunk = input.recv() => chunk,
+            chunk = input.recv(), if tally.pending.len() < MOST_PENDING => chunk,
         };
         let chunk = match chunk {
             Some(Ok(chunk)) => chunk,

@@ -72,6 +72,12 @@ async fn produce(
     size: usize,
     codec: Option<Codec>,
 ) -> Result<()> {
+    let largest = connection.largest_record()?;
+    if size > largest {
+        return Err(Failure::Usage(format!(
+            "--size {size} exceeds the producer's max.request.size of {largest}"
+        )));
+    }
     let pool = workload::pool(size);
     let meter = Meter::start();
     let mut producer =
@@ -106,7 +112,8 @@ async fn produce(
 
 async fn consume(connection: &Connection, run: Run) -> Result<()> {
     let meter = Meter::start();
-    let mut consumer = connection.connect().await?.consumer().subscribe([&run.topic])?;
+    let mut consumer = connection.builder()?.connect().await?.consumer().subscribe([&run.topic])?;
+    notices::watch(consumer.control().health());
     let (mut records, mut bytes, mut latencies) = (0, 0, Vec::new());
     let progress = Progress::new(Some(run.count), true);
     while records < run.count {

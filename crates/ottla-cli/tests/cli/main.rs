@@ -1,9 +1,12 @@
 //! The command, run as a user runs it.
 
+mod both;
 mod chaos;
 mod embedded;
+mod extremes;
 mod managing;
 mod real;
+mod waiting;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Command, Stdio};
