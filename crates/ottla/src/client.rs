@@ -152,7 +152,7 @@ impl ClientBuilder {
 
     /// When an unused connection is closed. The default is 180 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.net.idle_timeout = timeout;
+        self.settings.net.idle_timeout = Some(timeout);
         self
     }
 

@@ -37,7 +37,7 @@ static CODECS: LazyLock<Codecs> = LazyLock::new(|| Codecs::new(Default::default(
 /// Reads `data` as the stream from a broker: frames, and the header of each.
 pub fn frames(data: &[u8]) -> bool {
     let (mut reader, mut read) = (FrameReader::new(data, Default::default(), LIMIT), 0);
-    while let Some(Ok(frame)) = reader.next().now_or_never() {
+    while let Some(Ok(frame)) = reader.next(|_| {}).now_or_never() {
         read += 4 + frame.len();
         black_box((
             frame::correlation_id(&frame).is_ok(),

@@ -11,7 +11,7 @@ use crate::backoff::STAGGER;
 use crate::types::{Address, NodeId};
 
 const BROKERS_BEFORE_SEEDS: usize = 3;
-/// The least time that a known broker has to itself.
+/// How long a known broker may be overdue before another is asked too.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// For this long a broker that was asked in vain comes after the other brokers.
@@ -37,7 +37,6 @@ pub(super) struct Rotation {
     turn: usize,
     favourite: Option<NodeId>,
     shunned_until: BTreeMap<NodeId, Instant>,
-    last_latency: Duration,
 }
 
 impl Rotation {
@@ -47,29 +46,30 @@ impl Rotation {
             turn: random as u16 as usize,
             favourite: None,
             shunned_until: BTreeMap::new(),
-            last_latency: Duration::ZERO,
         }
     }
 
-    /// Each candidate, with the time that it has before the next is asked too.
+    /// Each candidate, with how long it may be overdue before the next is asked too. Brokers that
+    /// are silent or unreachable come last.
     pub(super) fn candidates(
         &self,
         now: Instant,
         snapshot: &Snapshot,
         reach: Reach,
+        is_ailing: impl Fn(&Broker) -> bool,
     ) -> Vec<(Duration, Candidate)> {
         let mut known: Vec<Broker> = self.rotated(snapshot.all_brokers().collect());
         let shunned = |id| self.shunned_until.get(&id) > Some(&now);
-        known.sort_by_key(|broker| (Some(broker.id) != self.favourite, shunned(broker.id)));
+        known.sort_by_cached_key(|broker| {
+            (is_ailing(broker), Some(broker.id) != self.favourite, shunned(broker.id))
+        });
         let mut seeds = self.rotated(self.seeds.clone());
         // A seed with a known broker's name would be dialled just as that broker is.
         seeds.retain(|seed| reach != Reach::Known && known.iter().all(|b| b.address != *seed));
 
-        // A cluster that is merely slow must not be asked everywhere at once.
-        let patience = PATIENCE.max(self.last_latency * 2);
         let mut order: Vec<_> =
-            known.into_iter().map(|b| (patience, Candidate::Known(b))).collect();
-        let stagger = if order.is_empty() { STAGGER } else { patience };
+            known.into_iter().map(|b| (PATIENCE, Candidate::Known(b))).collect();
+        let stagger = if order.is_empty() { STAGGER } else { PATIENCE };
         let at = order.len().min(BROKERS_BEFORE_SEEDS);
         order.splice(at..at, seeds.into_iter().map(|seed| (stagger, Candidate::Seed(seed))));
         order
@@ -81,9 +81,9 @@ impl Rotation {
         self.shunned_until.insert(id, now + SHUNNED_FOR);
     }
 
-    pub(super) fn on_answer(&mut self, from: Option<NodeId>, latency: Duration) {
+    pub(super) fn on_answer(&mut self, from: Option<NodeId>) {
         self.shunned_until.retain(|id, _| Some(*id) != from);
-        (self.favourite, self.last_latency) = (from, latency.min(PATIENCE * 4));
+        self.favourite = from;
     }
 
     pub(super) fn rotate(&mut self) {
@@ -110,7 +110,7 @@ mod tests {
         let brokers = (1..=brokers).map(|id| (NodeId(id), address(&format!("b{id}")))).collect();
         let snapshot = Snapshot { brokers, ..Snapshot::default() };
         let hosts = rotation
-            .candidates(Instant::now(), &snapshot, Reach::KnownAndSeeds)
+            .candidates(Instant::now(), &snapshot, Reach::KnownAndSeeds, |_| false)
             .into_iter()
             .map(|(_, candidate)| match candidate {
                 Candidate::Known(Broker { address, .. }) | Candidate::Seed(address) => address.host,
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn the_last_to_answer_leads_and_seeds_come_after_three_brokers() {
         let mut rotation = Rotation::new(["s1", "b2"].map(address).into(), 0);
-        rotation.on_answer(Some(NodeId(4)), Duration::ZERO);
+        rotation.on_answer(Some(NodeId(4)));
         assert_eq!(order(&rotation, 5), "b4 b1 b2 s1 b3 b5");
     }
 }

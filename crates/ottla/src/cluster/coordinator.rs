@@ -1,7 +1,8 @@
 //! A line to the coordinator of a group, or of a producer's transactions.
 //!
 //! A dead broker sends no error code, so a failed dial, a lost connection and a long silence all
-//! lead to a new look-up.
+//! lead to a new look-up. Another broker takes over when the cluster fences the old one, which
+//! Metadata shows. So the look-up follows the client's one Metadata request, however many groups wait.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +11,17 @@ use ottla_wire::api::Request;
 use ottla_wire::messages::{ApiKey, FindCoordinatorRequest};
 use ottla_wire::text;
 
-use super::{Broker, Cluster, Lane, SILENCE};
+use super::{Broker, Cluster, Lane};
+use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::net::Connection;
-use crate::runtime::now;
+use crate::net::{Connection, SILENCE};
+use crate::runtime::{now, sleep_until};
 use crate::types::{Address, NodeId};
 
 /// From this version one request can look up many keys (KIP-699).
 const FIRST_BATCHED: i16 = 4;
-/// How often a successor is looked for while the coordinator is unreachable or silent.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// How often a successor is looked for even though the metadata still lists the coordinator.
+const LOOK_ANYWAY: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct Coordinator {
@@ -56,8 +58,7 @@ impl Coordinator {
         &self.key
     }
 
-    /// Finds the coordinator and connects to it. While it cannot be reached, live brokers are asked
-    /// for its successor at a steady pace: only the dials back off.
+    /// Finds the coordinator and connects to it, or to its successor.
     pub(crate) async fn connect(self) -> Result<Line> {
         let mut broker = self.find().await?;
         let give_up_at = now() + self.cluster.net().settings.connect_timeout;
@@ -65,15 +66,20 @@ impl Coordinator {
             let dial = async {
                 loop {
                     match self.lane.connect(&broker).await {
-                        Err(error) if error.is_passing() && now() < give_up_at => {}
+                        Err(error) if !error.needs_attention() && now() < give_up_at => {}
                         outcome => break outcome,
                     }
                 }
             };
+            let successor = async {
+                // A dead broker refuses within a round trip, and that starts the search.
+                tokio::time::sleep(STAGGER).await;
+                self.successor(&broker, false).await
+            };
             broker = tokio::select! {
                 biased;
                 connection = dial => return Ok(Line { connection: connection?, coordinator: self.clone(), broker: broker.clone() }),
-                successor = self.successor(&broker, LOOK_AGAIN, LOOK_AGAIN) => successor,
+                successor = successor => successor,
             };
         }
     }
@@ -98,13 +104,36 @@ impl Coordinator {
         })
     }
 
-    /// Ends once another broker has taken over. It starts to look `after` so long.
-    async fn successor(&self, of: &Broker, after: Duration, every: Duration) -> Broker {
-        tokio::time::sleep(after).await;
+    /// Ends once another broker has taken over. It asks nothing while `of` is healthy, unless that
+    /// `holds_request`: silence is normal during a JoinGroup, and would hide a dead coordinator.
+    async fn successor(&self, of: &Broker, holds_request: bool) -> Broker {
+        let (watch, began) = (self.cluster.watch(), now());
+        let (mut doubted_since, mut asked_at) = (None, began);
         loop {
-            match self.find().await {
-                Ok(found) if found != *of => return found,
-                _ => tokio::time::sleep(every).await,
+            let (doubt, check_at) = self.cluster.check(of, now());
+            doubted_since = doubt.and(doubted_since.or(Some(now())));
+            let is_listed = watch.snapshot().broker(of.id).as_ref() == Some(of);
+            let gap = match doubt.zip(doubted_since) {
+                Some((doubt, since)) if !is_listed => Some(doubt.gap(now() - since)),
+                Some((doubt, _)) => {
+                    watch.doubt(doubt, []);
+                    Some(LOOK_ANYWAY)
+                }
+                None if holds_request => Some(((asked_at - began) / 4).clamp(SILENCE, LOOK_ANYWAY)),
+                None => None,
+            };
+            let ask_at = gap.map(|gap| asked_at + gap);
+            if ask_at.is_some_and(|at| at <= now()) {
+                asked_at = now();
+                match self.find().await {
+                    Ok(found) if found != *of => return found,
+                    _ => continue,
+                }
+            }
+            tokio::select! {
+                biased;
+                () = sleep_until(Some(ask_at.map_or(check_at, |at| at.min(check_at)))) => {}
+                () = watch.changed() => {}
             }
         }
     }
@@ -135,11 +164,15 @@ impl Line {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
         let version = self.connection.version_up_to::<R>(cap)?;
-        let every = if wait.is_zero() { LOOK_AGAIN } else { SILENCE };
+        let successor = async {
+            // Nearly every response comes well before the broker could count as silent.
+            tokio::time::sleep(SILENCE).await;
+            self.coordinator.successor(&self.broker, !wait.is_zero()).await
+        };
         tokio::select! {
             biased;
             answer = self.connection.send(&build(version), version, wait) => Ok(answer?),
-            successor = self.coordinator.successor(&self.broker, SILENCE, every) => {
+            successor = successor => {
                 self.connection.hang_up("the coordinator has moved");
                 Err(Error::new(ErrorKind::Connection, format!("{} is silent, and {successor} has taken over", self.broker)))
             }

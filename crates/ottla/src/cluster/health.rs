@@ -5,16 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::SILENCE;
-use super::refresh::Board;
+use super::board::Board;
 use crate::error::{Error, ErrorKind};
 use crate::net::{Net, Peer};
 use crate::runtime::now;
 use crate::types::{Address, TopicPartition};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// A broker that has failed, and that nobody dials again for so long, may well be back.
-const UNNEEDED_AFTER: Duration = Duration::from_secs(5);
 
 /// A snapshot of a client, or of one of its producers or consumers. Its text is a line for a log.
 ///
@@ -70,7 +67,8 @@ pub enum BrokerState {
     Connecting,
     /// It is connected, and answers.
     Connected,
-    /// An answer, or a connection that is being made, is more than a second overdue.
+    /// A connection to it has had no byte for a second longer than a fetch's wait, a throttle and
+    /// the link's speed explain.
     Silent,
     /// The latest attempt to connect has failed.
     Unreachable,
@@ -227,23 +225,22 @@ impl Monitor {
         let others =
             || snapshot.trouble.clone().or(ailing).or(health.leaderless.first().map(leaderless));
         health.trouble = health.trouble.clone().or_else(others);
+        health.trouble = health.trouble.take().or_else(|| self.net.runtime.retrying.last_error());
         health
     }
 }
 
 fn describe(id: Option<i32>, address: &Address, peer: Peer) -> BrokerHealth {
-    let is_overdue = |since: Option<Instant>| since.is_some_and(|since| now() >= since + SILENCE);
-    let is_forgotten = peer.retry_at.is_some_and(|at| now() >= at + UNNEEDED_AFTER);
-    let state = match peer {
-        Peer { is_failing: true, dialing_since, .. }
-            if dialing_since.is_some() || !is_forgotten =>
-        {
-            BrokerState::Unreachable
-        }
-        _ if is_overdue(peer.answer_due) || is_overdue(peer.dialing_since) => BrokerState::Silent,
-        Peer { is_connected: true, .. } => BrokerState::Connected,
-        Peer { dialing_since: Some(_), .. } => BrokerState::Connecting,
-        _ => BrokerState::Idle,
+    let state = if peer.is_unreachable(now()) {
+        BrokerState::Unreachable
+    } else if peer.is_silent(now()) {
+        BrokerState::Silent
+    } else if peer.is_connected {
+        BrokerState::Connected
+    } else if peer.is_dialing {
+        BrokerState::Connecting
+    } else {
+        BrokerState::Idle
     };
     let next_retry = peer.retry_at.filter(|_| state == BrokerState::Unreachable);
     BrokerHealth {

@@ -12,6 +12,7 @@ use ottla_wire::Uuid;
 use ottla_wire::messages::metadata_response::MetadataResponseTopic;
 use ottla_wire::messages::{ApiKey, MetadataResponse};
 
+use super::doubt::Topics;
 use crate::error::{Error, ErrorKind, Refusal};
 use crate::types::{Address, NodeId, TopicPartition, known};
 
@@ -81,9 +82,14 @@ impl Topic {
         found.copied().unwrap_or_default()
     }
 
-    /// Whether it is worth asking again soon, and asking another broker.
-    pub(crate) fn is_unsettled(&self) -> bool {
-        self.refused.is_some() || self.behind_since.is_some()
+    /// Since when responses have been behind what is known, or have disputed the topic's id.
+    pub(crate) fn behind_since(&self) -> Option<Instant> {
+        self.behind_since
+    }
+
+    /// Whether the latest response contradicts what is known, so that its broker may lag.
+    pub(super) fn is_disputed(&self) -> bool {
+        self.behind_since.is_some() || (self.is_absent() && !self.partitions.is_empty())
     }
 
     /// Whether the latest answer was that it does not exist.
@@ -129,7 +135,7 @@ impl Topic {
                 *slot = Leader { node: known(partition.leader_id.0).map(NodeId), epoch };
             }
         }
-        // A new id is a new topic. Without ids, only answers that stay behind show one.
+        // A new id has been confirmed by the leaders by now. Without ids, only answers that stay behind show one.
         let recreated = match (self.id, id) {
             (Some(old), Some(new)) => old != new,
             _ => self.behind_since.is_some_and(|since| now >= since + MISSING_GRACE),
@@ -186,28 +192,32 @@ impl Snapshot {
         self.brokers.iter().map(|(&id, address)| Broker { id, address: address.clone() })
     }
 
-    /// Takes in the answer to a request for `asked`, and forgets every other topic.
+    /// Takes in the response to a request for `asked`. The `unconfirmed` topics stay as they are.
     pub(super) fn apply(
         &mut self,
-        asked: &[Arc<str>],
-        answer: &MetadataResponse,
+        asked: &Topics,
+        unconfirmed: &Topics,
+        response: &MetadataResponse,
         version: i16,
         now: Instant,
     ) {
-        let brokers = answer.brokers.iter();
-        self.brokers = brokers
-            .filter_map(|b| Some((NodeId(b.node_id.0), Address::advertised(&b.host, b.port)?)))
-            .collect();
-        self.controller = known(answer.controller_id.0).map(NodeId);
+        self.brokers = brokers_in(response);
+        self.controller = known(response.controller_id.0).map(NodeId);
 
-        let answers =
-            answer.topics.iter().filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)));
-        let answers: BTreeMap<_, _> = answers.collect();
-        let mut before = std::mem::take(&mut self.topics);
+        let described =
+            response.topics.iter().filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)));
+        let described: BTreeMap<_, _> = described.collect();
         for name in asked {
-            let old = before.remove(name).unwrap_or_default();
-            let new = answers.get(&**name).map(|answer| old.merge(answer, version, now));
-            self.topics.insert(name.clone(), new.filter(|new| *new != *old).map_or(old, Arc::new));
+            let topic = self.topics.entry(name.clone()).or_default();
+            let Some(description) = described.get(&**name) else { continue };
+            let merged = if unconfirmed.contains(name) {
+                Topic { behind_since: topic.behind_since.or(Some(now)), ..Topic::clone(topic) }
+            } else {
+                topic.merge(description, version, now)
+            };
+            if merged != **topic {
+                *topic = Arc::new(merged);
+            }
         }
     }
 
@@ -228,6 +238,13 @@ impl Snapshot {
             Arc::make_mut(topic).partitions[index] = hint.leader;
         }
     }
+}
+
+pub(super) fn brokers_in(response: &MetadataResponse) -> BTreeMap<NodeId, Address> {
+    let brokers = response.brokers.iter();
+    brokers
+        .filter_map(|b| Some((NodeId(b.node_id.0), Address::advertised(&b.host, b.port)?)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -256,7 +273,8 @@ mod tests {
                 .with_error_code(code)
                 .with_partitions(partitions.collect());
             self.0.apply(
-                &["t".into()],
+                &["t".into()].into(),
+                &Topics::new(),
                 &MetadataResponse::default().with_topics(vec![topic]),
                 12,
                 self.1,

@@ -1,11 +1,14 @@
 //! Finding and keeping brokers: seeds, the metadata cache, lanes of connections, coordinators.
 
+mod board;
 mod bootstrap;
 mod coordinator;
 mod desk;
+mod doubt;
 mod health;
 mod metadata;
 mod pool;
+mod recreation;
 mod refresh;
 #[cfg(feature = "metrics-0_25")]
 mod report;
@@ -13,7 +16,7 @@ mod roster;
 mod watch;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ottla_wire::api::Request;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
@@ -25,20 +28,18 @@ use crate::error::{Error, ErrorKind, Refusal, Result, check_duration};
 use crate::net::{Connection, Net, NetSettings};
 use crate::runtime::{OwnedTask, Runtime};
 use crate::types::Address;
+use board::Board;
 use bootstrap::Reach;
 pub(crate) use coordinator::{Coordinator, Line};
 pub(crate) use desk::Desk;
+pub(crate) use doubt::Doubt;
 pub use health::{BrokerHealth, BrokerState, Health, MemberState, WaitingRecord};
 pub(crate) use health::{Monitor, Patient};
 pub(crate) use metadata::{Broker, Hint, Leader, MISSING_GRACE, Snapshot, Topic};
 pub(crate) use pool::Lane;
-use refresh::Board;
 use roster::Roster;
 pub(crate) use watch::Watch;
 
-/// A broker that keeps a request this long past its wait may be gone without a word. Its users
-/// then watch the metadata for a successor, rather than wait out the request timeout.
-pub(crate) const SILENCE: Duration = Duration::from_secs(1);
 /// Each has connections of its own.
 const MOST_SLOW_CALLS: usize = 8;
 
@@ -144,6 +145,18 @@ impl Cluster {
         Watch::new(self.0.board.clone())
     }
 
+    /// What is wrong with a broker, in the one view that all connections to it add up to, and when
+    /// someone who waits for it should look again.
+    pub(crate) fn check(&self, broker: &Broker, now: Instant) -> (Option<Doubt>, Instant) {
+        let peer = self.net().peers.get(&broker.address);
+        let doubt = if peer.is_unreachable(now) {
+            Some(Doubt::Unreachable(broker.id))
+        } else {
+            peer.is_silent(now).then_some(Doubt::Silent(broker.id))
+        };
+        (doubt, peer.next_check(now))
+    }
+
     /// The shared lane for requests that a broker answers at once.
     pub(crate) fn control(&self) -> &Lane {
         self.0.roster.control()
@@ -180,7 +193,7 @@ impl Cluster {
         let ask = |connection: Connection| async move { connection.call(build).await };
         let answer = self.0.roster.ask(&snapshot, reach, ask).await;
         // The brokers may all have moved, which only a refresh through the seeds can find out.
-        answer.inspect_err(|_| self.0.board.ask_for_refresh())
+        answer.inspect_err(|_| self.0.board.doubt(Doubt::Stale, Default::default()))
     }
 
     /// One broker's view of these topics, or of all, past the cache. It creates none.

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use ottla_wire::messages::MetadataRequest;
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Broker;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Connection, Net};
+use crate::net::{BOOTSTRAP, CONTROL, Connection, Net};
 use crate::runtime::{OwnedTask, now, sleep_until};
 use crate::types::{Address, NodeId};
 
@@ -42,7 +43,7 @@ impl Lane {
         Self { dialing: Dialing { lane, ..self.dialing.clone() }, links: Arc::default() }
     }
 
-    pub(super) fn net(&self) -> &Net {
+    pub(crate) fn net(&self) -> &Net {
         &self.dialing.net
     }
 
@@ -65,7 +66,7 @@ impl Lane {
 
     /// A connection of the caller's own, to a seed.
     pub(super) async fn dial_seed(&self, address: &Address) -> Result<Connection> {
-        let dialled = self.dialing.net.dial(address, "bootstrap").await;
+        let dialled = self.dialing.net.dial(address, BOOTSTRAP).await;
         dialled.inspect_err(|error| tracing::warn!(%error, "a seed is unreachable"))
     }
 
@@ -73,6 +74,7 @@ impl Lane {
     pub(super) fn adopt(&self, broker: &Broker, connection: Connection) -> bool {
         let vacant = self.open(broker).is_none();
         if vacant {
+            self.dialing.limit_idling(&connection, None);
             let _closed = self.link(broker).current.lock().replace(connection);
         }
         vacant
@@ -147,7 +149,11 @@ impl Dialing {
                         .await
                         .map_err(|error| self.explain(&broker, error));
                     match &outcome {
-                        Ok(connection) => handshake_responses = connection.history().0,
+                        Ok(connection) => {
+                            handshake_responses = connection.history().0;
+                            let closed = last.as_ref().and_then(|last| last.history().1);
+                            self.limit_idling(connection, closed.map(|(at, _)| at));
+                        }
                         Err(error) if failing => {
                             tracing::debug!(lane = self.lane, %error, "still unreachable")
                         }
@@ -173,6 +179,17 @@ impl Dialing {
             {
                 let _ = waiter.send(outcome.clone());
             }
+        }
+    }
+
+    /// Producers and consumers need the control lane only at their start and when metadata expires,
+    /// so its connections are spare, unless one is needed again within the idle timeout.
+    /// `last_closed` is when this lane's last connection to the same broker closed.
+    fn limit_idling(&self, connection: &Connection, last_closed: Option<Instant>) {
+        let settings = &self.net.settings;
+        let is_in_use = last_closed.is_some_and(|at| now() < at + settings.idle_timeout());
+        if self.lane == CONTROL && settings.idle_timeout.is_none() && !is_in_use {
+            connection.mark_spare();
         }
     }
 

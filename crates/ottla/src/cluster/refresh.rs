@@ -1,188 +1,210 @@
-//! The metadata task: the only writer of the cache. It merges all demands into one request, and
-//! publishes each result as a snapshot.
+//! The metadata task: the only writer of the cache. It merges all demands into one request, which
+//! names only the topics that are new, in doubt or due, and publishes each result as a snapshot.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
 use futures_util::FutureExt;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::{ApiKey, MetadataRequest, MetadataResponse};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
+use super::board::{Board, Demand};
 use super::bootstrap::Reach;
-use super::{ClusterSettings, Hint, Roster, Snapshot};
+use super::doubt::{Doubt, Topics};
+use super::{ClusterSettings, Roster, Snapshot, recreation};
+use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::net::Connection;
 use crate::runtime::{finish, now, sleep_until};
 
-/// The least time between two refreshes.
-const QUICK_GAP: Duration = Duration::from_millis(100);
-/// The gap once refreshes have followed one another for `QUICK_FOR` and changed nothing. An
-/// election is over long before that.
-const SLOW_GAP: Duration = Duration::from_secs(1);
-const QUICK_FOR: Duration = Duration::from_secs(30);
+/// A broker that is cut off from its cluster responds promptly, and never has any news. After so
+/// many responses without any, another broker is asked.
+const ROUNDS_FOR_ONE_BROKER: u32 = 10;
+/// A new topic may not have reached every broker yet, so this many are asked about a missing one.
+const SECOND_OPINIONS: u32 = 3;
+/// Each change of broker may cost a connection, so a doubt that has lasted changes less often.
+const LASTING: u32 = 15 * ROUNDS_FOR_ONE_BROKER;
 
-/// A broker that is cut off from its cluster answers promptly, and never has any news. After so
-/// many refreshes without any, another broker is asked.
-const ROUNDS_FOR_ONE_BROKER: u64 = 10;
-
-/// Where the task and its users meet.
-#[derive(Default)]
-pub(super) struct Board {
-    snapshot: ArcSwap<Snapshot>,
-    pub(super) demand: Mutex<Demand>,
-    pub(super) wake: Notify,
+struct Refresher {
+    settings: ClusterSettings,
+    roster: Arc<Roster>,
+    board: Arc<Board>,
+    backoff: Backoff,
+    /// Set while requests fail.
+    retry_at: Option<Instant>,
+    /// When all topics are due. `None` until the first response: an unused client asks nothing.
+    expires_at: Option<Instant>,
+    rounds_without_news: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Demand {
-    /// Each topic with the number of watches on it.
-    pub(super) topics: BTreeMap<Arc<str>, usize>,
-    pub(super) listeners: Vec<Weak<Notify>>,
-    pub(super) hints: Vec<Hint>,
-    pub(super) refresh: bool,
-    /// Someone waits for a topic or an answer that they have never had, so no gap applies.
-    pub(super) urgent: bool,
-    pub(super) rounds_begun: u64,
-}
-
-impl Board {
-    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
-        self.snapshot.load_full()
-    }
-
-    pub(super) fn ask_for_refresh(&self) {
-        if !std::mem::replace(&mut self.demand.lock().refresh, true) {
-            self.wake.notify_one();
-        }
-    }
-
-    fn publish(&self, new: Snapshot) {
-        log_changes(&self.snapshot(), &new);
-        self.snapshot.store(Arc::new(new));
-        let listeners: Vec<_> =
-            self.demand.lock().listeners.iter().filter_map(Weak::upgrade).collect();
-        listeners.iter().for_each(|listener| listener.notify_one());
-    }
+/// One Metadata request, and what came of it.
+struct Round {
+    number: u64,
+    asked: Topics,
+    /// Whether it named every topic that is watched.
+    is_full: bool,
+    outcome: Result<(Connection, i16, MetadataResponse)>,
+    unconfirmed: Topics,
 }
 
 pub(super) async fn run(settings: ClusterSettings, roster: Arc<Roster>, board: Arc<Board>) {
-    let mut backoff = roster.net().runtime.backoff();
-    let mut pace = Pace { allowed_at: now(), expires_at: None, failing: false, busy_since: now() };
+    let mut refresher = Refresher {
+        backoff: roster.net().runtime.backoff(),
+        settings,
+        roster,
+        board: board.clone(),
+        retry_at: None,
+        expires_at: None,
+        rounds_without_news: 0,
+    };
     let mut round = None;
     loop {
-        let snapshot = board.snapshot();
-        let (hints, unwatched, due) = {
-            let mut demand = board.demand.lock();
-            // Nothing refreshes these any more, so a later watch must not find them.
-            let unwatched =
-                snapshot.topics.keys().filter(|name| !demand.topics.contains_key(*name));
-            let unwatched: Vec<_> = unwatched.cloned().collect();
-            (
-                std::mem::take(&mut demand.hints),
-                unwatched,
-                pace.due(&demand).filter(|_| round.is_none()),
-            )
-        };
-        if !hints.is_empty() || !unwatched.is_empty() {
-            let mut snapshot = Arc::unwrap_or_clone(snapshot);
-            unwatched.iter().for_each(|name| drop(snapshot.topics.remove(name)));
-            hints.into_iter().for_each(|hint| snapshot.apply_hint(hint));
-            board.publish(snapshot);
-        }
+        // A topic's entry must go before a request for it leaves, and not while one is out.
+        refresher.apply_hints(round.is_none());
+        let due = refresher.due(&board.demand.lock()).filter(|_| round.is_none());
         if due.is_some_and(|due| due <= now()) {
-            round = Some(begin(&settings, &roster, &board).boxed());
+            round = Some(refresher.begin().boxed());
             continue;
         }
         tokio::select! {
             biased;
             () = sleep_until(due) => {}
-            finished = finish(&mut round) => {
-                let before = board.snapshot();
-                let after = conclude(&roster, &before, finished);
-                match after.trouble {
-                    Some(_) => pace.on_failure(now(), backoff.next()),
-                    None => {
-                        backoff.reset();
-                        pace.on_success(now(), after.topics != before.topics, settings.metadata_max_age);
-                    }
-                }
-                board.publish(after);
-            }
+            finished = finish(&mut round) => refresher.conclude(finished),
             () = board.wake.notified() => {}
         }
     }
 }
 
-struct Pace {
-    allowed_at: Instant,
-    /// `None` until the first answer: a client does nothing until it is used.
-    expires_at: Option<Instant>,
-    failing: bool,
-    busy_since: Instant,
-}
+impl Refresher {
+    fn apply_hints(&self, forgets_unwatched: bool) {
+        let (hints, unwatched) = {
+            let mut demand = self.board.demand.lock();
+            let unwatched = forgets_unwatched.then(|| std::mem::take(&mut demand.unwatched));
+            (std::mem::take(&mut demand.hints), unwatched.unwrap_or_default())
+        };
+        if hints.is_empty() && unwatched.is_empty() {
+            return;
+        }
+        let before = self.board.snapshot();
+        let mut after = Snapshot::clone(&before);
+        for name in &unwatched {
+            after.topics.remove(name);
+        }
+        let hinted: Topics = hints.iter().map(|hint| hint.partition.topic.clone()).collect();
+        for hint in hints {
+            after.apply_hint(hint);
+        }
+        log_changes(&before, &after, &hinted);
+        self.board.publish(after);
+    }
 
-impl Pace {
     fn due(&self, demand: &Demand) -> Option<Instant> {
-        if demand.urgent && !self.failing {
-            Some(now())
-        } else if demand.refresh || demand.urgent || (self.failing && !demand.topics.is_empty()) {
-            Some(self.allowed_at)
+        let urgent = demand.urgent.as_ref().map(|_| now());
+        let periodic = self.retry_at.or(self.expires_at).filter(|_| !demand.topics.is_empty());
+        let due = [urgent, demand.doubts.due(now()), periodic].into_iter().flatten().min()?;
+        Some(due.max(self.retry_at.unwrap_or(due)))
+    }
+
+    fn begin(&self) -> impl Future<Output = Round> + use<> {
+        let (number, asked, is_full) = {
+            let mut demand = self.board.demand.lock();
+            demand.rounds_begun += 1;
+            let mut asked = demand.urgent.take().unwrap_or_default();
+            asked.extend(demand.doubts.on_asking(now()));
+            asked.retain(|name| demand.topics.contains_key(name));
+            if self.expires_at.is_some_and(|at| at <= now()) {
+                asked = demand.topics.keys().cloned().collect();
+            }
+            let is_full = asked.len() == demand.topics.len();
+            (demand.rounds_begun, asked, is_full)
+        };
+        let topics = asked
+            .iter()
+            .map(|name| MetadataRequestTopic::default().with_name(Some(ottla_wire::text(name))));
+        let request = MetadataRequest::default()
+            .with_topics(Some(topics.collect()))
+            .with_allow_auto_topic_creation(self.settings.auto_create_topics);
+        let (roster, snapshot) = (self.roster.clone(), self.board.snapshot());
+        async move {
+            let question = |connection| ask(&roster, connection, &request);
+            let mut outcome = roster.ask(&snapshot, Reach::KnownAndSeeds, question).await;
+            if let Ok((_, _, response)) = &outcome
+                && Refusal::check(ApiKey::Metadata, response.error_code).is_err()
+            {
+                tracing::info!("a broker asked for a new bootstrap");
+                outcome = roster.ask(&Snapshot::default(), Reach::KnownAndSeeds, question).await;
+            }
+            let mut unconfirmed = Topics::new();
+            if let Ok((_, _, response)) = &outcome {
+                unconfirmed = recreation::unconfirmed(roster.control(), &snapshot, response).await;
+            }
+            Round { number, asked, is_full, outcome, unconfirmed }
+        }
+    }
+
+    fn conclude(&mut self, round: Round) {
+        let Round { number, asked, is_full, outcome, unconfirmed } = round;
+        let before = self.board.snapshot();
+        let mut after = Snapshot { round: number, ..Snapshot::clone(&before) };
+        let applied = outcome.and_then(|(connection, version, response)| {
+            Refusal::check(ApiKey::Metadata, response.error_code)?;
+            after.apply(&asked, &unconfirmed, &response, version, now());
+            let answered_by = after.all_brokers().find(|b| b.address == *connection.address());
+            if let Some(broker) = answered_by {
+                self.roster.adopt(&broker, connection);
+            }
+            Ok(())
+        });
+        after.trouble = applied.err();
+        log_changes(&before, &after, &asked);
+
+        if after.trouble.is_some() {
+            self.retry_at = Some(now() + self.backoff.next());
+            if !asked.is_empty() {
+                self.board.demand.lock().ask_at_once(asked);
+            }
         } else {
-            self.expires_at.filter(|_| !demand.topics.is_empty()).map(|at| at.max(self.allowed_at))
+            self.retry_at = None;
+            self.backoff.reset();
+            if is_full || self.expires_at.is_none() {
+                self.expires_at = Some(now() + self.settings.metadata_max_age);
+            }
+            self.follow_up(&before, &after, &asked);
+            if !unconfirmed.is_empty() {
+                self.board.doubt(Doubt::Stale, unconfirmed);
+            }
         }
+        self.board.publish(after);
     }
 
-    fn on_failure(&mut self, now: Instant, pause: Duration) {
-        (self.failing, self.allowed_at, self.busy_since) = (true, now + pause, now);
-    }
-
-    fn on_success(&mut self, now: Instant, changed: bool, max_age: Duration) {
-        if changed || now > self.allowed_at + SLOW_GAP {
-            self.busy_since = now;
-        }
-        let gap = if now < self.busy_since + QUICK_FOR { QUICK_GAP } else { SLOW_GAP };
-        (self.failing, self.allowed_at, self.expires_at) = (false, now + gap, Some(now + max_age));
-    }
-}
-
-struct Round {
-    number: u64,
-    asked: Vec<Arc<str>>,
-    answer: Result<(Connection, i16, MetadataResponse)>,
-}
-
-fn begin<'a>(
-    settings: &ClusterSettings,
-    roster: &'a Roster,
-    board: &Board,
-) -> impl Future<Output = Round> + use<'a> {
-    let (number, asked) = {
-        let mut demand = board.demand.lock();
-        (demand.refresh, demand.urgent) = (false, false);
-        demand.rounds_begun += 1;
-        (demand.rounds_begun, demand.topics.keys().cloned().collect::<Vec<_>>())
-    };
-    let topics = asked
-        .iter()
-        .map(|name| MetadataRequestTopic::default().with_name(Some(ottla_wire::text(name))));
-    let request = MetadataRequest::default()
-        .with_topics(Some(topics.collect()))
-        .with_allow_auto_topic_creation(settings.auto_create_topics);
-    let snapshot = board.snapshot();
-    async move {
-        let question = |connection| ask(roster, connection, &request);
-        let mut answer = roster.ask(&snapshot, Reach::KnownAndSeeds, question).await;
-        if let Ok((_, _, response)) = &answer
-            && Refusal::check(ApiKey::Metadata, response.error_code).is_err()
+    /// Decides what to ask next, and whom, from what a response has changed.
+    fn follow_up(&mut self, before: &Snapshot, after: &Snapshot, asked: &Topics) {
+        let has_moved = |name: &str| {
+            let gist = |snapshot: &Snapshot| {
+                snapshot.topics.get(name).map(|topic| (topic.id, topic.partitions.clone()))
+            };
+            gist(before) != gist(after)
+        };
+        let moved: Topics = asked.iter().filter(|name| has_moved(name)).cloned().collect();
         {
-            tracing::info!("a broker asked for a new bootstrap");
-            answer = roster.ask(&Snapshot::default(), Reach::KnownAndSeeds, question).await;
+            let mut demand = self.board.demand.lock();
+            let brokers_changed = before.brokers != after.brokers;
+            let likely = demand.doubts.on_response(|name| brokers_changed || moved.contains(name));
+            if !likely.is_empty() {
+                demand.ask_at_once(likely);
+            }
         }
-        Round { number, asked, answer }
+
+        let streak = if moved.is_empty() { self.rounds_without_news.wrapping_add(1) } else { 0 };
+        self.rounds_without_news = streak;
+        let period = if streak < LASTING { ROUNDS_FOR_ONE_BROKER } else { LASTING / 3 };
+        let topics = || asked.iter().filter_map(|name| after.topics.get(name));
+        if (streak > 0 && streak.is_multiple_of(period))
+            || topics().any(|topic| topic.is_disputed())
+            || (streak < SECOND_OPINIONS && topics().any(|topic| topic.partitions.is_empty()))
+        {
+            self.roster.rotate();
+        }
     }
 }
 
@@ -208,29 +230,7 @@ async fn ask(
     Ok((connection, version, response))
 }
 
-fn conclude(roster: &Roster, before: &Snapshot, round: Round) -> Snapshot {
-    let mut after = Snapshot { round: round.number, trouble: None, ..before.clone() };
-    let applied = round.answer.and_then(|(connection, version, response)| {
-        Refusal::check(ApiKey::Metadata, response.error_code)?;
-        after.apply(&round.asked, &response, version, now());
-        if let Some(broker) =
-            after.all_brokers().find(|broker| broker.address == *connection.address())
-        {
-            roster.adopt(&broker, connection);
-        }
-        Ok(())
-    });
-    after.trouble = applied.err();
-    // The broker that answered may be the one that lags.
-    let no_news =
-        after.topics == before.topics && round.number.is_multiple_of(ROUNDS_FOR_ONE_BROKER);
-    if no_news || after.topics.values().any(|topic| topic.is_unsettled()) {
-        roster.rotate();
-    }
-    after
-}
-
-fn log_changes(old: &Snapshot, new: &Snapshot) {
+fn log_changes(old: &Snapshot, new: &Snapshot, topics: &Topics) {
     match (&old.trouble, &new.trouble) {
         (None, Some(error)) => tracing::warn!(%error, "cannot refresh the metadata"),
         (Some(_), None) => tracing::info!("the metadata can be refreshed again"),
@@ -240,8 +240,8 @@ fn log_changes(old: &Snapshot, new: &Snapshot) {
         let brokers: Vec<_> = new.all_brokers().map(|broker| broker.to_string()).collect();
         tracing::info!(?brokers, "the set of brokers changed");
     }
-    for (name, new) in &new.topics {
-        let Some(old) = old.topics.get(name).filter(|old| !Arc::ptr_eq(old, new)) else { continue };
+    for name in topics {
+        let Some((old, new)) = old.topics.get(name).zip(new.topics.get(name)) else { continue };
         if old.id != new.id || old.partitions.len() != new.partitions.len() {
             tracing::info!(topic = &**name, partitions = new.partitions.len(), id = ?new.id, "a topic changed");
         }

@@ -1,14 +1,15 @@
 //! Puts a question to whichever broker answers first, in the order that `bootstrap` gives.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::bootstrap::{Candidate, Reach, Rotation};
 use super::{Broker, Lane, Snapshot};
 use crate::error::Result;
-use crate::net::{Connection, Net, all_failed, race};
-use crate::runtime::now;
+use crate::net::{BOOTSTRAP, CONTROL, Connection, Net, all_failed, race};
+use crate::runtime::{now, sleep_until};
 use crate::types::Address;
 
 pub(super) struct Roster {
@@ -19,7 +20,7 @@ pub(super) struct Roster {
 impl Roster {
     pub(super) fn new(net: Arc<Net>, seeds: Vec<Address>) -> Self {
         let rotation = Mutex::new(Rotation::new(seeds, net.runtime.random()));
-        Self { control: Lane::new(net, "control"), rotation }
+        Self { control: Lane::new(net, CONTROL), rotation }
     }
 
     pub(super) fn net(&self) -> &Net {
@@ -37,7 +38,7 @@ impl Roster {
     /// Keeps a connection to a seed that has turned out to be a known broker.
     pub(super) fn adopt(&self, broker: &Broker, connection: Connection) {
         if self.control.adopt(broker, connection) {
-            self.rotation.lock().on_answer(Some(broker.id), Default::default());
+            self.rotation.lock().on_answer(Some(broker.id));
         }
     }
 
@@ -47,10 +48,17 @@ impl Roster {
         reach: Reach,
         question: impl Fn(Connection) -> F,
     ) -> Result<T> {
-        let (candidates, question) =
-            (self.rotation.lock().candidates(now(), snapshot, reach), &question);
+        let is_ailing = |broker: &Broker| self.net().peers.get(&broker.address).is_ailing(now());
+        let ailing: Vec<_> = snapshot.all_brokers().filter(is_ailing).collect();
+        let candidates =
+            self.rotation.lock().candidates(now(), snapshot, reach, |b| ailing.contains(b));
+        let question = &question;
         let attempts = candidates.into_iter().map(|(patience, candidate)| {
-            (patience, async move {
+            let (address, lane) = match &candidate {
+                Candidate::Known(broker) => (broker.address.clone(), CONTROL),
+                Candidate::Seed(address) => (address.clone(), BOOTSTRAP),
+            };
+            (move || self.until_overdue(address, lane, patience), async move {
                 let (id, connection) = match candidate {
                     Candidate::Known(broker) => {
                         self.rotation.lock().on_asked(now(), broker.id);
@@ -58,9 +66,8 @@ impl Roster {
                     }
                     Candidate::Seed(address) => (None, self.control.dial_seed(&address).await?),
                 };
-                let asked = now();
                 let answer = question(connection).await?;
-                self.rotation.lock().on_answer(id, now() - asked);
+                self.rotation.lock().on_answer(id);
                 Ok(answer)
             })
         });
@@ -68,5 +75,17 @@ impl Roster {
             self.rotate();
             all_failed("no broker answered", failures)
         })
+    }
+
+    /// A broker that is far away, throttling or in the middle of a long response is not overdue. To
+    /// ask another as well would only load the same link twice.
+    async fn until_overdue(&self, address: Address, lane: &'static str, patience: Duration) {
+        let mut limit = now() + patience;
+        while now() < limit {
+            sleep_until(Some(limit.min(now() + patience))).await;
+            if let Some(due) = self.net().peers.due_in_lane(&address, lane) {
+                limit = due + patience;
+            }
+        }
     }
 }

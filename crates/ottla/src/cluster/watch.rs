@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{Board, Hint, Snapshot};
+use super::{Board, Doubt, Hint, Snapshot};
 use crate::error::Result;
 
 /// Its topics stay in the cache, and are refreshed, until it is dropped.
@@ -29,7 +29,10 @@ impl Watch {
         let mut demand = self.board.demand.lock();
         let watches = demand.topics.entry(topic.clone()).or_default();
         *watches += 1;
-        demand.urgent |= *watches == 1;
+        if *watches == 1 {
+            demand.unwatched.remove(topic);
+            demand.ask_at_once([topic.clone()]);
+        }
         drop(demand);
         self.board.wake.notify_one();
         // The cache may hold it already.
@@ -37,13 +40,14 @@ impl Watch {
     }
 
     pub(crate) fn remove(&mut self, topic: &str) {
-        if !self.topics.remove(topic) {
-            return;
-        }
+        let Some(topic) = self.topics.take(topic) else { return };
         let mut demand = self.board.demand.lock();
-        match demand.topics.get_mut(topic) {
+        match demand.topics.get_mut(&topic) {
             Some(watches @ 2..) => *watches -= 1,
-            _ => drop(demand.topics.remove(topic)),
+            _ => {
+                demand.topics.remove(&topic);
+                demand.unwatched.insert(topic);
+            }
         }
         drop(demand);
         self.board.wake.notify_one();
@@ -64,9 +68,28 @@ impl Watch {
         self.news.notified().await;
     }
 
-    /// Asks for a refresh. Requests are merged and spaced out, so this may be called freely.
-    pub(crate) fn refresh(&self) {
-        self.board.ask_for_refresh();
+    /// Asks for newer metadata about `topics`. Doubts are merged and spaced out, so this may be
+    /// called freely. Each call leads to one request at most, so call it again with each new
+    /// snapshot for as long as the doubt lasts.
+    pub(crate) fn doubt<'a>(&self, doubt: Doubt, topics: impl IntoIterator<Item = &'a Arc<str>>) {
+        self.board.doubt(doubt, topics.into_iter().cloned().collect());
+    }
+
+    /// The same for each of its topics that has not been found, if there is any.
+    pub(crate) fn doubt_missing_topics(&self) {
+        let snapshot = self.snapshot();
+        let is_missing = |name: &&Arc<str>| {
+            snapshot.topics.get(*name).is_some_and(|topic| topic.partitions.is_empty())
+        };
+        let mut missing = self.topics.iter().filter(is_missing).peekable();
+        if missing.peek().is_some() {
+            self.doubt(Doubt::Missing, missing);
+        }
+    }
+
+    /// The same for all of its topics.
+    pub(crate) fn doubt_all(&self, doubt: Doubt) {
+        self.doubt(doubt, &self.topics);
     }
 
     pub(crate) fn hint(&self, hint: Hint) {
@@ -74,11 +97,11 @@ impl Watch {
         self.board.wake.notify_one();
     }
 
-    /// The outcome of a refresh that begins after this call.
+    /// The outcome of a refresh of its topics that begins after this call.
     pub(crate) async fn fresh(&self) -> Result<Arc<Snapshot>> {
         let wanted = {
             let mut demand = self.board.demand.lock();
-            demand.urgent = true;
+            demand.ask_at_once(self.topics.iter().cloned());
             demand.rounds_begun + 1
         };
         self.board.wake.notify_one();

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use super::Position;
 use crate::backoff::Backoff;
-use crate::cluster::Leader;
+use crate::cluster::{Doubt, Leader};
 use crate::error::Refusal;
 use crate::types::{Bookmark, EARLIEST, LATEST, NodeId};
 
@@ -61,8 +61,8 @@ enum State {
 pub(super) struct Cursor {
     state: State,
     leader: Leader,
-    /// The question that is out, and from when its broker counts as silent.
-    asked: Option<(Token, Instant)>,
+    /// The question that is out.
+    asked: Option<Token>,
     /// The broker to fetch from in place of the leader, and until when.
     follower: Option<(NodeId, Instant)>,
     shuns_until: Option<Instant>,
@@ -105,10 +105,9 @@ impl Cursor {
         }
     }
 
-    /// Returns to the leader if its follower's time is up, or if that is silent or `is_down`.
+    /// Returns to the leader if its follower's time is up, or if that `is_down`.
     pub(super) fn review_follower(&mut self, now: Instant, is_down: impl Fn(NodeId) -> bool) {
-        let is_silent = self.asked.is_some_and(|(_, silent_at)| silent_at <= now);
-        if self.follower().is_some_and(|node| is_silent || is_down(node)) {
+        if self.follower().is_some_and(is_down) {
             self.leave_follower(now);
         }
         self.follower.take_if(|(_, until)| *until <= now && self.asked.is_none());
@@ -149,13 +148,17 @@ impl Cursor {
         }
     }
 
-    pub(super) fn on_asked(&mut self, token: Token, silent_at: Instant) {
-        self.asked = Some((token, silent_at));
+    pub(super) fn on_asked(&mut self, token: Token) {
+        self.asked = Some(token);
+    }
+
+    pub(super) fn waits_for(&self, token: Token) -> bool {
+        self.asked == Some(token)
     }
 
     /// Whether an answer with this token is the one that it waits for. It then waits no longer.
     pub(super) fn accept(&mut self, token: Token) -> bool {
-        self.asked.take_if(|(asked, _)| *asked == token).is_some()
+        self.asked.take_if(|asked| *asked == token).is_some()
     }
 
     /// Gives true for the first failure in a row.
@@ -248,25 +251,18 @@ impl Cursor {
         self.question().filter(|_| self.asked.is_none() && self.not_before <= Some(now))
     }
 
+    /// When its pause ends, if it is in one.
     pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        self.asked.map(|(_, silent_at)| silent_at).or(self.not_before).filter(|at| *at > now)
+        self.not_before.filter(|at| *at > now)
     }
 
-    /// Whether it cannot be fetched now, but expects to be by `soon`.
-    pub(super) fn is_about_to_fetch(&self, now: Instant, soon: Instant) -> bool {
-        match self.question() {
-            Some(Question::RecordsFrom(_)) => {
-                self.not_before.is_some_and(|at| now < at && at <= soon)
-            }
-            question => question.is_some(),
+    /// Why fresher metadata may help it, as far as it can tell without knowing how its leader is.
+    pub(super) fn doubt(&self) -> Option<Doubt> {
+        match self.leader.node {
+            _ if matches!(self.state, State::Stopped | State::Committed) => None,
+            Some(node) => self.failing.then_some(Doubt::Failed(node)),
+            None => Some(Doubt::NoLeader),
         }
-    }
-
-    /// Whether its leader is unknown, refuses, or is silent, so that fresher metadata may help.
-    pub(super) fn doubts_leader(&self, now: Instant) -> bool {
-        let silent = self.asked.is_some_and(|(_, silent_at)| silent_at <= now);
-        !matches!(self.state, State::Stopped | State::Committed)
-            && (self.leader.node.is_none() || self.failing || silent)
     }
 
     fn enter(&mut self, state: State) {
@@ -303,7 +299,7 @@ mod tests {
         let (mut cursor, now) = (cursor(), Instant::now());
         cursor.on_resume(Bookmark { offset: 7, epoch: Some(2) }, None);
         assert_eq!(cursor.on_out_of_range(now), None);
-        assert!(cursor.doubts_leader(now));
+        assert_eq!(cursor.doubt(), Some(Doubt::Failed(NodeId(1))));
         assert_eq!(cursor.on_out_of_range(now + DISBELIEVE_FOR), Some(7));
 
         cursor.on_resume(Bookmark { offset: 7, epoch: Some(2) }, None);
@@ -315,7 +311,7 @@ mod tests {
     fn a_seek_outranks_the_answer_to_an_earlier_question() {
         let (mut cursor, now) = (cursor(), Instant::now());
         cursor.on_seek(Position::Latest);
-        cursor.on_asked(Token(1), now);
+        cursor.on_asked(Token(1));
         cursor.on_resume(Bookmark::at(7), None);
         assert!(!cursor.accept(Token(1)));
         assert_eq!(cursor.next_action(now), Some(Question::RecordsFrom(7)));

@@ -15,6 +15,7 @@ mod interest;
 mod ledger;
 mod message;
 mod note;
+mod polling;
 mod position;
 mod reader;
 mod receipt;

@@ -27,7 +27,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) fetch_min_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) partition_max_bytes: usize,
-    pub(crate) fetch_max_wait: Duration,
+    /// `None` unless the user has set it.
+    pub(crate) fetch_max_wait: Option<Duration>,
     pub(crate) max_decompressed_size: usize,
     pub(crate) close_timeout: Duration,
 }
@@ -50,7 +51,7 @@ impl Default for ConsumerSettings {
             // Just over four full batches, and with its headers still within a pooled 4 MiB.
             fetch_max_bytes: 4_100_000,
             partition_max_bytes: 4_100_000,
-            fetch_max_wait: Duration::from_millis(500),
+            fetch_max_wait: None,
             max_decompressed_size: 128 << 20,
             close_timeout: Duration::from_secs(30),
         }
@@ -84,7 +85,9 @@ impl ConsumerSettings {
         check_size("the largest fetch", self.fetch_max_bytes)?;
         check_size("the largest fetch from one partition", self.partition_max_bytes)?;
         check_size("the largest decompressed batch", self.max_decompressed_size)?;
-        check_duration("the longest wait of a fetch", self.fetch_max_wait)?;
+        if let Some(wait) = self.fetch_max_wait {
+            check_duration("the longest wait of a fetch", wait)?;
+        }
         check_duration("the close timeout", self.close_timeout)?;
         self.commit_interval
             .map_or(Ok(()), |interval| check_duration("the commit interval", interval))
@@ -301,9 +304,10 @@ impl ConsumerBuilder {
         self
     }
 
-    /// How long a broker may wait for those bytes. The default is 500 ms.
+    /// How long a broker may wait for those bytes. By default it is 500 ms, and while fetches for a
+    /// single byte keep coming back empty it grows to 5 s. That delays no record.
     pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
-        self.settings.fetch_max_wait = wait;
+        self.settings.fetch_max_wait = Some(wait);
         self
     }
 

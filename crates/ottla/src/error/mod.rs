@@ -223,6 +223,11 @@ impl Error {
         })
     }
 
+    /// Marks an error as one that may pass, although those of its kind do not.
+    pub(crate) fn passing(self) -> Self {
+        self.edit(|inner| inner.passing = true)
+    }
+
     pub(crate) fn about(self, partition: &TopicPartition) -> Self {
         self.edit(|inner| inner.partition = Some(partition.clone()))
     }
@@ -282,7 +287,8 @@ impl Error {
 
     /// Whether the application should hear of it even though the client goes on trying.
     pub(crate) fn needs_attention(&self) -> bool {
-        !self.is_passing() || self.kind() == ErrorKind::WrongCluster
+        !self.is_passing()
+            || matches!(self.kind(), ErrorKind::WrongCluster | ErrorKind::Authentication)
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Inner)) -> Self {

@@ -15,9 +15,11 @@ use ottla_wire::version::Versions;
 use ottla_wire::{WireError, guard};
 use tokio::sync::{mpsc, oneshot};
 
+use super::liveness::{Liveness, SILENCE};
 use super::login::Refused;
-use super::pump::{self, Call, Command, Status};
-use super::{Net, Socket};
+use super::pump::{self, Call, Command};
+use super::status::Status;
+use super::{LinkEstimate, Net, Socket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::Address;
 
@@ -50,14 +52,21 @@ impl From<Unanswered> for Error {
 }
 
 impl Connection {
+    /// `round_trip` is how long the socket took to connect.
     pub(super) fn start(
         net: Arc<Net>,
-        address: Address,
-        lane: &'static str,
+        status: Arc<Status>,
         socket: Box<dyn Socket>,
+        round_trip: Duration,
     ) -> Self {
+        let mut link = net.peers.last_estimate(&status.address, status.lane);
+        link.on_first_byte(0, round_trip);
+        {
+            let mut state = status.state();
+            state.liveness = Liveness::new(link, net.settings.request_timeout);
+            state.dial_due = None;
+        }
         let (calls, inbox) = mpsc::unbounded_channel();
-        let status = Arc::new(Status::new(address, lane));
         net.runtime.spawn(pump::run(net.clone(), status.clone(), socket, inbox));
         let shared = Arc::new(Shared { net, status, next_id: AtomicI32::new(0) });
         Self { calls, shared, versions: Arc::default() }
@@ -79,7 +88,13 @@ impl Connection {
 
     /// Exempts it from the idle timeout.
     pub(crate) fn keep_open(&self) {
-        self.shared.status.health().is_kept_open = true;
+        self.shared.status.state().is_kept_open = true;
+    }
+
+    /// Lets it close after a few idle seconds, if the client has connections of other lanes by then.
+    pub(crate) fn mark_spare(&self) {
+        self.shared.status.state().is_spare = true;
+        self.shared.status.changed.notify_one();
     }
 
     pub(super) fn status(&self) -> &Arc<Status> {
@@ -214,18 +229,32 @@ impl Connection {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.calls.is_closed() && self.shared.status.health().closed.is_none()
+        !self.calls.is_closed() && self.shared.status.state().closed.is_none()
     }
 
     /// How many responses have come, and when and why it closed if it has.
     pub(crate) fn history(&self) -> (u64, Option<(Instant, Error)>) {
-        let health = self.shared.status.health();
-        (health.responses, health.closed.clone())
+        let state = self.shared.status.state();
+        (state.responses, state.closed.clone())
     }
 
     /// When the broker's last announced throttle ends. Until then its silence means nothing.
     pub(crate) fn throttled_until(&self) -> Option<Instant> {
-        self.shared.status.health().throttled_until
+        self.shared.status.state().throttled_until
+    }
+
+    /// Whether this connection has gone without a byte for a second longer than can be explained.
+    pub(crate) fn is_silent(&self, now: Instant) -> bool {
+        self.shared.status.state().due().is_some_and(|due| due + SILENCE <= now)
+    }
+
+    /// Whether a response has begun to arrive, and has not ended.
+    pub(crate) fn is_receiving(&self) -> bool {
+        self.shared.status.state().liveness.is_receiving()
+    }
+
+    pub(crate) fn link(&self) -> LinkEstimate {
+        self.shared.status.state().liveness.link()
     }
 
     fn why_closed(&self) -> Error {

@@ -3,13 +3,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
 use ottla_wire::version::{Versions, decode_api_versions};
 use ottla_wire::{ResponseError, frame};
 use tokio::time::timeout_at;
 
+use super::status::Status;
 use super::{Connection, DialTarget, Net, all_failed, race};
 use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Refusal, Result};
@@ -18,6 +19,9 @@ use crate::types::Address;
 
 /// The newest ApiVersions that the wire crate encodes.
 const NEWEST: i16 = 4;
+/// A broker that is starting may refuse a valid login for a moment, as MSK's do in a rolling
+/// restart. For so long that is taken for a failed connection, and the application is not told.
+const LOGIN_GRACE: Duration = Duration::from_secs(10);
 
 impl Net {
     /// Resolves `address` afresh, and connects to whichever of its IP addresses answers first.
@@ -26,11 +30,10 @@ impl Net {
         address: &Address,
         lane: &'static str,
     ) -> Result<Connection> {
-        let dial = self.peers.on_dial(address);
         let outcome = self.resolve_and_open(address, lane).await;
-        dial.ended(&outcome);
+        self.peers.on_dialled(address, &outcome);
         outcome.inspect(|connection| {
-            self.peers.on_connected(connection.status());
+            connection.status().state().is_ready = true;
             self.runtime.stats.count(|counts| counts.connections += 1);
         })
     }
@@ -50,6 +53,7 @@ impl Net {
             None => address.to_string(),
         };
         let found = self.before(deadline, async {
+            let _resolving = self.track(address, lane);
             match self.settings.dialer.resolve(target).await {
                 Ok(found) if found.is_empty() => Err(broken("it has no address")),
                 found => found.map_err(broken),
@@ -60,7 +64,7 @@ impl Net {
 
         let attempts = found.iter().map(|&ip| {
             let several = found.len() > 1;
-            (STAGGER, async move {
+            (|| tokio::time::sleep(STAGGER), async move {
                 let opened = self.before(deadline, self.open(address, target, ip, lane)).await;
                 opened.map_err(|error| if several { error.context(ip) } else { error })
             })
@@ -71,6 +75,10 @@ impl Net {
         })?;
         tracing::info!(%address, lane, "connected");
         Ok(connection)
+    }
+
+    fn track(&self, address: &Address, lane: &'static str) -> Arc<Status> {
+        self.peers.track(Status::new(address.clone(), lane, &self.settings))
     }
 
     async fn before<T>(
@@ -91,18 +99,26 @@ impl Net {
     ) -> Result<Connection> {
         let (mut version, mut may_log_in_again) = (NEWEST, true);
         loop {
+            let (status, began) = (self.track(address, lane), now());
             let socket = self.settings.dialer.connect(target, ip).await.map_err(broken)?;
+            // That took one round trip. A TLS handshake takes up to two, and carries certificates.
+            let round_trip = now() - began;
+            status.state().dial_due = Some(now() + 3 * round_trip);
             // The certificate must name the broker, wherever a rewrite has led.
             #[cfg(feature = "tls")]
             let socket = match &self.tls {
                 Some(tls) => tls.connect(&address.host, socket).await?,
                 None => socket,
             };
-            let connection = Connection::start(self.clone(), address.clone(), lane, socket);
+            let connection = Connection::start(self.clone(), status, socket, round_trip);
             let connection = match negotiate(&connection, version).await {
                 Ok(versions) => connection.speaking(versions),
-                // Some services hang up on a version that they do not know.
-                Err(error) if error.kind() == ErrorKind::Connection && version > 0 => {
+                // Some servers meet a version that they do not know by hanging up, and some, such
+                // as librdkafka's mock, with a refusal that is not in v0's format.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Protocol)
+                        && version > 0 =>
+                {
                     version = 0;
                     continue;
                 }
@@ -111,9 +127,21 @@ impl Net {
             match connection.log_in().await {
                 Ok(()) => return Ok(connection),
                 Err(refused) if refused.is_stale && std::mem::take(&mut may_log_in_again) => {}
-                Err(refused) => return Err(refused.error),
+                Err(refused) => return Err(self.judge_refused_login(address, refused.error)),
             }
         }
+    }
+
+    /// A login that has never worked is wrong. One that has worked may well work again.
+    fn judge_refused_login(&self, address: &Address, error: Error) -> Error {
+        if error.kind() != ErrorKind::Authentication || !self.peers.has_reached_any() {
+            return error;
+        }
+        let refused_since = self.peers.on_login_refused(address);
+        if now() < refused_since + LOGIN_GRACE {
+            return broken("a login that worked before has been refused").because(error);
+        }
+        error.passing()
     }
 }
 

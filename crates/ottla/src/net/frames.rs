@@ -32,15 +32,15 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         Self { socket, buffers, limit, prefix: Vec::with_capacity(4), frame: Vec::new() }
     }
 
-    /// The next frame, less its length.
-    pub(crate) async fn next(&mut self) -> Result<Bytes> {
-        fill(&mut self.socket, &mut self.prefix, 4).await?;
+    /// The next frame, less its length. `on_bytes` hears of each piece as it arrives.
+    pub(crate) async fn next(&mut self, mut on_bytes: impl FnMut(usize)) -> Result<Bytes> {
+        fill(&mut self.socket, &mut self.prefix, 4, &mut on_bytes).await?;
         let prefix = std::array::from_fn(|index| self.prefix[index]);
         let len = frame::length(prefix, self.limit).map_err(Error::wire)?;
         if self.frame.capacity() == 0 {
             self.frame = self.buffers.take(len);
         }
-        fill(&mut self.socket, &mut self.frame, len).await?;
+        fill(&mut self.socket, &mut self.frame, len, &mut on_bytes).await?;
         self.prefix.clear();
         Ok(self.buffers.share(std::mem::take(&mut self.frame)))
     }
@@ -50,10 +50,12 @@ async fn fill(
     socket: &mut (impl AsyncRead + Unpin),
     buffer: &mut Vec<u8>,
     len: usize,
+    on_bytes: &mut impl FnMut(usize),
 ) -> Result<()> {
     while let missing @ 1.. = len - buffer.len() {
-        if socket.read_buf(&mut (&mut *buffer).limit(missing)).await.map_err(socket_error)? == 0 {
-            return Err(closed_by_peer());
+        match socket.read_buf(&mut (&mut *buffer).limit(missing)).await.map_err(socket_error)? {
+            0 => return Err(closed_by_peer()),
+            bytes => on_bytes(bytes),
         }
     }
     Ok(())

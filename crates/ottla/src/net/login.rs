@@ -123,7 +123,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Login<'_, R, W> {
         }
         loop {
             // Some services answer a Produce with acks=0, and such an answer may still come.
-            let frame = self.reader.next().await?;
+            let frame = self.reader.next(|_| {}).await?;
             if frame::correlation_id(&frame).map_err(Error::wire)? == CORRELATION_ID {
                 let body = frame::response_body::<Q>(frame, version).map_err(Error::wire)?;
                 return guard::decode_within(body, version, settings.max_decoded_size)

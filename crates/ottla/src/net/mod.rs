@@ -3,12 +3,15 @@
 mod connection;
 mod dial;
 mod dialer;
+mod estimate;
 mod frames;
+mod liveness;
 mod login;
 mod peers;
 mod pump;
 mod race;
 pub(crate) mod sasl;
+mod status;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 
@@ -20,11 +23,18 @@ use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
 pub(crate) use dial::api_versions_request;
 pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
+pub(crate) use estimate::LinkEstimate;
 #[cfg(feature = "fuzzing")]
 pub(crate) use frames::FrameReader;
+pub(crate) use liveness::SILENCE;
 pub(crate) use peers::Peer;
 pub(crate) use race::{all_failed, race};
 use sasl::Sasl;
+
+/// The shared lane for requests that a broker answers at once.
+pub(crate) const CONTROL: &str = "control";
+/// The lane of connections to seeds. One that turns out to be a known broker's joins the control lane.
+pub(crate) const BOOTSTRAP: &str = "bootstrap";
 
 pub(crate) type Rewrite = dyn Fn(DialTarget<'_>) -> Option<(String, u16)> + Send + Sync;
 
@@ -39,7 +49,8 @@ pub(crate) struct NetSettings {
     pub(crate) sasl: Result<Option<Sasl>>,
     pub(crate) connect_timeout: Duration,
     pub(crate) request_timeout: Duration,
-    pub(crate) idle_timeout: Duration,
+    /// `None` unless the user has set it.
+    pub(crate) idle_timeout: Option<Duration>,
     pub(crate) max_response_size: usize,
     pub(crate) max_decoded_size: usize,
 }
@@ -55,8 +66,7 @@ impl Default for NetSettings {
             sasl: Ok(None),
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
-            // Azure's load balancers drop a connection without a word after 240 s.
-            idle_timeout: Duration::from_secs(180),
+            idle_timeout: None,
             max_response_size: 128 << 20,
             max_decoded_size: ottla_wire::guard::HEAP_CAP,
         }
@@ -72,7 +82,12 @@ impl NetSettings {
         check_size("the largest decoded response", self.max_decoded_size)?;
         check_duration("the connect timeout", self.connect_timeout)?;
         check_duration("the request timeout", self.request_timeout)?;
-        check_duration("the idle timeout", self.idle_timeout)
+        check_duration("the idle timeout", self.idle_timeout())
+    }
+
+    pub(crate) fn idle_timeout(&self) -> Duration {
+        // Azure's load balancers drop a connection without a word after 240 s.
+        self.idle_timeout.unwrap_or(Duration::from_secs(180))
     }
 
     /// Other clients ignore a seed's `SSL://`, but to do so would send in the clear what is not

@@ -1,18 +1,23 @@
-//! What all of a client's connections have found out about each address.
+//! The client's one view of each broker, put together from all of its connections to that address.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::pump::Status;
+use super::estimate::LinkEstimate;
+use super::liveness::SILENCE;
+use super::status::Status;
+use super::{BOOTSTRAP, CONTROL};
 use crate::error::{Error, Result};
 use crate::runtime::now;
 use crate::types::Address;
 
 /// Addresses without a connection are forgotten once there are this many.
 const MOST: usize = 4096;
+/// A broker that has failed, and that nobody dials again for so long, may well be back.
+const UNNEEDED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Peers(Mutex<BTreeMap<Address, Entry>>);
@@ -20,89 +25,152 @@ pub(crate) struct Peers(Mutex<BTreeMap<Address, Entry>>);
 #[derive(Default)]
 struct Entry {
     peer: Peer,
+    /// Those that are being dialled too.
     connections: Vec<Weak<Status>>,
+    /// What each lane's last connection had learnt, for its next one.
+    links: BTreeMap<&'static str, LinkEstimate>,
+    login_refused_since: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Peer {
     pub(crate) was_ever_reached: bool,
-    /// Whether the latest attempt to connect has failed.
-    pub(crate) is_failing: bool,
-    dials: u32,
-    /// When the oldest of those began.
-    pub(crate) dialing_since: Option<Instant>,
+    /// Since when every attempt to connect has failed.
+    pub(crate) failing_since: Option<Instant>,
     pub(crate) last_error: Option<Error>,
     pub(crate) retry_at: Option<Instant>,
+    pub(crate) is_dialing: bool,
     pub(crate) is_connected: bool,
-    /// When the longest-awaited answer was due.
-    pub(crate) answer_due: Option<Instant>,
+    /// The earliest moment at which any connection should have heard from it.
+    due: Option<Instant>,
 }
 
-/// An attempt to connect, which may be dropped before it ends.
-pub(super) struct Dial<'a>(&'a Peers, &'a Address);
-
-impl Dial<'_> {
-    pub(super) fn ended<T>(self, outcome: &Result<T>) {
-        self.0.change(self.1, |Entry { peer, .. }| {
-            (peer.is_failing, peer.retry_at) = (outcome.is_err(), None);
-            peer.was_ever_reached |= outcome.is_ok();
-            peer.last_error = outcome.as_ref().err().cloned().or(peer.last_error.take());
-        });
+impl Peer {
+    /// Whether a connection to it has gone without a byte for a second longer than can be explained.
+    pub(crate) fn is_silent(&self, now: Instant) -> bool {
+        self.due.is_some_and(|due| due + SILENCE <= now)
     }
-}
 
-impl Drop for Dial<'_> {
-    fn drop(&mut self) {
-        self.0.change(self.1, |Entry { peer, .. }| {
-            peer.dials = peer.dials.saturating_sub(1);
-            peer.dialing_since = peer.dialing_since.filter(|_| peer.dials > 0);
-        });
+    /// Whether the latest attempt to connect has failed, and is recent enough to go by.
+    pub(crate) fn is_unreachable(&self, now: Instant) -> bool {
+        let is_forgotten = self.retry_at.is_some_and(|at| now >= at + UNNEEDED_AFTER);
+        self.failing_since.is_some() && (self.is_dialing || !is_forgotten)
+    }
+
+    pub(crate) fn is_ailing(&self, now: Instant) -> bool {
+        self.is_silent(now) || self.is_unreachable(now)
+    }
+
+    /// When to look at it again, for someone who waits for it. It cannot fall silent sooner.
+    pub(crate) fn next_check(&self, now: Instant) -> Instant {
+        self.due.filter(|_| !self.is_silent(now)).map_or(now, |due| due.min(now)) + SILENCE
     }
 }
 
 impl Peers {
-    pub(super) fn on_dial<'a>(&'a self, address: &'a Address) -> Dial<'a> {
-        self.change(address, |Entry { peer, .. }| {
-            peer.dials += 1;
-            peer.dialing_since.get_or_insert_with(now);
-        });
-        Dial(self, address)
-    }
-
-    pub(super) fn on_connected(&self, status: &Arc<Status>) {
+    /// Follows a connection from the start of its dial, for as long as it exists.
+    pub(super) fn track(&self, status: Status) -> Arc<Status> {
+        let status = Arc::new(status);
         self.change(&status.address, |entry| {
             entry.connections.retain(|connection| connection.strong_count() > 0);
-            entry.connections.push(Arc::downgrade(status));
+            entry.connections.push(Arc::downgrade(&status));
+        });
+        status
+    }
+
+    pub(super) fn on_dialled<T>(&self, address: &Address, outcome: &Result<T>) {
+        self.change(address, |Entry { peer, login_refused_since, .. }| {
+            peer.retry_at = None;
+            match outcome {
+                Ok(_) => {
+                    peer.was_ever_reached = true;
+                    peer.failing_since = None;
+                    *login_refused_since = None;
+                }
+                Err(error) => {
+                    peer.failing_since.get_or_insert_with(now);
+                    peer.last_error = Some(error.clone());
+                }
+            }
         });
     }
 
-    pub(super) fn on_lost(&self, address: &Address, error: &Error) {
-        self.change(address, |entry| entry.peer.last_error = Some(error.clone()));
+    /// `error` is why a connection has closed, unless the client chose to close it.
+    pub(super) fn on_closed(&self, status: &Status, error: Option<&Error>) {
+        let link = status.state().liveness.link();
+        self.change(&status.address, |entry| {
+            entry.links.insert(status.lane, link);
+            if let Some(error) = error {
+                entry.peer.last_error = Some(error.clone());
+            }
+        });
     }
 
     pub(crate) fn on_failure(&self, address: &Address, error: &Error, retry_at: Instant) {
         self.change(address, |Entry { peer, .. }| {
-            (peer.is_failing, peer.last_error, peer.retry_at) =
-                (true, Some(error.clone()), Some(retry_at));
+            peer.failing_since.get_or_insert_with(now);
+            peer.last_error = Some(error.clone());
+            peer.retry_at = Some(retry_at);
         });
     }
 
     /// Whether an address that used to work is failing.
     pub(crate) fn has_lost_any(&self) -> bool {
-        self.0.lock().values().any(|Entry { peer, .. }| peer.was_ever_reached && peer.is_failing)
+        let is_lost =
+            |entry: &Entry| entry.peer.was_ever_reached && entry.peer.failing_since.is_some();
+        self.0.lock().values().any(is_lost)
+    }
+
+    /// Gives the moment of the first refusal since the last login at this address.
+    pub(super) fn on_login_refused(&self, address: &Address) -> Instant {
+        let mut since = now();
+        self.change(address, |entry| since = *entry.login_refused_since.get_or_insert(since));
+        since
+    }
+
+    /// Whether any connection has been through its handshake and login.
+    pub(super) fn has_reached_any(&self) -> bool {
+        self.0.lock().values().any(|entry| entry.peer.was_ever_reached)
+    }
+
+    /// Whether any connection is open for a producer, a consumer or a slow admin call.
+    pub(super) fn has_busy_lanes(&self) -> bool {
+        let connections: Vec<_> =
+            self.0.lock().values().flat_map(|entry| entry.connections.clone()).collect();
+        let mut connections = connections.iter().filter_map(Weak::upgrade);
+        connections.any(|c| ![CONTROL, BOOTSTRAP].contains(&c.lane) && c.state().closed.is_none())
+    }
+
+    pub(super) fn last_estimate(&self, address: &Address, lane: &'static str) -> LinkEstimate {
+        let entries = self.0.lock();
+        entries.get(address).and_then(|entry| entry.links.get(lane)).copied().unwrap_or_default()
     }
 
     pub(crate) fn get(&self, address: &Address) -> Peer {
-        let found = self.0.lock().get(address).map(|e| (e.peer.clone(), e.connections.clone()));
-        let (mut peer, connections) = found.unwrap_or_default();
+        let (mut peer, connections) = self.entry(address);
         for status in connections.iter().filter_map(Weak::upgrade) {
-            let health = status.health();
-            if health.closed.is_none() {
-                peer.is_connected = true;
-                peer.answer_due = peer.answer_due.into_iter().chain(health.answer_due).min();
+            let state = status.state();
+            if state.closed.is_none() {
+                peer.is_connected |= state.is_ready;
+                peer.is_dialing |= !state.is_ready;
+                peer.due = peer.due.into_iter().chain(state.due()).min();
             }
         }
         peer
+    }
+
+    /// When one lane should next hear from this address, if it awaits anything there.
+    pub(crate) fn due_in_lane(&self, address: &Address, lane: &str) -> Option<Instant> {
+        let (_, connections) = self.entry(address);
+        let connections = connections.iter().filter_map(Weak::upgrade);
+        connections.filter(|status| status.lane == lane).filter_map(|s| s.state().due()).min()
+    }
+
+    /// A copy, so that no connection's lock is taken under this one.
+    fn entry(&self, address: &Address) -> (Peer, Vec<Weak<Status>>) {
+        let entries = self.0.lock();
+        let entry = entries.get(address);
+        entry.map(|entry| (entry.peer.clone(), entry.connections.clone())).unwrap_or_default()
     }
 
     fn change(&self, address: &Address, change: impl FnOnce(&mut Entry)) {

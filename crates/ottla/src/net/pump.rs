@@ -12,19 +12,20 @@ use bytes::Bytes;
 use ottla_wire::frame;
 use ottla_wire::messages::ApiKey;
 use ottla_wire::version::Versions;
-use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::frames::{FrameReader, FrameWriter};
 use super::login::{Login, Refused};
+use super::status::Status;
 use super::{Net, Socket, Unanswered, closed_by_peer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::now;
-use crate::types::Address;
 
 /// A longer throttle is cut to this, so that a wild number cannot stall a connection for days.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
+/// The idle timeout of a spare connection.
+const SPARE_IDLE: Duration = Duration::from_secs(5);
 
 /// Takes the response frame or the failure, and gives the throttle time in milliseconds.
 type Complete = Box<dyn FnOnce(Result<Bytes, Unanswered>) -> Result<i32> + Send>;
@@ -41,46 +42,6 @@ pub(super) struct Call {
     /// How long the broker may hold it, or `None` if it gets no answer.
     pub(super) wait: Option<Duration>,
     pub(super) complete: Complete,
-}
-
-/// What a connection's handles can see of it.
-pub(super) struct Status {
-    pub(super) address: Address,
-    lane: &'static str,
-    health: Mutex<Health>,
-    closing: Notify,
-}
-
-#[derive(Default)]
-pub(super) struct Health {
-    pub(super) closed: Option<(Instant, Error)>,
-    pub(super) responses: u64,
-    pub(super) throttled_until: Option<Instant>,
-    /// When the oldest request should have its answer.
-    pub(super) answer_due: Option<Instant>,
-    /// Whether it stays open however long it is idle.
-    pub(super) is_kept_open: bool,
-}
-
-impl Status {
-    pub(super) fn new(address: Address, lane: &'static str) -> Self {
-        Self { address, lane, health: Mutex::default(), closing: Notify::new() }
-    }
-
-    pub(super) fn health(&self) -> MutexGuard<'_, Health> {
-        self.health.lock()
-    }
-
-    pub(super) fn hang_up(&self, cause: Error) {
-        self.broken_by(cause);
-        self.closing.notify_one();
-    }
-
-    /// Records why the connection ends, unless that is known already, and gives the reason.
-    pub(super) fn broken_by(&self, cause: Error) -> Error {
-        let error = Error::new(cause.kind(), format!("lost the connection to {}", self.address));
-        self.health().closed.get_or_insert((now(), error.because(cause))).1.clone()
-    }
 }
 
 pub(super) async fn run(
@@ -107,9 +68,7 @@ pub(super) async fn run(
         Err(cause) => cause.clone(),
     });
     let cause = error.last_cause().unwrap_or(&error);
-    if ending.is_err() {
-        net.peers.on_lost(address, &error);
-    }
+    net.peers.on_closed(&status, ending.is_err().then_some(&error));
     match ending {
         Err(_) if !waiting.is_empty() => tracing::warn!(%address, lane, %cause, "connection lost"),
         _ => tracing::info!(%address, lane, %cause, "connection closed"),
@@ -123,6 +82,12 @@ pub(super) async fn run(
     let unsent = held.into_iter().chain(queued).map(|call| (call, false));
     for (call, reached_socket) in sent.chain(unsent) {
         let _ = (call.complete)(Err(Unanswered { error: error.clone(), reached_socket }));
+    }
+}
+
+async fn hung_up(status: &Status) {
+    while status.state().closed.is_none() {
+        status.changed.notified().await;
     }
 }
 
@@ -161,47 +126,54 @@ impl Pump {
         let mut reader = FrameReader::new(read, buffers, self.net.settings.max_response_size);
         let mut writer = FrameWriter::new(write);
         let status = self.status.clone();
-        let mut closing = std::pin::pin!(status.closing.notified());
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         loop {
             let throttled = self.since > now();
             if self.held.is_some() && self.waiting.is_empty() && !throttled {
                 tokio::select! {
                     biased;
-                    () = &mut closing => return Ok("the client hung up"),
+                    () = hung_up(&status) => return Ok("the client hung up"),
                     renewed = self.renew(&mut reader, &mut writer) => renewed?,
                 }
             }
             timer.as_mut().reset(if throttled { self.since } else { self.deadline() }.into());
+            let flushed_before = writer.flushed();
+            let on_bytes = |bytes| status.state().liveness.on_received(now(), bytes);
             tokio::select! {
-                biased;
-                () = &mut closing => return Ok("the client hung up"),
-                () = &mut timer => match self.waiting.front() {
-                    _ if throttled => {}
-                    Some(oldest) => return Err(self.overdue(oldest)),
-                    None if status.health().is_kept_open => self.since = now(),
-                    None => return Ok("it was idle"),
-                },
-                frame = reader.next() => self.on_frame(frame?)?,
-                command = calls.recv(), if self.held.is_none() => match command {
-                    Some(Command::Call(call)) if self.is_due_to_log_in() => self.held = Some(call),
-                    Some(Command::Call(call)) => self.on_call(call, &mut writer),
-                    Some(Command::LogIn(versions, mut reply)) => {
-                        let outcome = tokio::select! {
                             biased;
-                            () = reply.closed() => return Ok("it is no longer needed"),
-                            outcome = self.log_in(versions, &mut reader, &mut writer) => outcome,
-                        };
-                        let _ = reply.send(outcome.clone());
-                        outcome.map_err(|refused| refused.error)?;
-                    }
-                    None => return Ok("it is no longer needed"),
-                },
-                wrote = writer.write_some(&mut self.written), if writer.has_work() && !throttled => {
-                    wrote?;
-                    self.on_written(writer.flushed());
-                }
+                            () = status.changed.notified() => {
+                                if status.state().closed.is_some() {
+                                    return Ok("the client hung up");
+                                }
+                            }
+                            () = &mut timer => match self.waiting.front() {
+                                // Bytes that have arrived meanwhile have moved the deadline.
+                                _ if throttled || now() < self.deadline() => {}
+                                Some(oldest) => return Err(self.time_out(oldest)),
+                                None => {
+             if self.is_unneeded() { return Ok("it was idle"); }
             }
+                            },
+                            frame = reader.next(on_bytes) => self.on_frame(frame?)?,
+                            command = calls.recv(), if self.held.is_none() => match command {
+                                Some(Command::Call(call)) if self.is_due_to_log_in() => self.held = Some(call),
+                                Some(Command::Call(call)) => self.on_call(call, &mut writer),
+                                Some(Command::LogIn(versions, mut reply)) => {
+                                    let outcome = tokio::select! {
+                                        biased;
+                                        () = reply.closed() => return Ok("it is no longer needed"),
+                                        outcome = self.log_in(versions, &mut reader, &mut writer) => outcome,
+                                    };
+                                    let _ = reply.send(outcome.clone());
+                                    outcome.map_err(|refused| refused.error)?;
+                                }
+                                None => return Ok("it is no longer needed"),
+                            },
+                            wrote = writer.write_some(&mut self.written), if writer.has_work() && !throttled => {
+                                wrote?;
+                                self.on_written(flushed_before, writer.flushed());
+                            }
+                        }
         }
     }
 
@@ -241,7 +213,7 @@ impl Pump {
 
     /// A SASL listener answers ApiVersions, and hangs up on whatever else comes before a login.
     fn with_hint(&self, cause: Error) -> Error {
-        let is_second = self.status.health().responses == 1 && !self.waiting.is_empty();
+        let is_second = self.status.state().responses == 1 && !self.waiting.is_empty();
         if self.net.sasl.is_some()
             || !is_second
             || cause.to_string() != closed_by_peer().to_string()
@@ -255,20 +227,36 @@ impl Pump {
     }
 
     fn deadline(&self) -> Instant {
-        let settings = &self.net.settings;
-        self.since
-            + match self.waiting.front() {
-                Some(oldest) => settings.request_timeout + oldest.call.wait.unwrap_or_default(),
-                None => settings.idle_timeout,
-            }
+        let state = self.status.state();
+        let idle_timeout =
+            if state.is_spare { SPARE_IDLE } else { self.net.settings.idle_timeout() };
+        state.liveness.deadline().unwrap_or(self.since + idle_timeout)
     }
 
-    fn overdue(&self, oldest: &Waiting) -> Error {
-        let waited = self.deadline() - self.since;
-        Error::new(
-            ErrorKind::TimedOut,
-            format!("no answer to {:?} within {waited:?}", oldest.call.api),
-        )
+    /// For a connection whose idle timeout has passed. Gives false if it should stay open.
+    fn is_unneeded(&mut self) -> bool {
+        let (was_spare, is_kept_open) = {
+            let mut state = self.status.state();
+            (std::mem::take(&mut state.is_spare), state.is_kept_open)
+        };
+        if is_kept_open {
+            self.since = now();
+            return false;
+        }
+        !was_spare || self.net.peers.has_busy_lanes()
+    }
+
+    fn time_out(&self, oldest: &Waiting) -> Error {
+        let api = oldest.call.api;
+        let limit = self.net.settings.request_timeout + oldest.call.wait.unwrap_or_default();
+        let liveness = &mut self.status.state().liveness;
+        liveness.on_timeout(now());
+        let message = if liveness.is_receiving() {
+            format!("the answer to {api:?} has stopped, or comes at less than 1 KB a second")
+        } else {
+            format!("no answer to {api:?} within {limit:?}")
+        };
+        Error::new(ErrorKind::TimedOut, message)
     }
 
     fn on_call<W>(&mut self, mut call: Call, writer: &mut FrameWriter<W>) {
@@ -278,22 +266,30 @@ impl Pump {
         let bytes = writer.push(std::mem::take(&mut call.buffers));
         self.waiting.push_back(Waiting { call, bytes, queued: now() });
         if self.waiting.len() == 1 {
-            self.publish_due();
+            self.await_oldest();
         }
     }
 
-    fn publish_due(&self) {
-        let wait = self.waiting.front().map(|oldest| oldest.call.wait.unwrap_or_default());
-        self.status.health().answer_due = wait.map(|wait| self.since + wait);
+    /// Starts to judge the broker by the oldest request, if there is one.
+    fn await_oldest(&self) {
+        if let Some(Waiting { call, bytes, .. }) = self.waiting.front() {
+            let (wait, len) = (call.wait.unwrap_or_default(), (bytes.end - bytes.start) as usize);
+            self.status.state().liveness.on_awaiting(self.since, wait, len);
+        }
     }
 
-    fn on_written(&mut self, flushed: u64) {
+    /// `before` and `flushed` are how much had left before this write, and how much has now.
+    fn on_written(&mut self, before: u64, flushed: u64) {
+        if self.waiting.front().is_some_and(|oldest| before < oldest.bytes.end) {
+            self.status.state().liveness.on_written(now());
+        }
         let done = |oldest: &mut Waiting| oldest.call.wait.is_none() && oldest.bytes.end <= flushed;
         while let Some(oldest) = self.waiting.pop_front_if(done) {
             self.since = now();
             self.stray_answers += 1;
+            self.status.state().liveness.on_done(self.since);
             let _ = (oldest.call.complete)(Ok(Bytes::new()));
-            self.publish_due();
+            self.await_oldest();
         }
     }
 
@@ -310,7 +306,11 @@ impl Pump {
             self.stray_answers = self.stray_answers.checked_sub(1).ok_or_else(unexpected)?;
             return Ok(());
         };
-        self.status.health().responses += 1;
+        {
+            let mut state = self.status.state();
+            state.responses += 1;
+            state.liveness.on_done(now());
+        }
         self.net.runtime.stats.on_answer(oldest.call.api, now() - oldest.queued);
         let throttle_ms = (oldest.call.complete)(Ok(frame))?;
         self.since = now();
@@ -318,10 +318,10 @@ impl Pump {
             let throttle = Duration::from_millis(throttle_ms as u64).min(MAX_THROTTLE);
             self.since += throttle;
             self.net.runtime.stats.count(|counts| counts.throttled += throttle);
-            self.status.health().throttled_until = Some(self.since);
+            self.status.state().throttled_until = Some(self.since);
             tracing::debug!(address = %self.status.address, throttle_ms, "throttled by a quota");
         }
-        self.publish_due();
+        self.await_oldest();
         Ok(())
     }
 }

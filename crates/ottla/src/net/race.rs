@@ -2,27 +2,30 @@
 //! early, so a dead or silent peer costs only a moment.
 
 use std::future::Future;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{now, sleep_until};
 
-/// Gives the first success, or else every failure. Each attempt comes with the time that it has
-/// to itself.
-pub(crate) async fn race<T, F>(attempts: Vec<(Duration, F)>) -> Result<T, Vec<Error>>
-where
-    F: Future<Output = Result<T>>,
-{
+/// Gives the first success, or else every failure. Each attempt comes with its patience: a future
+/// that ends when the attempt has had long enough to itself.
+pub(crate) async fn race<T, P: Future>(
+    attempts: Vec<(impl FnOnce() -> P, impl Future<Output = Result<T>>)>,
+) -> Result<T, Vec<Error>> {
     let mut waiting = attempts.into_iter();
     let (mut running, mut failures) = (FuturesUnordered::new(), Vec::new());
     loop {
-        let next_at = waiting.next().map(|(patience, attempt)| {
+        let patience = waiting.next().map(|(patience, attempt)| {
             running.push(attempt);
-            now() + patience
+            patience()
         });
+        let out_of_patience = async {
+            match patience {
+                Some(patience) => patience.await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             finished = running.next() => match finished {
@@ -30,7 +33,7 @@ where
                 Some(Err(error)) => failures.push(error),
                 None => return Err(failures),
             },
-            () = sleep_until(next_at) => {}
+            _ = out_of_patience => {}
         }
     }
 }

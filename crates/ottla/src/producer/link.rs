@@ -10,13 +10,20 @@ use ottla_wire::messages::ProduceResponse;
 
 use super::dispatch::Line;
 use super::request::Request;
-use crate::cluster::{Broker, Lane, SILENCE};
+use super::slot::SlotId;
+use crate::cluster::{Broker, Doubt, Lane};
 use crate::error::{Error, Result};
 use crate::net::{Connection, Unanswered};
 use crate::types::NodeId;
 
 /// Batches grow while this many requests are unanswered.
 const MAX_IN_FLIGHT: usize = 5;
+/// After a request as large as `FULL_REQUEST` there is nothing to gain by waiting, and a fast link
+/// with a long round trip needs more in flight to stay busy.
+const MAX_FULL_IN_FLIGHT: usize = 16;
+const FULL_REQUEST: usize = 512 << 10;
+/// A request may take this long on a slow link, and two such may be in flight.
+const UPLOAD: Duration = Duration::from_secs(4);
 /// A broker serves one connection's requests in turn, so a burst of small ones only makes records
 /// queue there. After one of fewer bytes than this, the next waits for its answer, or for `PACE`.
 const SMALL_REQUEST: usize = 16 << 10;
@@ -35,8 +42,12 @@ pub(super) struct Link {
     pub(super) in_flight: VecDeque<Request>,
     /// Why the last attempt to connect failed.
     pub(super) trouble: Option<Error>,
-    dialing: Option<(Instant, BoxFuture<'static, Result<Connection>>)>,
-    last_answer: Option<Instant>,
+    /// What was wrong with the broker at the last patrol, if records were waiting for it then.
+    pub(super) doubt: Option<Doubt>,
+    /// The partition at the front of the line, while a job cuts its batch down to the link's size.
+    pub(super) splitting: Option<SlotId>,
+    dialing: Option<BoxFuture<'static, Result<Connection>>>,
+    has_been_used: bool,
 }
 
 pub(super) enum LinkEvent {
@@ -55,7 +66,18 @@ impl Link {
     }
 
     fn has_work(&self) -> bool {
-        self.line.is_due() && self.in_flight.len() < MAX_IN_FLIGHT
+        self.line.is_due() && self.splitting.is_none() && self.has_room()
+    }
+
+    fn has_room(&self) -> bool {
+        let Some(last) = self.in_flight.back() else { return true };
+        let most = if last.bytes < FULL_REQUEST { MAX_IN_FLIGHT } else { MAX_FULL_IN_FLIGHT };
+        let bytes: usize = self.in_flight.iter().map(|request| request.bytes).sum();
+        self.in_flight.len() < most && bytes / 2 < request_size(&last.connection)
+    }
+
+    pub(super) fn has_records(&self) -> bool {
+        self.line.is_due() || !self.in_flight.is_empty()
     }
 
     fn paced_until(&self) -> Option<Instant> {
@@ -64,36 +86,26 @@ impl Link {
     }
 
     pub(super) fn has_been_used(&self) -> bool {
-        self.last_answer.is_some()
+        self.has_been_used
     }
 
     /// The open connection. Without one it starts to dial.
-    pub(super) fn connection(
-        &mut self,
-        lane: &Lane,
-        broker: Broker,
-        now: Instant,
-    ) -> Option<Connection> {
+    pub(super) fn connection(&mut self, lane: &Lane, broker: Broker) -> Option<Connection> {
         let open = lane.open(&broker);
         if open.is_none() && self.dialing.is_none() {
             let lane = lane.clone();
-            self.dialing = Some((now, async move { lane.connect(&broker).await }.boxed()));
+            self.dialing = Some(async move { lane.connect(&broker).await }.boxed());
         }
         open
     }
 
-    /// Whether the broker has kept a dial or a request for unusually long.
-    pub(super) fn is_silent(&self, now: Instant) -> bool {
-        let asked = self.in_flight.front().and_then(|oldest| {
-            Some(oldest.sent).max(self.last_answer).max(oldest.connection.throttled_until())
-        });
-        let dialled = self.dialing.as_ref().map(|(since, _)| *since);
-        asked.into_iter().chain(dialled).any(|since| now >= since + SILENCE)
+    pub(super) fn is_silent(&self) -> bool {
+        matches!(self.doubt, Some(Doubt::Silent(_)))
     }
 
     /// Answers come out in the order of their requests.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<LinkEvent> {
-        if let Some((_, dial)) = &mut self.dialing
+        if let Some(dial) = &mut self.dialing
             && let Poll::Ready(outcome) = dial.poll_unpin(cx)
         {
             (self.dialing, self.trouble) = (None, outcome.err());
@@ -103,9 +115,15 @@ impl Link {
             && let Poll::Ready(outcome) = oldest.reply.poll_unpin(cx)
             && let Some(request) = self.in_flight.pop_front()
         {
-            self.last_answer = Some(crate::runtime::now());
+            self.has_been_used = true;
             return Poll::Ready(LinkEvent::Answered(request, outcome));
         }
         Poll::Pending
     }
+}
+
+/// The most that the next request on `connection` should carry, whatever the settings allow.
+pub(super) fn request_size(connection: &Connection) -> usize {
+    let link = connection.link();
+    link.bytes_in(UPLOAD + 2 * link.round_trip())
 }

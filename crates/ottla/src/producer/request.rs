@@ -122,7 +122,6 @@ impl Request {
         let response = match outcome {
             Ok(response) => response,
             Err(Unanswered { error, reached_socket }) => {
-                watch.refresh();
                 return vec![
                     Answer::Failed { error, then: Then::Retry, doubt: reached_socket };
                     self.attempts.len()
@@ -173,10 +172,7 @@ impl Request {
             Remedy::Split => Then::Split,
             Remedy::Renumber => Then::Renumber,
             Remedy::Fail | Remedy::Abort | Remedy::Yield => Then::GiveUp,
-            _ => {
-                watch.refresh();
-                Then::Retry
-            }
+            _ => Then::Retry,
         };
         let leader = (result.current_leader.leader_id.0, result.current_leader.leader_epoch);
         let endpoints = response.node_endpoints.iter().map(|e| (e.node_id.0, &*e.host, e.port));

@@ -148,7 +148,7 @@ impl Properties {
         all.share = ShareSettings {
             group_id: all.consumer.group_id.clone(),
             rack: all.consumer.rack.clone(),
-            max_wait: all.consumer.fetch_max_wait,
+            max_wait: all.consumer.fetch_max_wait.unwrap_or(all.share.max_wait),
             max_bytes: all.consumer.fetch_max_bytes,
             ..all.share
         };

@@ -134,7 +134,7 @@ table! { |s, v|
         => s.all.net.request_timeout = millis(v)?;
     ["connections.max.idle.ms"] = "180000",
         "When an unused connection is closed."
-        => s.all.net.idle_timeout = limit(v)?;
+        => s.all.net.idle_timeout = Some(limit(v)?);
     ["receive.message.max.bytes"] = "134217728",
         "The largest response."
         => s.all.net.max_response_size = size(v)?;
@@ -254,7 +254,7 @@ table! { |s, v|
         => s.all.consumer.fetch_min_bytes = size(v)?;
     ["fetch.max.wait.ms", "fetch.wait.max.ms"] = "500",
         "How long it may wait for that."
-        => s.all.consumer.fetch_max_wait = pause(v)?;
+        => s.all.consumer.fetch_max_wait = Some(pause(v)?);
     ["fetch.max.bytes"] = "4100000",
         "The most that one fetch asks for."
         => s.all.consumer.fetch_max_bytes = size(v)?;

@@ -139,7 +139,9 @@ impl Runtime {
                 Err(_) => return Err(timed_out(what, policy.deadline).because(last)),
             };
             self.stats.on_error(&error);
-            if !error.is_passing() || attempts >= policy.attempts {
+            // Records wait for a refused login to work again, but a caller wants to know.
+            let is_final = !error.is_passing() || error.kind() == ErrorKind::Authentication;
+            if is_final || attempts >= policy.attempts {
                 return Err(error.context(format_args!("cannot {what}")));
             }
             self.stats.on_retry();

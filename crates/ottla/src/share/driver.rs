@@ -14,7 +14,7 @@ use super::link::Link;
 use super::member::Member;
 use super::tray::State;
 use super::verdicts::Key;
-use crate::cluster::{Snapshot, Watch};
+use crate::cluster::{Doubt, Snapshot, Watch};
 use crate::runtime::{now, timed_out};
 use crate::types::{NodeId, TopicPartition};
 
@@ -52,9 +52,7 @@ pub(super) fn run(context: Arc<Context>) -> impl Future<Output = ()> {
                     Some(keys) = assignments.recv() => assignment = keys,
                     () = watch.changed() => report_problems(&context, &watch.snapshot(), &mut reported),
                 }
-                if context.topics.iter().any(|topic| watch.snapshot().partition_count(topic) == 0) {
-                    watch.refresh();
-                }
+                watch.doubt_missing_topics();
                 let strangers = tray.change(|state| route(state, &assignment, &watch));
                 links.extend(
                     strangers.into_iter().map(|node| Link::new(context.clone(), node).run()),
@@ -90,7 +88,10 @@ fn route(state: &mut State, assignment: &BTreeSet<Key>, watch: &Watch) -> Vec<No
             state
                 .leaderless
                 .extend(topics.get(&key.0).map(|(name, _)| TopicPartition::sharing(name, key.1)));
-            watch.refresh();
+            match topics.get(&key.0) {
+                Some((name, _)) => watch.doubt(Doubt::NoLeader, [*name]),
+                None => watch.doubt_all(Doubt::Missing),
+            }
             continue;
         };
         strangers.extend((!state.posts.contains_key(&node)).then_some(node));

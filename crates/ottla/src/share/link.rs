@@ -11,9 +11,9 @@ use super::lot::unpack;
 use super::tray::{Lease, State};
 use super::verdicts::{Key, Verdicts};
 use super::{Context, requests};
-use crate::cluster::{Hint, SILENCE, Watch};
+use crate::cluster::{Doubt, Hint, Watch};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
-use crate::net::Connection;
+use crate::net::{Connection, SILENCE};
 use crate::runtime::{now, sleep_until};
 use crate::types::{NodeId, TopicPartition};
 
@@ -57,7 +57,7 @@ impl Link {
                 Task::Fetch(partitions) => match self.fetch(partitions).await {
                     Ok(()) => backoff.reset(),
                     Err(error) => {
-                        self.watch.refresh();
+                        self.on_failure();
                         self.context.cluster.runtime().stats.on_error(&error);
                         self.context.cluster.runtime().stats.on_retry();
                         fetch_at = Some(now() + backoff.after(error.refusal()));
@@ -115,7 +115,7 @@ impl Link {
                     || Error::new(ErrorKind::Connection, format!("broker {} is gone", self.node));
                 let broker = self.watch.snapshot().broker(self.node).ok_or_else(gone)?;
                 let dial = self.context.lane.connect(&broker);
-                let connection = self.watchfully(Duration::ZERO, dial).await?;
+                let connection = self.watchfully(dial).await?;
                 // A lock may outlast the idle timeout.
                 connection.keep_open();
                 Session { connection, epoch: OPEN, partitions: Partitions::new() }
@@ -132,12 +132,11 @@ impl Link {
             forgotten,
         );
         self.session = Some(session);
-        let answer =
-            self.watchfully(self.context.settings.max_wait, reply).await.and_then(|answer| {
-                Refusal::check(ApiKey::ShareFetch, answer.error_code)
-                    .map_err(|refusal| refusal.explained(answer.error_message.as_deref()))?;
-                Ok(answer)
-            });
+        let answer = self.watchfully(reply).await.and_then(|answer| {
+            Refusal::check(ApiKey::ShareFetch, answer.error_code)
+                .map_err(|refusal| refusal.explained(answer.error_message.as_deref()))?;
+            Ok(answer)
+        });
         match answer {
             Ok(answer) => self.take_in(answer, partitions).await,
             Err(error) => {
@@ -225,7 +224,7 @@ impl Link {
         });
         match failure {
             Some(error) if is_fruitful => {
-                self.watch.refresh();
+                self.on_failure();
                 self.context.tray.change(|state| state.on_trouble(error));
                 Ok(())
             }
@@ -241,7 +240,7 @@ impl Link {
             let (request, connection) =
                 (requests::acknowledge(&self.context, epoch, verdicts), session.connection.clone());
             let reply = connection.call::<ShareAcknowledgeRequest>(|_| request);
-            match self.watchfully(Duration::ZERO, reply).await.and_then(requests::first_refusal) {
+            match self.watchfully(reply).await.and_then(requests::first_refusal) {
                 Ok(refusal) => refused = refusal,
                 Err(error) => {
                     self.end_session(&error);
@@ -271,15 +270,39 @@ impl Link {
     }
 
     /// While this broker is silent, others are asked whether they have taken over.
-    async fn watchfully<T>(&self, wait: Duration, step: impl Future<Output = T>) -> T {
-        let (mut step, mut pause) = (std::pin::pin!(step), wait + SILENCE);
+    async fn watchfully<T>(&self, step: impl Future<Output = T>) -> T {
+        let mut step = std::pin::pin!(step);
         loop {
-            match tokio::time::timeout(pause, &mut step).await {
-                Ok(output) => return output,
-                Err(_) => self.watch.refresh(),
+            let (doubt, check_at) = self.check();
+            if let Some(doubt) = doubt {
+                self.watch.doubt(doubt, &self.topics());
             }
-            pause = Duration::from_millis(100);
+            tokio::select! {
+                biased;
+                output = &mut step => return output,
+                () = sleep_until(check_at) => {}
+                () = self.watch.changed() => {}
+            }
         }
+    }
+
+    fn on_failure(&self) {
+        self.watch.doubt(self.check().0.unwrap_or(Doubt::Failed(self.node)), &self.topics());
+    }
+
+    fn check(&self) -> (Option<Doubt>, Option<Instant>) {
+        let Some(broker) = self.watch.snapshot().broker(self.node) else { return (None, None) };
+        let (doubt, check_at) = self.context.cluster.check(&broker, now());
+        (doubt, Some(check_at))
+    }
+
+    /// The topics that are read from this broker.
+    fn topics(&self) -> Vec<Arc<str>> {
+        self.context.tray.change(|state| {
+            let partitions =
+                state.posts.get(&self.node).into_iter().flat_map(|p| p.partitions.values());
+            partitions.map(|name| name.topic.clone()).collect()
+        })
     }
 }
 

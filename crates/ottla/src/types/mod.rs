@@ -18,6 +18,9 @@ pub use position::Position;
 pub(crate) use position::{EARLIEST, LATEST};
 pub(crate) use secret::{Secret, quoted};
 
+/// The first version of Fetch that names topics by id (KIP-516).
+pub(crate) const FIRST_FETCH_WITH_TOPIC_IDS: i16 = 13;
+
 /// One partition of one topic. Cloning it is cheap.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TopicPartition {

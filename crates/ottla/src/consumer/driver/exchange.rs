@@ -11,7 +11,7 @@ use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
 use ottla_wire::text;
 
 use super::owned::Owned;
-use super::partitions::{Partitions, left_out};
+use super::partitions::Partitions;
 use crate::cluster::{Hint, Watch};
 use crate::consumer::cursor::{Question, Token};
 use crate::consumer::feed::PER_ITEM;
@@ -21,9 +21,6 @@ use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::fetch::Fetched;
 use crate::runtime::{Budget, Charge};
 use crate::types::{NodeId, TopicPartition, answer_key, known, millis};
-
-/// The first version that names topics by id (KIP-516).
-pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// Any one record keeps the whole response alive, so each partition in it costs this much too.
 const PER_ANSWER: usize = 128;
@@ -78,14 +75,23 @@ pub(super) struct Arrival<'a> {
     pub(super) now: Instant,
 }
 
+/// What a response has brought, over all of its partitions.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// The largest batch of the partitions that have moved on, or 0 if none has.
+    pub(super) largest_batch: usize,
+    /// Whether it has left out a partition whose end is not known.
+    pub(super) is_incomplete: bool,
+}
+
 impl Arrival<'_> {
-    /// Gives true if any partition has moved on. `charge` is set to what the response holds.
+    /// `charge` is set to what the response holds.
     pub(super) fn hand_out(
         &self,
         partitions: &mut Partitions,
         token: Token,
         mut charge: Charge,
-    ) -> bool {
+    ) -> Summary {
         let mut answers = BTreeMap::new();
         for topic in &self.response.responses {
             answers.extend(topic.partitions.iter().map(|data| {
@@ -97,7 +103,7 @@ impl Arrival<'_> {
         charge.set(sizes.sum());
         let bytes: usize = answers.values().flat_map(|data| &data.records).map(Bytes::len).sum();
         partitions.runtime.stats.count(|counts| counts.bytes_read += bytes as u64);
-        let (charge, mut moved) = (Arc::new(charge), false);
+        let (charge, mut summary) = (Arc::new(charge), Summary::default());
         partitions.answer(self.now, token, |owned| {
             let name = owned.feed.name.clone();
             match answers.get(&answer_key(
@@ -106,22 +112,31 @@ impl Arrival<'_> {
                 owned.topic_id.unwrap_or_default(),
                 name.partition,
             )) {
-                Some(data) => moved |= self.apply(owned, data, &charge)?,
-                // A session leaves out what has not changed, but a first answer has to be there.
+                Some(data) => {
+                    let largest = self.apply(owned, data, &charge)?;
+                    summary.largest_batch = summary.largest_batch.max(largest);
+                }
+                // A session leaves out what has not changed.
                 None if owned.end_known => owned.cursor.on_records(None),
-                // A quota empties even that one.
+                // A quota empties even a first response.
                 None if self.response.throttle_time_ms > 0 => {}
-                None => return Err(left_out()),
+                None => summary.is_incomplete = true,
             }
             Ok(())
         });
-        moved
+        summary
     }
 
-    fn apply(&self, owned: &mut Owned, data: &PartitionData, charge: &Arc<Charge>) -> Result<bool> {
-        let Some(Question::RecordsFrom(from)) = owned.cursor.question() else { return Ok(false) };
+    /// Gives the size of its largest batch, or 0 if it has not moved on.
+    fn apply(
+        &self,
+        owned: &mut Owned,
+        data: &PartitionData,
+        charge: &Arc<Charge>,
+    ) -> Result<usize> {
+        let Some(Question::RecordsFrom(from)) = owned.cursor.question() else { return Ok(0) };
         if let Err(refusal) = Refusal::check(ApiKey::Fetch, data.error_code) {
-            return self.refused(owned, data, refusal).map(|()| false);
+            return self.refused(owned, data, refusal).map(|()| 0);
         }
         let committed_only = self.isolation == Isolation::ReadCommitted;
         // Some brokers list aborted transactions whatever the isolation level.
@@ -139,13 +154,15 @@ impl Arrival<'_> {
         if let Some(follower) = known(data.preferred_read_replica.0) {
             owned.cursor.on_referred(self.now, NodeId(follower));
         }
+        owned.feed.on_high_watermark(data.high_watermark.max(end));
         owned.feed.on_fetched(owned.version, end, records, &survey);
         owned.end_known = true;
+        owned.known_end = end;
         owned.cursor.on_records(survey.next);
         if survey.damaged {
             owned.cursor.on_stop();
         }
-        Ok(survey.next.is_some())
+        Ok(survey.next.map_or(0, |_| survey.largest))
     }
 
     /// A slow stream must not keep the records of the others alive, so each takes a copy.

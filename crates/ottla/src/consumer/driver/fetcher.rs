@@ -10,24 +10,22 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use ottla_wire::messages::{ApiKey, FetchRequest, FetchResponse};
 
-use super::exchange::{self, Arrival, FIRST_WITH_TOPIC_IDS};
-use super::lookup::{self, Asked, Found};
+use super::exchange::{self, Arrival};
+use super::lookup::{self, Found};
 use super::partitions::Partitions;
-use crate::cluster::{Broker, Cluster, Lane, SILENCE, Snapshot, Watch};
-use crate::consumer::cursor::{Question, Token};
-use crate::consumer::feed::Appetite;
+use super::questions::{self, Questions};
+use crate::cluster::{Broker, Cluster, Doubt, Lane, Snapshot, Watch};
+use crate::consumer::cursor::Token;
 use crate::consumer::inbox::Inbox;
-use crate::consumer::session::{Session, Wanted, Wants};
+use crate::consumer::polling::{self, Joining, Polling, SHORT_POLL};
+use crate::consumer::session::Session;
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::net::Connection;
 use crate::runtime::Charge;
-use crate::types::NodeId;
+use crate::types::{FIRST_FETCH_WITH_TOPIC_IDS, NodeId};
 
-/// The long poll while some partition is left out and is about to want in.
-const SHORT_POLL: Duration = Duration::from_millis(50);
-/// After a long poll has been cut off, polls stay short for this long, so that frequent seeks
-/// do not become frequent reconnects.
-const STAY_SHORT: Duration = Duration::from_secs(5);
+/// A new connection takes about so many round trips before it can fetch.
+const RECONNECT_ROUND_TRIPS: u32 = 3;
 
 pub(super) struct Fetcher {
     cluster: Cluster,
@@ -35,18 +33,21 @@ pub(super) struct Fetcher {
     lane: Lane,
     sources: BTreeMap<NodeId, Source>,
     replies: FuturesUnordered<BoxFuture<'static, Reply>>,
-    short_until: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Source {
     session: Session,
-    dialing_since: Option<Instant>,
+    polling: Polling,
+    is_dialing: bool,
     /// How the last dial failed.
     unreachable: Option<ErrorKind>,
     flight: Option<Flight>,
     not_before: Option<Instant>,
     last_sent: Option<Instant>,
+    /// Its last response left out a partition that it had never answered for. Tansu does that
+    /// whenever a fetch has no wait, so the next one has.
+    needs_wait: bool,
 }
 
 struct Flight {
@@ -55,6 +56,8 @@ struct Flight {
     /// When the broker could start on it.
     since: Instant,
     wait: Duration,
+    /// Whether the broker is known to have records for it, and so will not hold it.
+    has_backlog: bool,
     by_id: bool,
     cut_off: bool,
     reserved: Charge,
@@ -66,28 +69,10 @@ pub(super) enum Reply {
     LookedUp(Token, Result<Found>),
 }
 
-/// What the partitions of one broker are ready to ask.
-#[derive(Default)]
-struct Questions {
-    records: Wants,
-    /// Those of them that are fetched for even when the buffer is full.
-    starving: Wants,
-    shuns_followers: bool,
-    offsets: Asked<i64>,
-    epochs: Asked<i32>,
-}
-
 impl Fetcher {
     pub(super) fn new(cluster: Cluster, inbox: Arc<Inbox>) -> Self {
         let lane = cluster.lane("fetch");
-        Self {
-            cluster,
-            inbox,
-            lane,
-            sources: BTreeMap::new(),
-            replies: FuturesUnordered::new(),
-            short_until: None,
-        }
+        Self { cluster, inbox, lane, sources: BTreeMap::new(), replies: FuturesUnordered::new() }
     }
 
     /// Sends whatever can be sent, and gives the moment at which there may be more.
@@ -100,82 +85,97 @@ impl Fetcher {
     ) -> Option<Instant> {
         for owned in partitions.owned.values_mut() {
             owned.cursor.review_follower(now, |node| {
-                let dialing_since = self.sources.get(&node).and_then(|source| source.dialing_since);
-                !snapshot.brokers.contains_key(&node)
-                    || dialing_since.is_some_and(|at| at + SILENCE <= now)
+                snapshot.broker(node).is_none_or(|b| self.cluster.check(&b, now).0.is_some())
             });
         }
-        let (questions, mut short) = gather(now, partitions);
-        let stuck = |source: &Source| {
-            source.unreachable.is_some()
-                || source.dialing_since.is_some_and(|since| since + SILENCE <= now)
-        };
-        let in_doubt = questions.keys().filter_map(|node| self.sources.get(node)).any(stuck)
-            || partitions.owned.values().any(|owned| owned.cursor.doubts_leader(now));
-        if in_doubt {
-            // The new snapshot wakes the driver, so this repeats until the doubt is gone.
-            watch.refresh();
-        }
-        short |= in_doubt || self.short_until > Some(now) || !self.inbox.budget.has_room();
+        let questions = questions::gather(now, partitions).into_iter();
+        let mut questions: Vec<_> =
+            questions.filter_map(|(node, asked)| Some((snapshot.broker(node)?, asked))).collect();
+        let needed = questions.iter().map(|(broker, _)| broker);
+        let mut wake_at = vec![self.raise_doubts(now, needed, partitions, watch)];
+        self.leave_silent_brokers(now, partitions);
 
+        let behind = questions.iter().filter(|(_, asked)| asked.is_behind).count();
+        let caught_up = questions.len() - behind;
         // When memory is short, the broker that has waited longest goes first.
-        let mut questions: Vec<_> = questions
-            .into_iter()
-            .filter_map(|(node, asked)| Some((snapshot.broker(node)?, asked)))
-            .collect();
         questions.sort_by_key(|(broker, _)| {
             self.sources.get(&broker.id).and_then(|source| source.last_sent)
         });
-        let mut wake_at = Vec::new();
         for (broker, mut asked) in questions {
-            self.look_up(now, partitions, &broker, &mut asked);
             if !self.inbox.budget.has_room() {
                 asked.records = std::mem::take(&mut asked.starving);
+                asked.expect(Joining::Soon);
             }
-            if !asked.records.is_empty() {
-                let wait = if short { SHORT_POLL } else { Duration::MAX }
-                    .min(self.inbox.settings.fetch_max_wait);
-                wake_at.extend(self.fetch(
-                    now,
-                    partitions,
-                    &broker,
-                    asked,
-                    wait,
-                    snapshot.brokers.len(),
-                ));
+            if asked.has_lookups() || !asked.records.is_empty() {
+                wake_at.push(self.sources.entry(broker.id).or_default().make_way(now));
             }
+            self.look_up(partitions, &broker, &mut asked);
+            let buffer = self.inbox.settings.buffer_size;
+            let share = polling::share_of(buffer, asked.is_behind, behind, caught_up);
+            wake_at.push(self.fetch(now, partitions, &broker, asked, share));
         }
-        partitions
-            .owned
-            .values()
-            .filter_map(|owned| owned.cursor.next_deadline(now))
-            .chain(wake_at)
-            .filter(|at| *at > now)
-            .min()
+        wake_at.extend(partitions.owned.values().map(|owned| owned.cursor.next_deadline(now)));
+        wake_at.into_iter().flatten().filter(|at| *at > now).min()
     }
 
-    fn look_up(
-        &mut self,
+    /// Asks for newer metadata about each topic that may have a new leader, and gives the moment
+    /// at which to check the `needed` brokers again. Each new snapshot wakes the driver too, so
+    /// this repeats until the doubt is gone.
+    fn raise_doubts<'a>(
+        &self,
         now: Instant,
-        partitions: &mut Partitions,
-        broker: &Broker,
-        asked: &mut Questions,
-    ) {
-        let (offsets, epochs) =
-            (std::mem::take(&mut asked.offsets), std::mem::take(&mut asked.epochs));
+        needed: impl Iterator<Item = &'a Broker>,
+        partitions: &Partitions,
+        watch: &Watch,
+    ) -> Option<Instant> {
+        let (mut ailing, mut check_at) = (BTreeMap::new(), None::<Instant>);
+        for broker in needed {
+            let (doubt, next_check) = self.cluster.check(broker, now);
+            ailing.extend(doubt.map(|doubt| (broker.id, doubt)));
+            check_at = Some(check_at.map_or(next_check, |at| at.min(next_check)));
+        }
+        let mut doubts = BTreeMap::<Doubt, Vec<_>>::new();
+        for (name, owned) in &partitions.owned {
+            let of_leader = owned.cursor.leader().node.and_then(|node| ailing.get(&node));
+            if let Some(doubt) = of_leader.copied().or(owned.cursor.doubt()) {
+                doubts.entry(doubt).or_default().push(&name.topic);
+            }
+        }
+        for (doubt, topics) in doubts {
+            watch.doubt(doubt, topics);
+        }
+        check_at
+    }
+
+    /// Hangs up on a silent broker once all of its fetch's partitions have gone elsewhere.
+    fn leave_silent_brokers(&mut self, now: Instant, partitions: &Partitions) {
+        for flight in self.sources.values_mut().filter_map(|source| source.flight.as_mut()) {
+            if flight.connection.is_silent(now)
+                && !partitions.owned.values().any(|owned| owned.cursor.waits_for(flight.token))
+            {
+                flight.cut_off("it is silent, and no partition waits for it any more");
+            }
+        }
+    }
+
+    /// Look-ups use the fetch connection, which is needed next anyway, unless a fetch occupies it.
+    fn look_up(&mut self, partitions: &mut Partitions, broker: &Broker, asked: &mut Questions) {
+        let flight = self.sources.get(&broker.id).and_then(|source| source.flight.as_ref());
+        let lane = match flight {
+            Some(flight) if !flight.cut_off => self.cluster.control(),
+            _ => &self.lane,
+        };
+        let offsets = std::mem::take(&mut asked.offsets);
         if !offsets.is_empty() {
-            let token = partitions.ask(offsets.iter().map(|(name, ..)| name), now + SILENCE);
-            let call = lookup::offsets(
-                self.cluster.clone(),
-                broker.clone(),
-                self.inbox.settings.isolation,
-                offsets,
-            );
+            let token = partitions.ask(offsets.iter().map(|(name, ..)| name));
+            let isolation = self.inbox.settings.isolation;
+            let call = lookup::offsets(lane.clone(), broker.clone(), isolation, offsets);
             self.replies.push(call.map(move |found| Reply::LookedUp(token, found)).boxed());
         }
+        let epochs = std::mem::take(&mut asked.epochs);
         if !epochs.is_empty() {
-            let token = partitions.ask(epochs.iter().map(|(name, ..)| name), now + SILENCE);
-            let call = lookup::ends_of_epochs(self.cluster.clone(), broker.clone(), epochs);
+            let token = partitions.ask(epochs.iter().map(|(name, ..)| name));
+            let call = lookup::ends_of_epochs(lane.clone(), broker.clone(), epochs);
             self.replies.push(call.map(move |found| Reply::LookedUp(token, found)).boxed());
         }
     }
@@ -187,47 +187,52 @@ impl Fetcher {
         partitions: &mut Partitions,
         broker: &Broker,
         asked: Questions,
-        wait: Duration,
-        brokers: usize,
+        share: usize,
     ) -> Option<Instant> {
         let (node, settings) = (broker.id, &self.inbox.settings);
         let source = self.sources.entry(node).or_default();
-        if let Some(flight) = &mut source.flight {
-            let next = flight.make_way(now);
-            self.short_until = self.short_until.max(flight.cut_off.then(|| now + STAY_SHORT));
-            return next;
+        if source.flight.is_some() {
+            return None;
+        }
+        // The first dial need not wait until the partitions know their positions.
+        if asked.records.is_empty() && source.last_sent.is_some() {
+            return None;
         }
         let Some(connection) = self.lane.open(broker) else {
-            if source.dialing_since.is_none() {
+            if !std::mem::replace(&mut source.is_dialing, true) {
                 let (lane, broker) = (self.lane.clone(), broker.clone());
                 self.replies
                     .push(async move { Reply::Dialled(node, lane.connect(&broker).await) }.boxed());
             }
-            return Some(*source.dialing_since.get_or_insert(now) + SILENCE);
+            return None;
         };
-        if source.not_before > Some(now) {
+        if asked.records.is_empty() || source.not_before > Some(now) {
             return source.not_before;
         }
 
         // Only a full request is sure to say where each log ends, and it need not wait for that.
         let lacks_end = asked.records.keys().any(|name| !partitions.owned[name].end_known);
-        let wait = if lacks_end { Duration::ZERO } else { wait };
+        let wait = if lacks_end && !source.needs_wait {
+            Duration::ZERO
+        } else {
+            source.polling.next_wait(now, settings, asked.joining)
+        };
         if lacks_end {
             source.session.reset();
         }
         let since = connection.throttled_until().map_or(now, |until| until.max(now));
-        let token = partitions.ask(asked.records.keys(), since + wait + SILENCE);
-        let ids_allowed =
-            connection.version::<FetchRequest>().is_ok_and(|newest| newest >= FIRST_WITH_TOPIC_IDS);
+        let token = partitions.ask(asked.records.keys());
+        let ids_allowed = connection
+            .version::<FetchRequest>()
+            .is_ok_and(|newest| newest >= FIRST_FETCH_WITH_TOPIC_IDS);
         let delta = source.session.next_request(asked.records, ids_allowed);
-        // Idle brokers hold their reservations through long polls, so together they get half.
-        let max_bytes = (settings.buffer_size / (2 * brokers)).clamp(1, settings.fetch_max_bytes);
+        let max_bytes = source.polling.max_bytes(settings, share, connection.link());
         let rack = settings.rack.as_deref().filter(|_| !asked.shuns_followers);
         let request = exchange::request(&delta, settings, max_bytes, wait, rack);
         let version = connection.version_up_to::<FetchRequest>(if delta.by_id {
             i16::MAX
         } else {
-            FIRST_WITH_TOPIC_IDS - 1
+            FIRST_FETCH_WITH_TOPIC_IDS - 1
         });
         let reply = version.map(|version| connection.send(&request, version, wait));
         self.replies.push(
@@ -242,6 +247,7 @@ impl Fetcher {
             connection,
             since,
             wait,
+            has_backlog: asked.is_behind && !source.needs_wait,
             by_id: delta.by_id,
             cut_off: false,
             reserved,
@@ -269,7 +275,7 @@ impl Fetcher {
                 let source = self.sources.entry(node).or_default();
                 let kind = outcome.as_ref().err().map(Error::kind);
                 let is_news = std::mem::replace(&mut source.unreachable, kind) != kind;
-                source.dialing_since = None;
+                source.is_dialing = false;
                 if let Err(error) = outcome {
                     if error.needs_attention() && is_news {
                         self.inbox.report(error.clone());
@@ -317,9 +323,11 @@ impl Fetcher {
                     watch,
                     now,
                 };
+                let summary = arrival.hand_out(partitions, flight.token, flight.reserved);
+                source.polling.on_response(flight.wait, summary.largest_batch);
+                source.needs_wait = summary.is_incomplete;
                 // A broker that answers at once with nothing must not make the client spin.
-                let moved = arrival.hand_out(partitions, flight.token, flight.reserved);
-                source.not_before = (!moved).then(|| {
+                source.not_before = (summary.largest_batch == 0).then(|| {
                     flight.since + flight.wait.clamp(Duration::from_millis(1), SHORT_POLL)
                 });
             }
@@ -336,54 +344,30 @@ impl Fetcher {
     }
 }
 
-impl Flight {
-    /// A partition waits to be fetched from this broker. Ends a poll that would keep it waiting
-    /// for long, or else gives the moment at which to look again.
+impl Source {
+    /// A partition waits to be asked for at this broker. Ends a poll that would keep it waiting for
+    /// longer than reconnecting takes, or else gives the moment at which to look again. A response
+    /// that has begun, or is sure to come, is never cut off.
     fn make_way(&mut self, now: Instant) -> Option<Instant> {
-        let (parked_at, ends) = (self.since + SHORT_POLL, self.since + self.wait);
+        let flight =
+            self.flight.as_mut().filter(|flight| !flight.cut_off && !flight.has_backlog)?;
+        let round_trip = flight.connection.link().round_trip();
+        let parked_at = flight.since + SHORT_POLL + 2 * round_trip;
         if now < parked_at {
             return Some(parked_at);
         }
-        if now + 2 * SHORT_POLL >= ends && now < ends + SILENCE {
-            return Some(ends + SILENCE);
+        let reconnected_at = now + 2 * SHORT_POLL + RECONNECT_ROUND_TRIPS * round_trip;
+        if reconnected_at < flight.since + flight.wait && !flight.connection.is_receiving() {
+            flight.cut_off("its fetch leaves out a partition that is wanted now");
+            self.polling.on_cut_off(now);
         }
-        self.cut_off = true;
-        self.connection.hang_up("its fetch leaves out a partition that is wanted now");
         None
     }
 }
 
-/// The questions that are ready, by broker, and whether any partition is about to join in.
-fn gather(now: Instant, partitions: &Partitions) -> (BTreeMap<NodeId, Questions>, bool) {
-    let (mut questions, mut left_out) = (BTreeMap::<_, Questions>::new(), false);
-    for (name, owned) in &partitions.owned {
-        let leader = owned.cursor.leader();
-        left_out |=
-            owned.appetite == Appetite::Sated || owned.cursor.is_about_to_fetch(now, now + SILENCE);
-        let (Some(node), Some(question)) = (leader.node, owned.cursor.next_action(now)) else {
-            continue;
-        };
-        match question {
-            Question::RecordsFrom(offset)
-                if matches!(owned.appetite, Appetite::Normal | Appetite::Starving) =>
-            {
-                let asked = questions.entry(owned.cursor.follower().unwrap_or(node)).or_default();
-                let (topic_id, max_bytes) = (owned.topic_id, owned.max_bytes);
-                let wanted = Wanted { topic_id, offset, leader_epoch: leader.epoch, max_bytes };
-                asked.records.insert(name.clone(), wanted);
-                asked
-                    .starving
-                    .extend((owned.appetite == Appetite::Starving).then(|| (name.clone(), wanted)));
-                asked.shuns_followers |= owned.cursor.shuns_followers(now);
-            }
-            Question::OffsetAt(time) => {
-                questions.entry(node).or_default().offsets.push((name.clone(), leader.epoch, time))
-            }
-            Question::EndOfEpoch(epoch) => {
-                questions.entry(node).or_default().epochs.push((name.clone(), leader.epoch, epoch))
-            }
-            Question::RecordsFrom(_) | Question::Committed => {}
-        }
+impl Flight {
+    fn cut_off(&mut self, why: &str) {
+        self.cut_off = true;
+        self.connection.hang_up(why);
     }
-    (questions, left_out)
 }

@@ -97,7 +97,7 @@ impl Keeper {
                     partitions.owned[*name].cursor.question() == Some(Question::Committed)
                 };
                 let waiting: Vec<_> = names.iter().filter(waits).collect();
-                self.loading = Some((partitions.ask(waiting, now), partitions.feeds(names)));
+                self.loading = Some((partitions.ask(waiting), partitions.feeds(names)));
                 if self.inbox.settings.start.follows_the_end() {
                     *names = with_siblings(names, snapshot);
                 }

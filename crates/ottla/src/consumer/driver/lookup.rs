@@ -12,7 +12,7 @@ use ottla_wire::text;
 
 use super::owned::Owned;
 use super::partitions::left_out;
-use crate::cluster::{Broker, Cluster};
+use crate::cluster::{Broker, Lane};
 use crate::consumer::Isolation;
 use crate::consumer::cursor::Question;
 use crate::error::{Error, ErrorKind, Refusal, Result};
@@ -28,7 +28,7 @@ pub(super) type Asked<T> = Vec<(TopicPartition, Option<i32>, T)>;
 pub(super) type Found = BTreeMap<TopicPartition, Result<Option<Bookmark>, Refusal>>;
 
 pub(super) async fn offsets(
-    cluster: Cluster,
+    lane: Lane,
     broker: Broker,
     isolation: Isolation,
     asked: Asked<i64>,
@@ -43,11 +43,11 @@ pub(super) async fn offsets(
     let request = ListOffsetsRequest::default()
         .with_replica_id(CONSUMER)
         .with_isolation_level(isolation as i8)
-        .with_timeout_ms(millis(cluster.net().settings.request_timeout))
+        .with_timeout_ms(millis(lane.net().settings.request_timeout))
         .with_topics(topics.collect());
 
     let mut found = Found::new();
-    for topic in cluster.control().connect(&broker).await?.call(|_| request).await?.topics {
+    for topic in lane.connect(&broker).await?.call(|_| request).await?.topics {
         for answer in topic.partitions {
             let result = Refusal::check(ApiKey::ListOffsets, answer.error_code).map(|()| {
                 known(answer.offset)
@@ -59,12 +59,8 @@ pub(super) async fn offsets(
     Ok(found)
 }
 
-pub(super) async fn ends_of_epochs(
-    cluster: Cluster,
-    broker: Broker,
-    asked: Asked<i32>,
-) -> Result<Found> {
-    let connection = cluster.control().connect(&broker).await?;
+pub(super) async fn ends_of_epochs(lane: Lane, broker: Broker, asked: Asked<i32>) -> Result<Found> {
+    let connection = lane.connect(&broker).await?;
     if !connection
         .version::<OffsetForLeaderEpochRequest>()
         .is_ok_and(|version| version >= FIRST_FOR_CONSUMERS)

@@ -12,6 +12,7 @@ mod member;
 mod owned;
 mod partitions;
 mod pledges;
+mod questions;
 mod subscription;
 
 use std::collections::BTreeMap;
@@ -30,7 +31,7 @@ use super::inbox::{Inbox, PledgeRequest};
 use super::report::Report;
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
-use crate::cluster::{Cluster, MemberState, Snapshot, Watch};
+use crate::cluster::{Cluster, Doubt, MemberState, Snapshot, Watch};
 use crate::error::{Error, Remedy, Result};
 use crate::group::requests::Profile;
 use crate::group::{Membership, Reconciler};
@@ -156,7 +157,7 @@ impl Driver {
 
         let complete = self.subscription.is_complete(&self.snapshot);
         if !complete {
-            self.watch.refresh();
+            self.watch.doubt_missing_topics();
         }
         let settled =
             complete && self.closing.is_none() && self.membership().is_none_or(|m| m.is_settled());
@@ -239,7 +240,7 @@ impl Driver {
             }
         }
         if !unnamed.is_empty() {
-            self.watch.refresh();
+            self.watch.doubt_all(Doubt::Missing);
         }
         self.subscription.ask(now, keeps_listing, &unnamed)
     }

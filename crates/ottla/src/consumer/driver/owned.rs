@@ -30,6 +30,8 @@ pub(super) struct Owned {
     pub(super) least_bytes: usize,
     /// Whether a fetch has told where the log ends.
     pub(super) end_known: bool,
+    /// Where it ended then.
+    pub(super) known_end: i64,
     /// What the coordinator or the store is known to hold.
     pub(super) committed: Option<Commit>,
     /// Whether that has been read once, which is done even if a seek has made the offset moot.
@@ -62,6 +64,7 @@ impl Owned {
             max_bytes: settings.partition_max_bytes,
             least_bytes: LEAST_FETCH,
             end_known: false,
+            known_end: 0,
             committed: None,
             recalled: false,
             origin: None,

@@ -70,18 +70,11 @@ impl Partitions {
     }
 
     /// Marks `names` as waiting for one request, and gives its token.
-    pub(super) fn ask<'a>(
-        &mut self,
-        names: impl IntoIterator<Item = &'a TopicPartition>,
-        silent_at: Instant,
-    ) -> Token {
+    pub(super) fn ask<'a>(&mut self, names: impl IntoIterator<Item = &'a TopicPartition>) -> Token {
         self.tokens_issued += 1;
         let token = Token(self.tokens_issued);
         for name in names {
-            self.owned
-                .get_mut(name)
-                .into_iter()
-                .for_each(|owned| owned.cursor.on_asked(token, silent_at));
+            self.owned.get_mut(name).into_iter().for_each(|owned| owned.cursor.on_asked(token));
         }
         token
     }

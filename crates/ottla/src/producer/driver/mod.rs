@@ -2,6 +2,7 @@
 //! the brokers. Every event ends in a *review* of the partitions that it touches.
 
 mod admission;
+mod doubts;
 mod review;
 mod send;
 mod topics;
@@ -21,11 +22,11 @@ use super::accumulator::Accumulator;
 use super::batch::Batch;
 use super::identity::IdentitySource;
 use super::link::{Link, LinkEvent, LinkId};
-use super::partition::{Answer, Partition, Token};
+use super::partition::{Answer, Partition, Then, Token};
 use super::report::Report;
 use super::session::Session;
 use super::slot::{Slot, SlotId};
-use crate::cluster::{Cluster, Lane, Snapshot, Topic, WaitingRecord, Watch};
+use crate::cluster::{Cluster, Doubt, Lane, Snapshot, Topic, WaitingRecord, Watch};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::{now, sleep_until};
 use crate::types::{NodeId, TopicPartition};
@@ -212,16 +213,7 @@ impl Driver {
         if waiting {
             self.patrol_at = Some(now + PATROL);
         }
-        let unreachable =
-            |link: &Link| link.is_silent(now) || (link.trouble.is_some() && link.line.is_due());
-        let refused = |id| self.queues[id].machine.last_error().is_some();
-        if waiting
-            || !self.stalled.is_empty()
-            || self.links.values().any(unreachable)
-            || self.busy.iter().any(refused)
-        {
-            self.watch.refresh();
-        }
+        self.raise_doubts(now);
         self.leave_silent_leaders(now);
         let report = self.report();
         self.accumulator.news.lock().report = report;
@@ -248,22 +240,6 @@ impl Driver {
         }
     }
 
-    /// Hangs up on a silent broker that has lost a partition. Idempotence makes the resend safe.
-    fn leave_silent_leaders(&self, now: Instant) {
-        let silent = self
-            .links
-            .iter()
-            .filter(|(_, link)| self.accumulator.settings.is_idempotent() && link.is_silent(now));
-        for (LinkId { node, .. }, link) in silent {
-            let moved = |slot| self.queues[slot].leader.is_some_and(|leader| leader != *node);
-            for request in &link.in_flight {
-                if request.attempts.iter().any(|attempt| moved(&attempt.slot)) {
-                    request.connection.hang_up("it is silent, and another broker has taken over");
-                }
-            }
-        }
-    }
-
     fn on_identity(&mut self) {
         match self.identity.trouble.clone() {
             Some(error) if !error.is_passing() => {
@@ -279,15 +255,18 @@ impl Driver {
                 Some(error) if !error.is_passing() => self.fail_at(link, &error),
                 // Without acknowledgements, a closed socket is the only sign that a leader has moved.
                 None if !self.links[&link].has_been_used() => {}
-                _ => self.watch.refresh(),
+                _ => self.doubt_topics_at(link),
             }
             return;
         };
         let now = now();
         for (attempt, answer) in request.attempts.iter().zip(request.answers(outcome, &self.watch))
         {
-            if let Answer::Failed { error, .. } = &answer {
+            if let Answer::Failed { error, then, .. } = &answer {
                 self.accumulator.runtime.stats.on_error(error);
+                if *then == Then::Retry {
+                    self.watch.doubt(Doubt::Failed(link.node), [&attempt.partition.topic]);
+                }
             }
             if let Some(queue) = self.queues.get_mut(&attempt.slot) {
                 queue.machine.on_answer(now, attempt.token, answer);
@@ -301,6 +280,9 @@ impl Driver {
         for (id, token, pieces) in job {
             if let Some(queue) = self.queues.get_mut(&id) {
                 queue.machine.on_returned(token, pieces);
+            }
+            for link in self.links.values_mut() {
+                link.splitting.take_if(|splitting| *splitting == id);
             }
             self.review(id, now);
         }

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use ottla_wire::batch::HEADER_LEN;
 
 use super::{Driver, Job, Queue};
-use crate::cluster::MISSING_GRACE;
+use crate::cluster::{Doubt, MISSING_GRACE};
 use crate::error::{Error, ErrorKind};
 use crate::producer::batch::Batch;
 use crate::producer::link::LinkId;
@@ -46,7 +46,7 @@ impl Driver {
         if set(&mut self.stalled, id, busy && (queue.leader.is_none() || !numbered))
             && queue.leader.is_none()
         {
-            self.watch.refresh();
+            self.watch.doubt(Doubt::NoLeader, [&queue.name.topic]);
         }
 
         let flushed = |open: &Glimpse| open.generation < self.accumulator.tally.generation();
@@ -133,7 +133,7 @@ impl Driver {
             && let Some(opened_by) = doomed_if_opened_by(&error, now)
         {
             if !queue.machine.is_idle() {
-                self.watch.refresh();
+                self.watch.doubt(Doubt::Missing, [&queue.name.topic]);
             }
             queue.machine.on_hopeless(opened_by, false, &error);
         }
@@ -159,7 +159,7 @@ impl Driver {
     pub(super) fn obstacle(&self, queue: &Queue) -> Option<Error> {
         let link = queue.link().and_then(|link| self.links.get(&link));
         let silent = link
-            .filter(|link| link.is_silent(now()))
+            .filter(|link| link.is_silent())
             .and(queue.leader)
             .and_then(|id| self.snapshot.broker(id));
         let leaderless = || {
@@ -254,6 +254,11 @@ impl Driver {
         if let Some(route) = accumulator.routes.load().get(name.topic()) {
             route.topic.batch_limit.fetch_min(batch.raw_len / 2, Ordering::Relaxed);
         }
+        self.start_halving(id, token, batch);
+    }
+
+    pub(super) fn start_halving(&mut self, id: SlotId, token: Token, batch: Batch) {
+        let accumulator = self.accumulator.clone();
         self.start_job(batch.raw_len, vec![(id, token, batch)], move |batch| {
             batch.split(&accumulator)
         });

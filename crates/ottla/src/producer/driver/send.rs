@@ -6,7 +6,7 @@ use std::time::Instant;
 use ottla_wire::batch::{Attributes, BatchHeader, HEADER_LEN};
 
 use super::Driver;
-use crate::producer::link::LinkId;
+use crate::producer::link::{LinkId, request_size};
 use crate::producer::request::{Attempt, Request, Versions};
 use crate::producer::slot::SlotId;
 
@@ -15,6 +15,14 @@ enum Turn {
     Sends(Attempt),
     Passes,
     DoesNotFit,
+}
+
+/// How much the next batch of a request may carry.
+#[derive(Clone, Copy)]
+enum Room {
+    /// It is the first, and goes whatever its size if it cannot be cut down to this.
+    First(usize),
+    Left(usize),
 }
 
 impl Driver {
@@ -32,8 +40,7 @@ impl Driver {
 
     fn send_one(&mut self, via: LinkId, now: Instant) -> Option<()> {
         let link = self.links.get_mut(&via).filter(|link| link.wants_to_send(now))?;
-        let connection =
-            link.connection(&self.lanes[via.lane], self.snapshot.broker(via.node)?, now)?;
+        let connection = link.connection(&self.lanes[via.lane], self.snapshot.broker(via.node)?)?;
         let versions = Versions::of(&connection, self.session.as_ref().is_some_and(|s| !s.is_v2()))
             .inspect_err(|error| self.fail_at(via, error))
             .ok()?;
@@ -43,12 +50,13 @@ impl Driver {
         let may_seal = self.accumulator.settings.compression.codec().is_none()
             || self.links[&via].line.due().any(|id| self.queues[&id].machine.ready(now).is_none());
         let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
+        let by_link = request_size(&connection);
+        let limit = by_link.min(self.accumulator.settings.max_request_size);
         while let Some(id) = self.links[&via].line.front() {
-            // The first batch goes whatever its size.
             let room = if used == 0 {
-                usize::MAX
+                Room::First(by_link)
             } else {
-                self.accumulator.settings.max_request_size.saturating_sub(used)
+                Room::Left(limit.saturating_sub(used))
             };
             match self.take_turn(id, via, room, may_seal, now) {
                 Turn::DoesNotFit => break,
@@ -75,7 +83,7 @@ impl Driver {
         &mut self,
         id: SlotId,
         via: LinkId,
-        room: usize,
+        room: Room,
         may_seal: bool,
         now: Instant,
     ) -> Turn {
@@ -85,10 +93,14 @@ impl Driver {
         if queue.link() != Some(via) || is_barred {
             return Turn::Passes;
         }
+        let left = match room {
+            Room::First(_) => usize::MAX,
+            Room::Left(left) => left,
+        };
         if may_seal && queue.machine.wants_more(now) {
             let mut fits = true;
             self.collect(id, |open| {
-                fits = HEADER_LEN + open.len <= room;
+                fits = HEADER_LEN + open.len <= left;
                 fits
             });
             if !fits {
@@ -96,7 +108,15 @@ impl Driver {
             }
         }
         let Some(queue) = self.queues.get_mut(&id) else { return Turn::Passes };
-        if queue.machine.ready(now).is_some_and(|batch| HEADER_LEN + batch.body.len() > room) {
+        if queue.machine.ready(now).is_some_and(|batch| HEADER_LEN + batch.body.len() > left) {
+            return Turn::DoesNotFit;
+        }
+        if let Room::First(size) = room
+            && queue.machine.ready(now).is_some_and(|batch| batch.body.len() > size)
+            && let Some((token, batch)) = queue.machine.take_unsent(now)
+        {
+            self.links.entry(via).or_default().splitting = Some(id);
+            self.start_halving(id, token, batch);
             return Turn::DoesNotFit;
         }
         let Some((token, batch, number)) = queue.machine.dispatch(now) else { return Turn::Passes };

@@ -319,6 +319,24 @@ impl<B: Records> Partition<B> {
         self.sendable(now) == Some(self.queue.len())
     }
 
+    /// Gives the ready batch away to be split, if it has several records and has never been sent. A
+    /// broker knows a batch that it has seen only by its exact sequences.
+    pub(super) fn take_unsent(&mut self, now: Instant) -> Option<(Token, B)> {
+        self.ready(now).filter(|batch| batch.count() > 1)?;
+        let index = self.sendable(now)?;
+        let entry = self
+            .queue
+            .get_mut(index)
+            .filter(|e| e.sequence.is_none() && !e.doubt && e.attempts == 0)?;
+        match std::mem::replace(&mut entry.state, State::Away) {
+            State::Queued(batch) => Some((entry.token, batch)),
+            other => {
+                entry.state = other;
+                None
+            }
+        }
+    }
+
     /// Puts the ready batch in flight, and gives it with its number.
     pub(super) fn dispatch(&mut self, now: Instant) -> Option<(Token, &mut B, Option<Number>)> {
         let (count, aged) = self.ready(now).map(|batch| (batch.count(), batch.is_aged()))?;
