@@ -147,6 +147,11 @@ impl Tap {
         self.change(|state| state.rewrite_request = Some(Box::new(rewrite)));
     }
 
+    /// Sees each response, and may give another frame in its place.
+    pub fn rewrite_frames(&self, rewrite: impl FnMut(&Exchange) -> Option<Bytes> + Send + 'static) {
+        self.change(|state| state.rewrite_answer = Some(Box::new(rewrite)));
+    }
+
     /// Edits each response to `R`.
     pub fn rewrite_answers<R: Request<Response: Encodable>>(
         &self,

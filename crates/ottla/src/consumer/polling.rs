@@ -24,6 +24,9 @@ const DOWNLOAD: Duration = Duration::from_secs(5);
 const DOWNLOAD_ROUND_TRIPS: u32 = 20;
 const LONGEST_DOWNLOAD: Duration = Duration::from_secs(10);
 
+/// The longest pause between throttled fetches, beyond the throttle. Quotas look back 11 s.
+const LONGEST_REST: Duration = Duration::from_secs(8);
+
 /// When a partition that a fetch leaves out will want to be in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Joining {
@@ -38,6 +41,8 @@ pub(super) struct Polling {
     empty: u32,
     /// How many in a row have been short for a partition that has not come.
     short: u32,
+    /// How many responses in a row a quota has emptied.
+    throttled: u32,
     cut_off_at: Option<Instant>,
     short_until: Option<Instant>,
     /// The largest batch of the last response that had any.
@@ -88,14 +93,31 @@ impl Polling {
         if limit < batch { limit } else { limit - limit % batch }
     }
 
-    /// `largest_batch` is 0 if the response had no records.
-    pub(super) fn on_response(&mut self, wait: Duration, largest_batch: usize) {
+    /// Gives the least time from this fetch's start to the next one's. `largest_batch` is 0 if the
+    /// response had no records.
+    pub(super) fn on_response(
+        &mut self,
+        wait: Duration,
+        largest_batch: usize,
+        is_throttled: bool,
+    ) -> Duration {
+        let throttled = std::mem::take(&mut self.throttled);
         if largest_batch > 0 {
             self.batch_size = largest_batch;
             self.empty = 0;
-        } else if wait >= USUAL_POLL {
+            return Duration::ZERO;
+        }
+        if wait >= USUAL_POLL {
             self.empty = self.empty.saturating_add(1);
         }
+        // A broker sends no records while a client is over its request quota, and throttles it for
+        // a second at most. Fetching again after each throttle could keep it over for good.
+        if is_throttled {
+            self.throttled = throttled.saturating_add(1);
+            return doubled(USUAL_POLL, throttled).min(LONGEST_REST);
+        }
+        // A broker that answers at once with nothing must not make the client spin.
+        wait.clamp(Duration::from_millis(1), SHORT_POLL)
     }
 
     pub(super) fn on_cut_off(&mut self, now: Instant) {
@@ -131,7 +153,7 @@ mod tests {
         let (mut polling, now) = (Polling::default(), Instant::now());
         let poll = |_| {
             let wait = polling.next_wait(now, settings, joining);
-            polling.on_response(wait, 0);
+            polling.on_response(wait, 0, false);
             wait.as_millis()
         };
         (0..6).map(poll).collect()
@@ -158,7 +180,7 @@ mod tests {
     #[test]
     fn a_fetch_asks_for_whole_batches() {
         let (mut polling, settings) = (Polling::default(), ConsumerSettings::default());
-        polling.on_response(USUAL_POLL, 10_000);
+        polling.on_response(USUAL_POLL, 10_000, false);
         assert_eq!(polling.max_bytes(&settings, 1 << 20, LinkEstimate::default()), 40_000);
         assert_eq!(polling.max_bytes(&settings, 25_000, LinkEstimate::default()), 20_000);
     }

@@ -24,6 +24,8 @@ pub(crate) struct Survey {
     pub(crate) epochs: Vec<(i64, Option<i32>)>,
     /// The size of the largest batch.
     pub(crate) largest: usize,
+    /// The size that the batch after them has, if the broker has cut it off.
+    pub(crate) cut_off: usize,
     /// A header cannot be read. Decoding will report it once it gets there.
     pub(crate) damaged: bool,
 }
@@ -58,7 +60,13 @@ impl Fetched {
         let whole = loop {
             let batch = match RawBatch::split_off(&mut rest) {
                 Ok(Some(batch)) => batch,
-                Ok(None) => break log.len() - rest.len(),
+                Ok(None) => {
+                    // A batch starts with its base offset, and the length of all that follows these two.
+                    if let Some(mut length) = rest.get(8..12) {
+                        survey.cut_off = 12 + length.get_i32().max(0) as usize;
+                    }
+                    break log.len() - rest.len();
+                }
                 Err(_) => {
                     survey.damaged = true;
                     break log.len();

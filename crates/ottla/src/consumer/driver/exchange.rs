@@ -127,7 +127,7 @@ impl Arrival<'_> {
         summary
     }
 
-    /// Gives the size of its largest batch, or 0 if it has not moved on.
+    /// Gives the size of its largest batch, whole or not, or 0 if it has not moved on.
     fn apply(
         &self,
         owned: &mut Owned,
@@ -162,7 +162,7 @@ impl Arrival<'_> {
         if survey.damaged {
             owned.cursor.on_stop();
         }
-        Ok(survey.next.map_or(0, |_| survey.largest))
+        Ok(survey.next.map_or(0, |_| survey.largest.max(survey.cut_off)))
     }
 
     /// A slow stream must not keep the records of the others alive, so each takes a copy.

@@ -324,12 +324,11 @@ impl Fetcher {
                     now,
                 };
                 let summary = arrival.hand_out(partitions, flight.token, flight.reserved);
-                source.polling.on_response(flight.wait, summary.largest_batch);
                 source.needs_wait = summary.is_incomplete;
-                // A broker that answers at once with nothing must not make the client spin.
-                source.not_before = (summary.largest_batch == 0).then(|| {
-                    flight.since + flight.wait.clamp(Duration::from_millis(1), SHORT_POLL)
-                });
+                let is_throttled = response.throttle_time_ms > 0;
+                let rest =
+                    source.polling.on_response(flight.wait, summary.largest_batch, is_throttled);
+                source.not_before = Some(flight.since + rest);
             }
             Err(error) => {
                 source.session.reset();

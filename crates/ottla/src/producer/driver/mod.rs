@@ -18,6 +18,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
+use super::Acks;
 use super::accumulator::Accumulator;
 use super::batch::Batch;
 use super::identity::IdentitySource;
@@ -254,7 +255,8 @@ impl Driver {
             match self.links[&link].trouble.clone() {
                 Some(error) if !error.is_passing() => self.fail_at(link, &error),
                 // Without acknowledgements, a closed socket is the only sign that a leader has moved.
-                None if !self.links[&link].has_been_used() => {}
+                None if self.accumulator.settings.acks != Acks::None
+                    || !self.links[&link].has_been_used() => {}
                 _ => self.doubt_topics_at(link),
             }
             return;
