@@ -143,14 +143,16 @@ impl ClientBuilder {
         self
     }
 
-    /// The time for an answer, beyond any wait or throttle at the broker. The default is 30 s.
+    /// How long a request may go without progress, beyond any wait or throttle at the broker. The
+    /// default is 30 s. A response may take longer for as long as it arrives at 1 KB a second.
     /// The client does not wait this long to leave a broker that another has replaced.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.settings.net.request_timeout = timeout;
         self
     }
 
-    /// When an unused connection is closed. The default is 180 s.
+    /// When an unused connection is closed. The default is 180 s, but 5 s for one that a producer or
+    /// a consumer has needed only for its start.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.settings.net.idle_timeout = Some(timeout);
         self

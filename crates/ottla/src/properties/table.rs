@@ -130,7 +130,7 @@ table! { |s, v|
         "The time to resolve, connect, secure the connection and log in."
         => s.all.net.connect_timeout = millis(v)?;
     ["request.timeout.ms", "socket.timeout.ms"] = "30000",
-        "The time for an answer, beyond any wait or throttle at the broker."
+        "How long a request may go without progress, beyond any wait or throttle at the broker."
         => s.all.net.request_timeout = millis(v)?;
     ["connections.max.idle.ms"] = "180000",
         "When an unused connection is closed."
@@ -253,7 +253,7 @@ table! { |s, v|
         "How much a broker gathers before it answers a fetch."
         => s.all.consumer.fetch_min_bytes = size(v)?;
     ["fetch.max.wait.ms", "fetch.wait.max.ms"] = "500",
-        "How long it may wait for that."
+        "How long it may wait for that. Unless it is set, empty polls grow to 5 s."
         => s.all.consumer.fetch_max_wait = Some(pause(v)?);
     ["fetch.max.bytes"] = "4100000",
         "The most that one fetch asks for."
