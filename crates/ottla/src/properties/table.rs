@@ -234,14 +234,14 @@ table! { |s, v|
     ["auto.commit.interval.ms"] = "5000",
         "How often acknowledged offsets are committed. 0 is every 100 ms in Java's dialect, and otherwise only on request, on revocation and on close."
         => s.all.consumer.commit_interval = Some(millis(v)?).filter(|time| !time.is_zero()).or(s.is_java.then_some(EVERY_POLL));
-    ["partition.assignment.strategy"] = "`cooperative-sticky,range`",
-        "The strategies on offer, as these names, `sticky`, `roundrobin` or Java classes. It selects the classic protocol."
+    ["partition.assignment.strategy"] = "`cooperative-sticky,range,roundrobin`",
+        "The strategies on offer, as these names, `sticky` or Java classes. It selects the classic protocol."
         => s.all.consumer.group.strategies = Some(strategies(v)?);
     ["session.timeout.ms"] = "45000",
         "How long the group waits for a silent member. Under `auto` it selects the classic protocol."
         => s.all.consumer.group.session_timeout = Some(millis(v)?);
-    ["heartbeat.interval.ms"] = "500",
-        "The time between heartbeats. Under `auto` it selects the classic protocol."
+    ["heartbeat.interval.ms"] = "3000",
+        "The time between heartbeats, by default at most a third of the session. Under `auto` it selects the classic protocol."
         => s.all.consumer.group.heartbeat_interval = Some(millis(v)?);
     ["max.poll.interval.ms"] = "300000",
         "How long a rebalance waits for a member, and how long the application may make no progress."
