@@ -160,7 +160,7 @@ pub struct Transaction<'a> {
 
 impl Transaction<'_> {
     /// Adds a record, as [`Producer::send`] does. There is no need to await the [`Delivery`]: if
-    /// any record fails, the transaction cannot commit.
+    /// any record fails, the transaction cannot commit. Its error has a [`Recovery`] too.
     ///
     /// # Errors
     ///

@@ -65,3 +65,28 @@ fn no_record_allocates() {
         assert!([producing, consuming, by_batch].iter().all(|count| (1..AT_MOST).contains(count)));
     }
 }
+
+/// Copying a table of all topics for each new one would show here, whatever the machine's speed.
+#[test]
+fn first_sends_cost_the_same_for_each_of_many_topics() {
+    let bytes_for_each = |count: u64| {
+        let brokers = Runtime::new().unwrap();
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let cluster = brokers.block_on(Cluster::start(1)).unwrap();
+        let topics: Vec<_> = (0..count).map(|number| format!("topic-{number}")).collect();
+        for topic in &topics {
+            cluster.create_topic(topic, 1);
+        }
+        let connect = Client::builder(cluster.bootstrap()).deterministic(1).connect();
+        let mut producer = runtime.block_on(connect).unwrap().producer().build().unwrap();
+        let first_sends = async {
+            for topic in &topics {
+                producer.try_send(Record::new(topic).value("first")).unwrap();
+            }
+            producer.flush().await.unwrap();
+        };
+        allocation_counter::measure(|| runtime.block_on(first_sends)).bytes_total / count
+    };
+    let (among_few, among_many) = (bytes_for_each(250), bytes_for_each(2000));
+    assert!(among_many < among_few * 3 / 2, "{among_few} bytes for each, and then {among_many}");
+}

@@ -1,3 +1,6 @@
+mod extremes;
+mod slow_links;
+
 use std::sync::Arc;
 
 use ottla::{Acks, ErrorKind, PartitionContext, RetryPolicy, WriteOutcome};

@@ -28,6 +28,8 @@ pub(crate) enum Remedy {
     ForgetMemberId,
     /// Send a heartbeat to learn the member's new epoch, and ask again (KIP-848).
     RenewEpoch,
+    /// The coordinator cannot read a subscription's pattern: name the matching topics instead.
+    NameTopics,
     /// A static member's predecessor still has its place, until that one's session ends.
     AwaitRelease,
     /// Another client has this one's identity, so this one must stop.
@@ -36,6 +38,8 @@ pub(crate) enum Remedy {
     Abort,
     /// The batch is too large: send it in halves.
     Split,
+    /// Some of the batch's records are invalid: send the others without them (KIP-467).
+    DropRecords,
     /// The broker does not expect this sequence number.
     Renumber,
     /// The batch is in the log already.
@@ -69,6 +73,10 @@ impl Refusal {
             (_, RebootstrapRequired) => Remedy::Rebootstrap,
 
             (Api::Produce, MessageTooLarge | RecordListTooLarge) => Remedy::Split,
+            // Before Kafka 2.4 there is no INVALID_RECORD, and CORRUPT_MESSAGE stands for it.
+            (Api::Produce, InvalidRecord | InvalidTimestamp | CorruptMessage) => {
+                Remedy::DropRecords
+            }
             (Api::Produce, DuplicateSequenceNumber) => Remedy::AlreadyWritten,
             (Api::Produce, OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch) => {
                 Remedy::Renumber
@@ -103,6 +111,7 @@ impl Refusal {
             (_, IllegalGeneration | FencedMemberEpoch) => Remedy::ForgetGeneration,
             (_, UnknownMemberId | GroupIdNotFound) => Remedy::ForgetMemberId,
             (_, StaleMemberEpoch) => Remedy::RenewEpoch,
+            (Api::ConsumerGroupHeartbeat, InvalidRegularExpression) => Remedy::NameTopics,
             (_, UnreleasedInstanceId) => Remedy::AwaitRelease,
             (_, FencedInstanceId) => Remedy::Yield,
 
@@ -272,11 +281,54 @@ impl Refusal {
         })
     }
 
-    /// The error, with the broker's own explanation in place of ours if it gave one.
+    /// The setting that decides whether the request is refused. A broker's explanation does not
+    /// name it.
+    fn way_out(self) -> Option<&'static str> {
+        Some(match (self.api, self.error) {
+            // Transactions are authorized by their id, so only idempotence needs the cluster.
+            (Api::InitProducerId | Api::Produce, ClusterAuthorizationFailed) => {
+                "an idempotent producer needs Write on a topic, and before Kafka 2.8 IdempotentWrite on the cluster: grant that, or set enable.idempotence=false"
+            }
+            (Api::Produce, UnsupportedForMessageFormat) => {
+                "idempotence needs a message.format.version of 0.11 or later: raise the topic's, or set enable.idempotence=false"
+            }
+            (Api::Produce, UnsupportedCompressionType) => "choose another compression.type",
+            (Api::Produce, InvalidRequiredAcks) => "choose another value for acks",
+            (Api::Produce, RecordListTooLarge) => "the record exceeds the topic's segment.bytes",
+            (Api::Produce, InvalidTimestamp) => {
+                "the topic's message.timestamp.*.max.ms limit how far a timestamp may be from the broker's clock"
+            }
+            (Api::Produce, CorruptMessage) => {
+                "before Kafka 2.4, this is also how a compacted topic refuses a record without a key"
+            }
+            (_, UnsupportedAssignor) => {
+                "group.remote.assignor must be one of the broker's group.consumer.assignors"
+            }
+            (Api::JoinGroup, GroupMaxSizeReached) => "the broker's group.max.size is the limit",
+            (Api::ConsumerGroupHeartbeat, GroupMaxSizeReached) => {
+                "the broker's group.consumer.max.size is the limit"
+            }
+            (Api::ShareGroupHeartbeat, GroupMaxSizeReached) => {
+                "the broker's group.share.max.size is the limit"
+            }
+            (_, OffsetMetadataTooLarge) => "the broker's offset.metadata.max.bytes is the limit",
+            (_, TopicDeletionDisabled) => "the brokers need delete.topic.enable=true",
+            _ => return None,
+        })
+    }
+
+    /// The error, with the broker's own explanation in place of ours if it gave one, and with the
+    /// setting that is the way out if there is one.
     pub(crate) fn explained(self, explanation: Option<&str>) -> Error {
-        let message = match explanation.filter(|text| !text.is_empty()).or(self.advice()) {
-            Some(text) => format!("{self} ({})", text.replace(char::is_control, " ")),
-            None => self.to_string(),
+        let explanation = explanation.filter(|text| !text.is_empty());
+        let explanation = explanation.map(|text| text.replace(char::is_control, " "));
+        let message = match (explanation, self.way_out()) {
+            (Some(explanation), Some(way_out)) => format!("{self} ({explanation}; {way_out})"),
+            (Some(explanation), None) => format!("{self} ({explanation})"),
+            (None, way_out) => match way_out.or(self.advice()) {
+                Some(advice) => format!("{self} ({advice})"),
+                None => self.to_string(),
+            },
         };
         let passing = matches!(
             self.remedy(),

@@ -10,12 +10,13 @@ use ottla_wire::batch::{Attributes, HEADER_LEN, NewRecord, RecordLayout};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::backlog::{Backlog, Windows};
 use super::batch::BOOKKEEPING;
 use super::delivery::{Delivery, Promise};
 use super::partitioner::{PartitionContext, java_partition};
 use super::report::Report;
 use super::routes::{Route, Routes, TopicState};
-use super::slot::{Appending, Entry, HeaderList, Memory, RawBatch, Slot, Supplies};
+use super::slot::{Appending, Entry, HeaderList, Memory, RawBatch, Slot, SlotId, Supplies};
 use super::tally::Tally;
 use super::{ProducerSettings, Record};
 use crate::error::{Error, ErrorKind, Result, WriteOutcome};
@@ -30,6 +31,7 @@ pub(super) struct Accumulator {
     pub(super) runtime: Arc<Runtime>,
     pub(super) routes: Routes,
     pub(super) budget: Arc<Budget>,
+    pub(super) backlog: Arc<Backlog>,
     pub(super) tally: Arc<Tally>,
     pub(super) news: Mutex<News>,
     pub(super) wake_driver: Notify,
@@ -60,6 +62,17 @@ struct Origin {
     generation: u64,
 }
 
+/// Who brings a record, which decides what may turn it away.
+#[derive(Clone, Copy)]
+enum Caller {
+    /// A full buffer, or a leader that has enough waiting for it.
+    Send,
+    /// Only a full buffer.
+    TrySend,
+    /// Nothing: the record was accepted while it waited for its topic.
+    Rehome(Origin),
+}
+
 enum Placing {
     Done(Delivery),
     NoRoom,
@@ -73,21 +86,25 @@ impl Accumulator {
         delivery_timeout: Duration,
         runtime: Arc<Runtime>,
     ) -> Self {
+        let budget = Budget::new(settings.buffer_size);
+        let windows = Windows::new(delivery_timeout, settings.buffer_size);
         Self {
-            budget: Budget::new(settings.buffer_size),
+            backlog: Backlog::new(windows, budget.clone()),
+            budget,
+            tally: Arc::new(Tally::new(settings.transactional_id.is_some())),
             settings,
             delivery_timeout,
             runtime,
             routes: Routes::default(),
-            tally: Arc::default(),
             news: Mutex::default(),
             wake_driver: Notify::new(),
             closed: AtomicBool::new(false),
         }
     }
 
-    /// Gives `None` if the buffer has no room. One that `can_wait` is also told to while earlier
-    /// records move to their partitions, or else it could keep that going, and be copied twice too.
+    /// Gives `None` if the buffer has no room. One that `can_wait` is also told to while the
+    /// record's leader has enough waiting for it. Likewise while earlier records move to their
+    /// partitions, or else it could keep that going, and be copied twice too.
     pub(super) fn append(&self, record: &Record<'_>, can_wait: bool) -> Result<Option<Delivery>> {
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let headers =
@@ -100,25 +117,29 @@ impl Accumulator {
         };
         let len = entry.encoded.max_len();
         if len + HEADER_LEN > self.settings.max_request_size
-            || timestamp < 0
             || record.partition.is_some_and(i32::is_negative)
             || self.closed.load(Ordering::Relaxed)
         {
             return Err(self.refusal(record, len));
         }
+        let caller = if can_wait { Caller::Send } else { Caller::TrySend };
         loop {
-            let routes = self.routes.load();
-            let Some(route) = routes.get(&*record.topic) else {
-                self.add_topic(&record.topic)?;
-                continue;
+            let published = self.routes.published();
+            let latest;
+            let route = match published.get(&record.topic) {
+                Some(route) => route,
+                None => {
+                    latest = self.latest_route(&record.topic)?;
+                    &latest
+                }
             };
             let placing = if route.topic.is_waiting.load(Ordering::Acquire) {
                 if can_wait && route.topic.is_moving.load(Ordering::SeqCst) {
                     return Ok(None);
                 }
-                self.place(&route.topic, &route.topic.waiting, &entry, None)?
+                self.place(&route.topic, &route.topic.waiting, &entry, caller)?
             } else {
-                self.route(route, key, value, &entry, None)?
+                self.route(route, key, value, &entry, caller)?
             };
             match placing {
                 Placing::Done(delivery) => return Ok(Some(delivery)),
@@ -131,14 +152,9 @@ impl Accumulator {
     #[cold]
     fn refusal(&self, record: &Record<'_>, len: usize) -> Error {
         let limit = self.settings.max_request_size;
-        not_written(match (record.partition, record.timestamp) {
+        not_written(match record.partition {
             _ if self.closed.load(Ordering::Relaxed) => closed(),
-            (Some(partition @ ..0), _) => {
-                Error::invalid(format!("partition {partition} is negative"))
-            }
-            (_, Some(timestamp @ ..0)) => {
-                Error::invalid(format!("timestamp {timestamp} is negative"))
-            }
+            Some(partition @ ..0) => Error::invalid(format!("partition {partition} is negative")),
             _ => Error::new(
                 ErrorKind::RecordTooLarge,
                 format!(
@@ -150,12 +166,14 @@ impl Accumulator {
     }
 
     #[cold]
-    fn add_topic(&self, name: &str) -> Result<()> {
+    fn latest_route(&self, name: &str) -> Result<Arc<Route>> {
+        if let Some(route) = self.routes.get_after_miss(name) {
+            return Ok(route);
+        }
         check_topic_name(name).map_err(|why| not_written(Error::invalid(why)))?;
         let limit =
             self.settings.batch_size.min(self.settings.max_request_size).saturating_sub(HEADER_LEN);
-        self.routes.add_topic(name, limit, self.runtime.random());
-        Ok(())
+        Ok(self.routes.add_topic(name, limit, self.runtime.random()))
     }
 
     /// Chooses the record's partition, and appends it there.
@@ -166,7 +184,7 @@ impl Accumulator {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         entry: &Entry<'a, impl HeaderList<'a>>,
-        origin: Option<Origin>,
+        caller: Caller,
     ) -> Result<Placing> {
         let (topic, partitions) = (&route.topic.waiting.topic, route.slots.len() as i32);
         let chosen = match (entry.partition, &self.settings.partitioner) {
@@ -189,7 +207,42 @@ impl Accumulator {
             self.routes.add_stray(topic, partition);
             return Ok(Placing::Again);
         };
-        self.place(&route.topic, slot, entry, origin)
+        match self.place(&route.topic, slot, entry, caller)? {
+            Placing::NoRoom if chosen.is_none() => match self.avoid_slow_leader(route, slot) {
+                Some(other) => self.place(&route.topic, other, entry, caller),
+                None => Ok(Placing::NoRoom),
+            },
+            placing => Ok(placing),
+        }
+    }
+
+    /// A keyless record need not wait for a slow leader while another has room (KIP-794).
+    #[cold]
+    fn avoid_slow_leader<'r>(&self, route: &'r Route, slot: &Slot) -> Option<&'r Arc<Slot>> {
+        let now = now();
+        self.backlog.with(|windows| {
+            if !windows.is_slow(now, slot.id) || !self.budget.has_room() {
+                return None;
+            }
+            route.skip_to(slot.partition?, |other| !windows.is_full(now, other.id))
+        })
+    }
+
+    /// Whether a batch may be opened or enlarged in `slot`.
+    fn has_room(&self, slot: SlotId, caller: Caller) -> bool {
+        match caller {
+            Caller::Send => {
+                let now = now();
+                self.budget.has_room() && !self.backlog.with(|windows| windows.hold_back(now, slot))
+            }
+            Caller::TrySend => self.budget.has_room(),
+            Caller::Rehome(_) => true,
+        }
+    }
+
+    /// Whether senders may be waiting for the room that the slot's open batch takes.
+    pub(super) fn is_cramped(&self, slot: SlotId) -> bool {
+        !self.budget.has_room() || self.backlog.with(|windows| windows.holds_senders(slot))
     }
 
     #[inline]
@@ -198,7 +251,7 @@ impl Accumulator {
         topic: &TopicState,
         slot: &Arc<Slot>,
         entry: &Entry<'a, impl HeaderList<'a>>,
-        origin: Option<Origin>,
+        caller: Caller,
     ) -> Result<Placing> {
         let mut supplies = Supplies::default();
         let placing = loop {
@@ -216,8 +269,7 @@ impl Accumulator {
                     topic.is_waiting.store(false, Ordering::Release);
                     break Placing::Again;
                 }
-                // Records that change batches have paid already.
-                _ if origin.is_none() && !self.budget.has_room() => {
+                _ if !self.has_room(slot.id, caller) => {
                     if !std::mem::replace(&mut self.news.lock().cramped, true) {
                         self.wake_driver.notify_one();
                     }
@@ -225,6 +277,10 @@ impl Accumulator {
                 }
                 Appending::NeedsRoom(len) => len,
                 Appending::NeedsBatch { least, likely } => {
+                    let origin = match caller {
+                        Caller::Rehome(origin) => Some(origin),
+                        Caller::Send | Caller::TrySend => None,
+                    };
                     let promise = Promise::new(&self.tally, origin.map(|origin| origin.generation));
                     let promise = promise.ok_or_else(|| not_written(closed()))?;
                     supplies.opening =
@@ -240,6 +296,7 @@ impl Accumulator {
             supplies.memory = Some(Memory {
                 bytes: self.runtime.buffers.take(len),
                 charge: self.budget.charge(len + BOOKKEEPING),
+                unconfirmed: self.backlog.add(slot.id, len),
             });
         };
         if let Some(outgrown) = supplies.memory {
@@ -291,11 +348,11 @@ impl Accumulator {
     pub(super) fn stop(&self) {
         self.close();
         self.news.lock().stopped = true;
-        self.routes
-            .load()
-            .values()
-            .flat_map(|route| route.all_slots())
-            .for_each(|slot| drop(slot.take(|_| true)));
+        for route in self.routes.all() {
+            for slot in route.all_slots() {
+                drop(slot.take(|_| true));
+            }
+        }
     }
 
     /// Moves the records that waited for their topic into their partitions' batches, in order.
@@ -312,8 +369,10 @@ impl Accumulator {
     }
 
     fn rehome_batch(&self, topic: &str, batch: RawBatch) {
-        let origin = Some(Origin { opened: batch.opened, generation: batch.promise.generation() });
+        let origin = Origin { opened: batch.opened, generation: batch.promise.generation() };
+        let caller = Caller::Rehome(origin);
         let (body, header) = (&batch.memory.bytes[..], batch.writer.header(Attributes::default()));
+        let Some(mut route) = self.routes.get(topic) else { return };
         let homes = RecordLayout::all(body).zip(&batch.chosen).map(|(record, &partition)| {
             let (key, value, timestamp) =
                 (record.key(body), record.value(body), header.timestamp(record.timestamp_delta));
@@ -323,9 +382,10 @@ impl Accumulator {
                 partition,
             };
             loop {
-                let attempt = AssertUnwindSafe(|| {
-                    self.route(&self.routes.load()[topic], key, value, &entry, origin)
-                });
+                if route.is_replaced() {
+                    route = self.latest_route(topic)?;
+                }
+                let attempt = AssertUnwindSafe(|| self.route(&route, key, value, &entry, caller));
                 let panicked = |_| partitioner_fault(format_args!("panicked"));
                 if let Placing::Done(delivery) = catch_unwind(attempt).map_err(panicked)?? {
                     return Ok(delivery);

@@ -1,14 +1,18 @@
-//! A sealed batch, and the work that may still be done on it: compressing and splitting.
+//! A sealed batch, and the work that may still be done on it: compressing, splitting and
+//! removing invalid records.
 
 use std::time::Instant;
 
 use bytes::Bytes;
-use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord, RecordLayout};
+use ottla_wire::batch::{
+    Attributes, BatchHeader, BatchWriter, HEADER_LEN, NewRecord, RecordLayout,
+};
 use ottla_wire::compression::Codec;
 
-use super::accumulator::{Accumulator, not_written};
+use super::accumulator::Accumulator;
+use super::backlog::Unconfirmed;
 use super::delivery::Promise;
-use super::partition::Records;
+use super::partition::{RecordError, Records};
 use super::slot::RawBatch;
 use crate::error::{Error, Result};
 use crate::runtime::{BufferPool, Charge, Runtime};
@@ -25,6 +29,7 @@ pub(super) struct Batch {
     pub(super) promise: Promise,
     /// The body's length before compression.
     pub(super) raw_len: usize,
+    pub(super) unconfirmed: Unconfirmed,
     opened: Instant,
     aged: bool,
     charge: Charge,
@@ -45,13 +50,15 @@ impl Records for Batch {
 }
 
 impl Batch {
-    pub(super) fn seal(raw: RawBatch, runtime: &Runtime) -> Self {
+    pub(super) fn seal(mut raw: RawBatch, runtime: &Runtime) -> Self {
         let header = raw.writer.header(Attributes::default());
+        raw.memory.unconfirmed.resize(HEADER_LEN + raw.memory.bytes.len());
         Self {
             header,
             raw_len: raw.memory.bytes.len(),
             body: runtime.buffers.share(raw.memory.bytes),
             promise: raw.promise,
+            unconfirmed: raw.memory.unconfirmed,
             opened: raw.opened,
             aged: header.max_timestamp < runtime.wall_ms() - AGED_MS,
             charge: raw.memory.charge,
@@ -73,48 +80,44 @@ impl Batch {
     }
 
     /// Gives the two halves, or nothing if the records had to be failed.
-    pub(super) fn split(mut self, accumulator: &Accumulator) -> Vec<Self> {
-        let runtime = &accumulator.runtime;
-        let body = match self.raw_body(runtime) {
-            Ok(body) => body,
-            Err(error) => {
-                self.promise.settle(Err(not_written(error)));
-                return Vec::new();
-            }
-        };
+    pub(super) fn split(self, accumulator: &Accumulator) -> Vec<Self> {
         let middle = self.count() / 2;
-        let mut records = RecordLayout::all(&body);
-        let later = self.promise.split_off(middle);
-        let halves =
-            [(self.promise, middle as usize), (later, usize::MAX)].map(|(promise, count)| {
-                let (mut writer, mut half) = (BatchWriter::default(), Vec::new());
-                for record in records.by_ref().take(count) {
-                    let timestamp = self.header.timestamp(record.timestamp_delta);
-                    let record = NewRecord::new(
-                        timestamp,
-                        record.key(&body),
-                        record.value(&body),
-                        record.headers(&body),
-                    );
-                    writer.append(&mut half, &record);
-                }
-                let (header, charge) = (
-                    writer.header(Attributes::default()),
-                    accumulator.budget.charge(half.capacity() + BOOKKEEPING),
-                );
-                let aged = header.max_timestamp < runtime.wall_ms() - AGED_MS;
-                Self {
-                    header,
-                    raw_len: half.len(),
-                    body: half.into(),
-                    promise,
-                    opened: self.opened,
-                    aged,
-                    charge,
-                }
-                .compress(accumulator.settings.compression.codec(), runtime)
-            });
-        halves.into()
+        let Some((source, mut promise)) = self.unpack(&accumulator.runtime) else {
+            return Vec::new();
+        };
+        let later = promise.split_off(middle);
+        vec![
+            source.select(|index| index < middle, promise, accumulator),
+            source.select(|index| index >= middle, later, accumulator),
+        ]
+    }
+
+    /// Fails the `rejected` records, and gives a batch of the others if there are any.
+    pub(super) fn without(
+        self,
+        rejected: Vec<RecordError>,
+        accumulator: &Accumulator,
+    ) -> Option<Self> {
+        let count = self.count() as usize;
+        let (source, mut promise) = self.unpack(&accumulator.runtime)?;
+        let indexes: Vec<_> = rejected.iter().map(|record| record.index).collect();
+        promise.reject(rejected);
+        let is_valid = |index| indexes.binary_search(&index).is_err();
+        (indexes.len() < count).then(|| source.select(is_valid, promise, accumulator))
+    }
+
+    /// Gives nothing if the records had to be failed.
+    fn unpack(self, runtime: &Runtime) -> Option<(Unpacked, Promise)> {
+        match self.raw_body(runtime) {
+            Ok(body) => {
+                let Self { header, opened, promise, unconfirmed, charge, .. } = self;
+                Some((Unpacked { header, body, opened, unconfirmed, _charge: charge }, promise))
+            }
+            Err(error) => {
+                self.promise.abandon(error);
+                None
+            }
+        }
     }
 
     fn raw_body(&self, runtime: &Runtime) -> Result<Bytes> {
@@ -124,5 +127,53 @@ impl Batch {
             }
             None => Ok(self.body.clone()),
         }
+    }
+}
+
+/// A batch's records, uncompressed, from which to make other batches.
+struct Unpacked {
+    header: BatchHeader,
+    body: Bytes,
+    opened: Instant,
+    unconfirmed: Unconfirmed,
+    /// Kept until those are charged, so that no sender takes their room meanwhile.
+    _charge: Charge,
+}
+
+impl Unpacked {
+    /// A batch of the records at the indexes that `keep` accepts. It has the same deadline.
+    fn select(
+        &self,
+        keep: impl Fn(u32) -> bool,
+        promise: Promise,
+        accumulator: &Accumulator,
+    ) -> Batch {
+        let runtime = &accumulator.runtime;
+        let mut writer = BatchWriter::default();
+        let mut body = Vec::new();
+        for (index, record) in (0..).zip(RecordLayout::all(&self.body)) {
+            if keep(index) {
+                let record = NewRecord::new(
+                    self.header.timestamp(record.timestamp_delta),
+                    record.key(&self.body),
+                    record.value(&self.body),
+                    record.headers(&self.body),
+                );
+                writer.append(&mut body, &record);
+            }
+        }
+        body.shrink_to_fit();
+        let header = writer.header(Attributes::default());
+        let batch = Batch {
+            header,
+            raw_len: body.len(),
+            unconfirmed: self.unconfirmed.for_piece(HEADER_LEN + body.len()),
+            charge: accumulator.budget.charge(body.capacity() + BOOKKEEPING),
+            body: body.into(),
+            promise,
+            opened: self.opened,
+            aged: header.max_timestamp < runtime.wall_ms() - AGED_MS,
+        };
+        batch.compress(accumulator.settings.compression.codec(), runtime)
     }
 }

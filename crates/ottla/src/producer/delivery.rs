@@ -7,9 +7,9 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::partition::Appended;
+use super::partition::{Appended, RecordError};
 use super::tally::Tally;
-use crate::error::{Error, ErrorKind, Result, WriteOutcome};
+use crate::error::{Error, ErrorKind, Recovery, Result, WriteOutcome};
 
 /// Where a record was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,8 @@ impl Written {
 ///
 /// Awaiting it is optional: dropping it does not cancel the send, and
 /// [`flush`](crate::Producer::flush) reports failures too. An error's
-/// [`write_outcome`](Error::write_outcome) says whether the record may be in the log.
+/// [`write_outcome`](Error::write_outcome) says whether the record may be in the log, and in a
+/// transaction its [`recovery`](Error::recovery) says what to do next.
 /// Awaiting `&mut delivery` is cancel-safe.
 pub struct Delivery {
     result: Arc<BatchResult>,
@@ -61,7 +62,8 @@ impl Future for Delivery {
                 Some(Settled::Parts(parts)) => {
                     let (first, result) =
                         &parts[parts.partition_point(|(first, _)| *first <= self.index) - 1];
-                    return Poll::Ready(result.clone().map(|appended| {
+                    let result = result.clone().map_err(|error| self.with_recovery(error));
+                    return Poll::Ready(result.map(|appended| {
                         Written {
                             partition: appended.partition,
                             offset: appended
@@ -73,7 +75,7 @@ impl Future for Delivery {
                 }
                 Some(Settled::Moved(homes)) => match &homes[self.index as usize] {
                     Ok(home) => *self = Self { result: home.result.clone(), waker: None, ..*home },
-                    Err(error) => return Poll::Ready(Err(error.clone())),
+                    Err(error) => return Poll::Ready(Err(self.with_recovery(error.clone()))),
                 },
                 None => {
                     if self.register(cx.waker()) {
@@ -86,6 +88,17 @@ impl Future for Delivery {
 }
 
 impl Delivery {
+    #[cold]
+    fn with_recovery(&self, error: Error) -> Error {
+        if !self.result.tally.is_transactional || error.recovery().is_some() {
+            error
+        } else if error.kind() == ErrorKind::Closed {
+            error.with_recovery(Recovery::Rebuild)
+        } else {
+            error.with_recovery_by_cause()
+        }
+    }
+
     /// Gives false if the result has come meanwhile.
     fn register(&mut self, waker: &Waker) -> bool {
         let mut pending = self.result.pending.lock();
@@ -109,7 +122,8 @@ impl fmt::Debug for Delivery {
     }
 }
 
-/// The index of a part's first record, and its result. A batch has several parts once split.
+/// The index of a part's first record, and its result. A batch has several parts once it is split
+/// or rebuilt.
 type Part = (u32, Result<Appended>);
 
 enum Settled {
@@ -129,6 +143,7 @@ struct BatchResult {
 struct Pending {
     wakers: Vec<Waker>,
     parts: Vec<Part>,
+    /// How many promises there are for its records, beyond the last one to be settled.
     splits: usize,
 }
 
@@ -146,6 +161,8 @@ pub(super) struct Promise {
     result: Arc<BatchResult>,
     first: u32,
     count: u32,
+    /// The index of each of its records, once records between them have failed.
+    scattered: Option<Vec<u32>>,
     /// What to report if it is dropped, or `None` once it is kept.
     if_dropped: Option<WriteOutcome>,
 }
@@ -160,7 +177,8 @@ impl Promise {
             tally,
             generation,
         });
-        Some(Self { result, first: 0, count: 0, if_dropped: Some(WriteOutcome::NotWritten) })
+        let if_dropped = Some(WriteOutcome::NotWritten);
+        Some(Self { result, first: 0, count: 0, scattered: None, if_dropped })
     }
 
     pub(super) fn generation(&self) -> u64 {
@@ -187,8 +205,39 @@ impl Promise {
             result: self.result.clone(),
             first: self.first + at,
             count,
+            scattered: self.scattered.as_mut().map(|indexes| indexes.split_off(at as usize)),
             if_dropped: self.if_dropped,
         }
+    }
+
+    /// Fails these records, and goes on with the others.
+    pub(super) fn reject(&mut self, records: Vec<RecordError>) {
+        if let Some(first) = records.first() {
+            tracing::warn!(records = records.len(), error = %first.error, "records were refused");
+        }
+        let indexes = self
+            .scattered
+            .take()
+            .unwrap_or_else(|| (self.first..self.first + self.count).collect());
+        let mut records = records.into_iter().peekable();
+        let mut kept = Vec::new();
+        for (place, index) in (0..).zip(indexes) {
+            match records.next_if(|record| record.index == place) {
+                Some(RecordError { error, .. }) => {
+                    self.result.tally.fail(1, &error);
+                    self.result.pending.lock().parts.push((index, Err(error)));
+                }
+                None => kept.push(index),
+            }
+        }
+        self.count = kept.len() as u32;
+        self.scattered = Some(kept);
+    }
+
+    /// Fails its records, as in doubt if they were ever sent.
+    pub(super) fn abandon(mut self, error: Error) {
+        let outcome = self.if_dropped.unwrap_or(WriteOutcome::Unknown);
+        self.settle_part(Err(error.with_outcome(outcome)));
     }
 
     pub(super) fn settle(mut self, result: Result<Appended>) {
@@ -214,8 +263,21 @@ impl Promise {
             self.result.tally.fail(self.count, error);
         }
         let mut pending = self.result.pending.lock();
-        pending.parts.push((self.first, result));
-        if pending.parts.len() > pending.splits {
+        match self.scattered.take() {
+            None => pending.parts.push((self.first, result)),
+            Some(indexes) => {
+                for (place, index) in (0..).zip(indexes) {
+                    let own = result.clone().map(|batch| Appended {
+                        base_offset: batch.base_offset.map(|base| base.saturating_add(place)),
+                        ..batch
+                    });
+                    pending.parts.push((index, own));
+                }
+            }
+        }
+        if pending.splits > 0 {
+            pending.splits -= 1;
+        } else {
             let mut parts = std::mem::take(&mut pending.parts);
             drop(pending);
             parts.sort_by_key(|(first, _)| *first);

@@ -11,7 +11,7 @@ use super::partition::Identity;
 use super::session::Session;
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::runtime::{finish, now, sleep_until};
 
 pub(super) struct IdentitySource {
@@ -52,7 +52,7 @@ impl IdentitySource {
                 }
                 match session {
                     Some(session) => session.enrol().await.map(|()| None),
-                    None => ask(cluster).await.map(Some),
+                    None => ask(cluster).await.map(Some).map_err(name_the_setting),
                 }
             })
         });
@@ -72,6 +72,14 @@ impl IdentitySource {
         }
         (self.current, self.trouble) = (outcome.clone().ok().flatten(), outcome.err());
     }
+}
+
+/// Some servers that speak Kafka's protocol have no producer ids, and take writes without them.
+fn name_the_setting(error: Error) -> Error {
+    if error.kind() != ErrorKind::Unsupported {
+        return error;
+    }
+    error.context("cannot get a producer id, which is needed unless enable.idempotence=false")
 }
 
 async fn ask(cluster: Cluster) -> Result<Identity> {

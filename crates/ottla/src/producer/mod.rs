@@ -4,6 +4,7 @@
 //! place in its [`partition`]'s order, and is sent by the [`driver`].
 
 mod accumulator;
+mod backlog;
 mod batch;
 mod delivery;
 mod dispatch;
@@ -91,13 +92,16 @@ impl Producer {
         (Self { _closer, accumulator, monitor, reported: Failures::default() }, session)
     }
 
-    /// Copies a record into the buffer, waiting only for room there. **The record is not written yet**:
-    /// await the [`Delivery`] for that, or flush.
+    /// Copies a record into the buffer. **The record is not written yet**: await the [`Delivery`]
+    /// for that, or flush.
+    ///
+    /// It waits only for room: while the buffer is full, or while more is queued for the record's
+    /// leader than that is likely to confirm well within the delivery timeout.
     ///
     /// # Errors
     ///
     /// If the record is invalid or too large, the partitioner chooses a partition that does not
-    /// exist, the producer is closed, or the buffer stays full for the delivery timeout. The record
+    /// exist, the producer is closed, or there is no room for the delivery timeout. The record
     /// is then not written.
     ///
     /// # Panics
@@ -128,15 +132,18 @@ impl Producer {
             }
         };
         let late = || {
+            let why =
+                if accumulator.budget.has_room() { leader_behind() } else { self.buffer_full() };
             not_written(
                 timed_out("find room for the record", timeout)
-                    .because(self.buffer_full().because(self.health().trouble)),
+                    .because(why.because(self.health().trouble)),
             )
         };
         tokio::time::timeout(timeout, attempts).await.unwrap_or_else(|_| Err(late()))
     }
 
-    /// Like [`send`](Self::send), but never waits, and so needs no async context.
+    /// Like [`send`](Self::send), but never waits, and so needs no async context. It fills the
+    /// whole buffer even for a slow leader, so on a slow link what it accepts may expire.
     ///
     /// # Errors
     ///
@@ -195,6 +202,11 @@ impl Producer {
             format!("the producer's buffer of {size} bytes is full"),
         ))
     }
+}
+
+fn leader_behind() -> Error {
+    let message = "the partition's leader has as much queued as it can confirm in time";
+    not_written(Error::new(ErrorKind::BufferFull, message))
 }
 
 impl fmt::Debug for Producer {

@@ -75,7 +75,8 @@ impl<'a> Record<'a> {
     }
 
     /// Sets the timestamp, in milliseconds since the Unix epoch. The default is the time of the
-    /// send.
+    /// send. It may be negative, for a time before 1970, though -1 means none to Kafka and Java's
+    /// producer refuses such times.
     #[inline]
     pub fn timestamp(mut self, millis: i64) -> Self {
         self.timestamp = Some(millis);

@@ -10,7 +10,7 @@ use ottla_wire::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use ottla_wire::produce::{FIRST_WITH_TOPIC_IDS, Outgoing, Produce};
 use ottla_wire::{Uuid, guard};
 
-use super::partition::{Answer, Appended, Then, Token};
+use super::partition::{Answer, Appended, RecordError, Then, Token};
 use super::slot::SlotId;
 use super::{Acks, ProducerSettings};
 use crate::cluster::{Hint, Watch};
@@ -169,6 +169,7 @@ impl Request {
         };
         let then = match refusal.remedy() {
             Remedy::AlreadyWritten => return appended(result.index, -1, -1),
+            Remedy::DropRecords => return self.rejection(attempt, result, refusal),
             Remedy::Split => Then::Split,
             Remedy::Renumber => Then::Renumber,
             Remedy::Fail | Remedy::Abort | Remedy::Yield => Then::GiveUp,
@@ -179,14 +180,36 @@ impl Request {
         if let Some(hint) = Hint::read(&attempt.partition, attempt.topic_id, leader, endpoints) {
             watch.hint(hint);
         }
-        let detail = result
-            .record_errors
-            .iter()
-            .find_map(|record| record.batch_index_error_message.as_deref());
-        let error = refusal
-            .explained(detail.or(result.error_message.as_deref()))
-            .context(self.connection.address());
+        let error = self.explain(refusal, result.error_message.as_deref());
         Answer::Failed { error, then, doubt: refusal.may_follow_append() }
+    }
+
+    /// From Produce v8 the response names each invalid record by its place in the batch (KIP-467).
+    fn rejection(
+        &self,
+        attempt: &Attempt,
+        result: &PartitionProduceResponse,
+        refusal: Refusal,
+    ) -> Answer {
+        let mut reasons = BTreeMap::new();
+        for record in &result.record_errors {
+            if (0..attempt.header.count).contains(&record.batch_index) {
+                let reason = record.batch_index_error_message.as_deref();
+                let reason = reason.or(result.error_message.as_deref());
+                reasons.insert(record.batch_index as u32, reason);
+            }
+        }
+        let first_reason = reasons.values().next().copied().flatten();
+        let error = self.explain(refusal, first_reason.or(result.error_message.as_deref()));
+        let records = reasons
+            .into_iter()
+            .map(|(index, reason)| RecordError { index, error: self.explain(refusal, reason) })
+            .collect();
+        Answer::Rejected { error, records }
+    }
+
+    fn explain(&self, refusal: Refusal, reason: Option<&str>) -> Error {
+        refusal.explained(reason).context(self.connection.address())
     }
 }
 

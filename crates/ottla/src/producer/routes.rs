@@ -1,11 +1,16 @@
-//! From a topic's name to the slots of its partitions. Senders read this without a lock; a change
-//! replaces it whole.
+//! From a topic's name to the slots of its partitions.
+//!
+//! Senders read a published copy of the table without a lock. Copying it for every change would
+//! make first sends to many topics quadratic. So a change only marks the old route as replaced,
+//! and a sender that finds no current route in the copy looks under a lock. The table is published
+//! again once there have been as many such lookups as it has topics, which pays for the copy.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
 
 use super::slot::{Slot, SlotId};
 use crate::cluster::Leader;
@@ -14,15 +19,34 @@ use crate::cluster::Leader;
 /// bytes, not batches, keeps a slow broker from attracting more than its share (KIP-794).
 const STICKY_RUN: usize = 16 << 10;
 
-pub(super) type Table = HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>;
+type Table = HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>;
 
 #[derive(Default)]
 pub(super) struct Routes {
-    table: ArcSwap<Table>,
+    published: ArcSwap<Table>,
+    latest: Mutex<Latest>,
     next_id: AtomicUsize,
 }
 
-#[derive(Clone)]
+#[derive(Default)]
+struct Latest {
+    table: Table,
+    /// How often a sender has had to look here since the table was last published.
+    misses: usize,
+}
+
+/// The table as it was last published.
+pub(super) struct Published(Guard<Arc<Table>>);
+
+impl Published {
+    /// The topic's route, unless it is new or has changed since.
+    #[inline]
+    pub(super) fn get(&self, name: &str) -> Option<&Route> {
+        let route = self.0.get(name)?;
+        (!route.is_replaced()).then_some(route)
+    }
+}
+
 pub(super) struct Route {
     pub(super) topic: Arc<TopicState>,
     /// By partition.
@@ -30,6 +54,7 @@ pub(super) struct Route {
     /// Partitions that a record has named, but that the topic is not known to have.
     strays: BTreeMap<i32, Arc<Slot>>,
     with_leader: Vec<i32>,
+    replaced: AtomicBool,
 }
 
 /// The part of a route that outlives its changes.
@@ -45,6 +70,12 @@ pub(super) struct TopicState {
 }
 
 impl Route {
+    /// Whether the topic has a newer route.
+    #[inline]
+    pub(super) fn is_replaced(&self) -> bool {
+        self.replaced.load(Relaxed)
+    }
+
     #[inline]
     pub(super) fn slot(&self, partition: i32) -> Option<&Arc<Slot>> {
         self.slots.get(partition as usize).or_else(|| self.strays.get(&partition))
@@ -60,6 +91,24 @@ impl Route {
         }
     }
 
+    /// Gives the turn for keyless records to the first partition after `partition` that has a
+    /// leader and is `wanted`, and gives its slot.
+    pub(super) fn skip_to(
+        &self,
+        partition: i32,
+        wanted: impl Fn(&Slot) -> bool,
+    ) -> Option<&Arc<Slot>> {
+        let next = self.with_leader.partition_point(|led| *led <= partition);
+        for turn in (next..self.with_leader.len()).chain(0..next) {
+            let slot = self.slot(self.with_leader[turn])?;
+            if wanted(slot) {
+                self.topic.keyless_bytes.store(turn * STICKY_RUN, Relaxed);
+                return Some(slot);
+            }
+        }
+        None
+    }
+
     pub(super) fn all_slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
         self.slots.iter().chain(self.strays.values()).chain([&self.topic.waiting])
     }
@@ -67,11 +116,32 @@ impl Route {
 
 impl Routes {
     #[inline]
-    pub(super) fn load(&self) -> Guard<Arc<Table>> {
-        self.table.load()
+    pub(super) fn published(&self) -> Published {
+        Published(self.published.load())
     }
 
-    pub(super) fn add_topic(&self, name: &str, batch_limit: usize, random: u64) {
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Route>> {
+        self.latest.lock().table.get(name).cloned()
+    }
+
+    /// For a sender that has not found the topic among the published routes.
+    pub(super) fn get_after_miss(&self, name: &str) -> Option<Arc<Route>> {
+        let mut latest = self.latest.lock();
+        let route = latest.table.get(name)?.clone();
+        latest.misses += 1;
+        if latest.misses >= latest.table.len() {
+            latest.misses = 0;
+            self.published.store(Arc::new(latest.table.clone()));
+        }
+        Some(route)
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Route>> {
+        self.latest.lock().table.values().cloned().collect()
+    }
+
+    /// Gives the topic's route, which another sender may have added first.
+    pub(super) fn add_topic(&self, name: &str, batch_limit: usize, random: u64) -> Arc<Route> {
         let name: Arc<str> = name.into();
         let topic = self.waiting(&name, batch_limit, usize::from(random as u16) * STICKY_RUN);
         let route = Arc::new(Route {
@@ -79,12 +149,9 @@ impl Routes {
             slots: Vec::new(),
             strays: BTreeMap::new(),
             with_leader: Vec::new(),
+            replaced: AtomicBool::new(false),
         });
-        self.table.rcu(|table| {
-            let mut table = Table::clone(table);
-            table.entry(name.clone()).or_insert_with(|| route.clone());
-            table
-        });
+        self.latest.lock().table.entry(name).or_insert(route).clone()
     }
 
     /// Makes new records wait for fresh metadata again, as the topic's first records did.
@@ -123,10 +190,10 @@ impl Routes {
     pub(super) fn set_partitions(&self, name: &Arc<str>, leaders: &[Leader]) {
         let with_leader: Vec<i32> =
             (0..).zip(leaders).filter(|(_, l)| l.node.is_some()).map(|(index, _)| index).collect();
-        let same = |route: &Arc<Route>| {
+        let same = |route: Arc<Route>| {
             route.slots.len() == leaders.len() && route.with_leader == with_leader
         };
-        if leaders.is_empty() || self.load().get(name).is_none_or(same) {
+        if leaders.is_empty() || self.get(name).is_none_or(same) {
             return;
         }
         self.edit(name, |route| {
@@ -140,12 +207,20 @@ impl Routes {
         });
     }
 
-    fn edit(&self, name: &str, edit: impl Fn(&mut Route)) {
-        self.table.rcu(|table| {
-            let mut table = Table::clone(table);
-            table.get_mut(name).map(Arc::make_mut).map(&edit);
-            table
-        });
+    fn edit(&self, name: &str, edit: impl FnOnce(&mut Route)) {
+        let mut latest = self.latest.lock();
+        let Some(current) = latest.table.get_mut(name) else { return };
+        let mut route = Route {
+            topic: current.topic.clone(),
+            slots: current.slots.clone(),
+            strays: current.strays.clone(),
+            with_leader: current.with_leader.clone(),
+            replaced: AtomicBool::new(false),
+        };
+        edit(&mut route);
+        // This happens under the lock, so no sender goes back to the old route after the new one.
+        current.replaced.store(true, Relaxed);
+        *current = Arc::new(route);
     }
 
     fn new_slot(&self, topic: &Arc<str>, partition: Option<i32>) -> Arc<Slot> {

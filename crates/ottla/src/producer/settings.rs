@@ -56,6 +56,7 @@ impl Compression {
 pub(crate) struct ProducerSettings {
     pub(crate) acks: Acks,
     pub(crate) idempotence: Option<bool>,
+    pub(crate) allow_reordering: bool,
     pub(crate) compression: Compression,
     pub(crate) linger: Duration,
     pub(crate) batch_size: usize,
@@ -74,6 +75,7 @@ impl Default for ProducerSettings {
         Self {
             acks: Acks::All,
             idempotence: None,
+            allow_reordering: false,
             compression: Compression::None,
             linger: Duration::from_millis(5),
             batch_size: 1_000_000,
@@ -150,9 +152,20 @@ impl ProducerBuilder {
     }
 
     /// Whether brokers discard the duplicates that retries make. It is on by default. Without
-    /// it one batch at a time is in flight for each partition, and a retry can duplicate.
+    /// it a retry can duplicate, and one batch at a time is in flight for each partition unless
+    /// [`allow_reordering`](Self::allow_reordering) is set.
     pub fn idempotence(mut self, idempotence: bool) -> Self {
         self.settings.idempotence = Some(idempotence);
+        self
+    }
+
+    /// Whether a producer without idempotence may have several batches in flight for one partition.
+    /// That multiplies its rate over a long round trip, but a batch that is retried is then written
+    /// after later ones. The default is `false`. An idempotent producer ignores it: it has several
+    /// in flight anyway, and keeps their order.
+    #[doc(alias = "max.in.flight.requests.per.connection")]
+    pub fn allow_reordering(mut self, allow: bool) -> Self {
+        self.settings.allow_reordering = allow;
         self
     }
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 use ottla_wire::batch::{BatchWriter, NewRecord};
 use parking_lot::Mutex;
 
+use super::backlog::Unconfirmed;
 use super::delivery::{Delivery, Promise};
 use crate::runtime::Charge;
 
@@ -27,8 +28,8 @@ pub(super) struct Entry<'a, H> {
     pub(super) partition: Option<i32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SlotId(pub(super) usize);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SlotId(pub(super) usize);
 
 pub(super) struct Slot {
     pub(super) id: SlotId,
@@ -60,6 +61,7 @@ pub(super) struct RawBatch {
 pub(super) struct Memory {
     pub(super) bytes: Vec<u8>,
     pub(super) charge: Charge,
+    pub(super) unconfirmed: Unconfirmed,
 }
 
 /// What a sender has brought for its next try. Whatever is left here, it releases.

@@ -12,6 +12,8 @@ use crate::error::{Error, Result, WriteOutcome};
 
 #[derive(Default)]
 pub(super) struct Tally {
+    /// Whether a failed record dooms a transaction, so that its error needs a recovery.
+    pub(super) is_transactional: bool,
     generation: AtomicU64,
     state: Mutex<State>,
     generation_settled: Notify,
@@ -33,6 +35,10 @@ pub(super) struct Failures {
 }
 
 impl Tally {
+    pub(super) fn new(is_transactional: bool) -> Self {
+        Self { is_transactional, ..Self::default() }
+    }
+
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(SeqCst)
     }

@@ -17,7 +17,9 @@ impl Driver {
         for queue in self.busy.iter().map(|id| &self.queues[id]) {
             let doubt = match queue.link() {
                 Some(via) => {
-                    let failed = queue.machine.last_error().map(|_| Doubt::Failed(via.node));
+                    // A leader that refuses a record is still the leader.
+                    let error = queue.machine.last_error().filter(|error| error.is_passing());
+                    let failed = error.map(|_| Doubt::Failed(via.node));
                     self.links.get(&via).and_then(|link| link.doubt).or(failed)
                 }
                 None => Some(Doubt::NoLeader),

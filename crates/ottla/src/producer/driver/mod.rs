@@ -2,6 +2,7 @@
 //! the brokers. Every event ends in a *review* of the partitions that it touches.
 
 mod admission;
+mod blocked;
 mod doubts;
 mod review;
 mod send;
@@ -45,6 +46,10 @@ pub(super) struct Driver {
     /// If it writes in transactions.
     session: Option<Arc<Session>>,
     topics: BTreeMap<Arc<str>, TopicEntry>,
+    /// The topics that the driver has begun to watch since it last read the metadata.
+    newly_watched: BTreeSet<Arc<str>>,
+    /// The topics that have a waiting slot.
+    unresolved: BTreeSet<Arc<str>>,
     queues: BTreeMap<SlotId, Queue>,
     links: BTreeMap<LinkId, Link>,
     /// The partitions that hold records.
@@ -106,6 +111,8 @@ impl Driver {
             session,
             cluster,
             topics: BTreeMap::new(),
+            newly_watched: BTreeSet::new(),
+            unresolved: BTreeSet::new(),
             queues: BTreeMap::new(),
             links: BTreeMap::new(),
             busy: BTreeSet::new(),
@@ -216,6 +223,7 @@ impl Driver {
         }
         self.raise_doubts(now);
         self.leave_silent_leaders(now);
+        self.report_blocked_slots(now);
         let report = self.report();
         self.accumulator.news.lock().report = report;
     }
@@ -264,11 +272,11 @@ impl Driver {
         let now = now();
         for (attempt, answer) in request.attempts.iter().zip(request.answers(outcome, &self.watch))
         {
-            if let Answer::Failed { error, then, .. } = &answer {
+            if let Answer::Failed { error, .. } | Answer::Rejected { error, .. } = &answer {
                 self.accumulator.runtime.stats.on_error(error);
-                if *then == Then::Retry {
-                    self.watch.doubt(Doubt::Failed(link.node), [&attempt.partition.topic]);
-                }
+            }
+            if let Answer::Failed { then: Then::Retry, .. } = &answer {
+                self.watch.doubt(Doubt::Failed(link.node), [&attempt.partition.topic]);
             }
             if let Some(queue) = self.queues.get_mut(&attempt.slot) {
                 queue.machine.on_answer(now, attempt.token, answer);

@@ -11,11 +11,13 @@ use ottla_wire::batch::HEADER_LEN;
 use super::{Driver, Job, Queue};
 use crate::cluster::{Doubt, MISSING_GRACE};
 use crate::error::{Error, ErrorKind};
+use crate::producer::accumulator::not_written;
 use crate::producer::batch::Batch;
 use crate::producer::link::LinkId;
-use crate::producer::partition::{Action, Token};
+use crate::producer::partition::{Action, RecordError, Records, Token};
 use crate::producer::slot::{Glimpse, SlotId};
 use crate::runtime::{now, timed_out};
+use crate::types::TopicPartition;
 
 /// Less than this is compressed in place, since handing it to a thread would cost more.
 const LIGHT_JOB: usize = 16 << 10;
@@ -50,10 +52,9 @@ impl Driver {
         }
 
         let flushed = |open: &Glimpse| open.generation < self.accumulator.tally.generation();
+        let lingers_until = open.filter(|open| !flushed(open)).map(|open| open.opened + linger);
         let lingers_until =
-            open.filter(|open| !flushed(open) && self.accumulator.budget.has_room());
-        let lingers_until =
-            lingers_until.map(|open| open.opened + linger).filter(|until| *until > now);
+            lingers_until.filter(|until| *until > now && !self.accumulator.is_cramped(id));
         if let Some(link) = queue.link() {
             let line = &mut self.links.entry(link).or_default().line;
             match queue.machine.ready(now) {
@@ -185,10 +186,7 @@ impl Driver {
         {
             match action {
                 Action::Settle(batch, result) => {
-                    let name = &queue.name;
-                    let result = result.map_err(|error| {
-                        error.context(format_args!("cannot write to {name}")).about(name)
-                    });
+                    let result = result.map_err(|error| cannot_write(&queue.name, error));
                     if let (Some(session), Err(error)) = (&self.session, &result) {
                         queue.machine.gap_under().map(|under| session.on_gap(under));
                         session.fail(error);
@@ -198,10 +196,20 @@ impl Driver {
                             counts.records_written += batch.header.count as u64;
                             counts.batch_bytes.add((HEADER_LEN + batch.body.len()) as u64);
                         });
+                        let now = now();
+                        let ready = batch.opened() + self.accumulator.settings.linger;
+                        batch.unconfirmed.confirm(now, now.saturating_duration_since(ready));
                     }
                     batch.promise.settle(result);
                 }
-                Action::Split(token, batch) => self.start_splitting(id, token, batch),
+                Action::Split(token, batch) => {
+                    self.shrink_batches(id, &batch);
+                    self.start_halving(id, token, batch);
+                }
+                Action::Bisect(token, batch) => self.start_halving(id, token, batch),
+                Action::Rebuild(token, batch, rejected) => {
+                    self.start_rebuilding(id, token, batch, rejected);
+                }
             }
         }
     }
@@ -248,13 +256,13 @@ impl Driver {
         }
     }
 
-    fn start_splitting(&mut self, id: SlotId, token: Token, batch: Batch) {
-        let (accumulator, name) = (self.accumulator.clone(), &self.queues[&id].name);
-        tracing::info!(partition = %name, bytes = batch.body.len(), "splitting a batch that is too large for its topic");
-        if let Some(route) = accumulator.routes.load().get(name.topic()) {
-            route.topic.batch_limit.fetch_min(batch.raw_len / 2, Ordering::Relaxed);
+    /// Makes the topic's later batches half the size of one that it has found too large.
+    fn shrink_batches(&self, id: SlotId, too_large: &Batch) {
+        let name = &self.queues[&id].name;
+        tracing::info!(partition = %name, bytes = too_large.body.len(), "splitting a batch that is too large for its topic");
+        if let Some(route) = self.accumulator.routes.get(name.topic()) {
+            route.topic.batch_limit.fetch_min(too_large.raw_len / 2, Ordering::Relaxed);
         }
-        self.start_halving(id, token, batch);
     }
 
     pub(super) fn start_halving(&mut self, id: SlotId, token: Token, batch: Batch) {
@@ -264,11 +272,27 @@ impl Driver {
         });
     }
 
+    fn start_rebuilding(
+        &mut self,
+        id: SlotId,
+        token: Token,
+        batch: Batch,
+        mut rejected: Vec<RecordError>,
+    ) {
+        for record in &mut rejected {
+            record.error = not_written(cannot_write(&self.queues[&id].name, record.error.clone()));
+        }
+        let accumulator = self.accumulator.clone();
+        self.start_job(batch.raw_len, vec![(id, token, batch)], move |batch| {
+            Vec::from_iter(batch.without(std::mem::take(&mut rejected), &accumulator))
+        });
+    }
+
     fn start_job(
         &mut self,
         bytes: usize,
         batches: Vec<(SlotId, Token, Batch)>,
-        work: impl Fn(Batch) -> Vec<Batch> + Send + 'static,
+        mut work: impl FnMut(Batch) -> Vec<Batch> + Send + 'static,
     ) {
         // A job that dies has dropped its batches, which fails their records.
         let lost: Job = batches.iter().map(|(id, token, _)| (*id, *token, Vec::new())).collect();
@@ -278,6 +302,10 @@ impl Driver {
         let job = self.accumulator.runtime.job(bytes > LIGHT_JOB, work);
         self.jobs.push(job.map(|done| done.unwrap_or(lost)).boxed());
     }
+}
+
+fn cannot_write(partition: &TopicPartition, error: Error) -> Error {
+    error.context(format_args!("cannot write to {partition}")).about(partition)
 }
 
 /// The latest moment at which a batch may have opened, for `problem` to be final for it. What the

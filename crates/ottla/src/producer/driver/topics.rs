@@ -1,6 +1,7 @@
 //! Following the metadata: new topics and partitions, leaders, and the records that wait for a
 //! topic to be found.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use futures_util::FutureExt;
 
 use super::review::doomed_if_opened_by;
 use super::{Driver, Job, PATROL, Queue};
-use crate::cluster::Topic;
+use crate::cluster::{Snapshot, Topic};
 use crate::error::{Error, ErrorKind};
 use crate::producer::accumulator::not_written;
 use crate::producer::partition::{Partition, Rules};
@@ -27,11 +28,13 @@ impl Driver {
         let topic = self.topics.entry(slot.topic.clone()).or_default();
         if topic.last_used.replace(now).is_none() {
             self.watch.add(&slot.topic);
+            self.newly_watched.insert(slot.topic.clone());
             self.sweep_at.get_or_insert(now + IDLE);
         }
         let Some(partition) = slot.partition else {
             if topic.rehomed != Some(id) {
                 topic.waiting = Some(slot.clone());
+                self.unresolved.insert(slot.topic.clone());
             }
             self.patrol_at.get_or_insert(now + PATROL);
             // The producer id is fetched while the topic is, not after it.
@@ -47,6 +50,7 @@ impl Driver {
             let rules = Rules {
                 idempotent: accumulator.settings.is_idempotent(),
                 transactional: self.session.is_some(),
+                allow_reordering: accumulator.settings.allow_reordering,
                 attempts: accumulator.runtime.retry.attempts,
                 delivery_timeout: accumulator.delivery_timeout,
             };
@@ -72,9 +76,16 @@ impl Driver {
 
     pub(super) fn on_metadata(&mut self) {
         let (snapshot, now) = (self.watch.snapshot(), now());
-        let brokers_changed =
-            std::mem::replace(&mut self.snapshot, snapshot.clone()).brokers != snapshot.brokers;
-        for (name, metadata) in &snapshot.topics {
+        let before = std::mem::replace(&mut self.snapshot, snapshot.clone());
+        let brokers_changed = before.brokers != snapshot.brokers;
+        let mut changed = std::mem::take(&mut self.newly_watched);
+        if brokers_changed {
+            changed.extend(snapshot.topics.keys().cloned());
+        } else if !Arc::ptr_eq(&before, &snapshot) {
+            add_changed_topics(&before, &snapshot, &mut changed);
+        }
+        for name in &changed {
+            let Some(metadata) = snapshot.topics.get(name) else { continue };
             let Some(topic) = self.topics.get_mut(name).filter(|topic| topic.last_used.is_some())
             else {
                 continue;
@@ -112,6 +123,9 @@ impl Driver {
         }
         queue.leader = leader;
         queue.machine.on_leader(leader);
+        if let Some(leader) = leader {
+            self.accumulator.backlog.with(|windows| windows.on_leader(id, leader));
+        }
     }
 
     /// A job does it, since there may be many records and it calls the user's partitioner.
@@ -122,9 +136,9 @@ impl Driver {
             return;
         };
         entry.rehomed = Some(slot.id);
+        self.unresolved.remove(name);
         let accumulator = self.accumulator.clone();
-        let Some(topic) = accumulator.routes.load().get(name).map(|route| route.topic.clone())
-        else {
+        let Some(topic) = accumulator.routes.get(name).map(|route| route.topic.clone()) else {
             return;
         };
         let job = self.accumulator.runtime.job(true, move || accumulator.rehome(&topic));
@@ -158,10 +172,10 @@ impl Driver {
                 fail(slot.take_opened_by(doomed_if_opened_by(&problem, now)).0, &problem);
             }
             let (expired, left) = slot.take_opened_by(now.checked_sub(timeout));
-            fail(
-                expired,
-                &timed_out("confirm the record", timeout).because(self.why_waiting(slot)),
-            );
+            if !expired.is_empty() {
+                let late = timed_out("confirm the record", timeout);
+                fail(expired, &late.because(self.why_waiting(slot)));
+            }
             any_left |= left;
         }
         any_left
@@ -174,7 +188,8 @@ impl Driver {
     }
 
     pub(super) fn waiting_slots(&self) -> impl Iterator<Item = (&Arc<Slot>, &Arc<Topic>)> {
-        self.topics.values().filter_map(|topic| Some((topic.waiting.as_ref()?, &topic.metadata)))
+        let topics = self.unresolved.iter().filter_map(|name| self.topics.get(name));
+        topics.filter_map(|topic| Some((topic.waiting.as_ref()?, &topic.metadata)))
     }
 
     pub(super) fn why_waiting(&self, slot: &Slot) -> Error {
@@ -189,6 +204,25 @@ impl Driver {
                 format!("no broker has described topic {topic:?}"),
             )
             .because(trouble),
+        }
+    }
+}
+
+/// Walks both snapshots in step, so that a topic that has not changed costs no lookup.
+fn add_changed_topics(before: &Snapshot, after: &Snapshot, changed: &mut BTreeSet<Arc<str>>) {
+    let mut before = before.topics.iter().peekable();
+    for (name, topic) in &after.topics {
+        let mut is_same = false;
+        while let Some((_, old)) =
+            before.next_if(|(old_name, old)| Arc::ptr_eq(old, topic) || *old_name <= name)
+        {
+            is_same = Arc::ptr_eq(old, topic);
+            if is_same {
+                break;
+            }
+        }
+        if !is_same {
+            changed.insert(name.clone());
         }
     }
 }

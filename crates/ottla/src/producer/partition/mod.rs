@@ -3,7 +3,8 @@
 //! ```text
 //!  Away ──▶ Queued ──▶ InFlight ──▶ Written, or failed
 //!   ▲         ▲───retry───┤
-//!   └──────too large──────┘
+//!   └──────too large, ────┘
+//!       or invalid records
 //! ```
 //!
 //! The rules that keep a confirmed record in the log once and in order:
@@ -15,6 +16,10 @@
 //!   doubt fail, the epoch rises, and the rest are numbered again from 0.
 //! - A broker with no state for a producer accepts any sequence, so a second batch goes in flight
 //!   only after this leader has recently accepted one.
+//! - The halves of a split batch share its sequences and its doubt. If the whole was appended, the
+//!   broker finds the first half out of order, which breaks the sequence.
+//! - A batch that loses its invalid records no longer fills its sequences, which breaks the
+//!   sequence too. So a batch in doubt is never rebuilt.
 //! - In a transaction only the coordinator raises the epoch, so a break lasts until it has.
 
 #[cfg(test)]
@@ -39,6 +44,9 @@ pub(super) struct Appended {
 const WINDOW: usize = 5;
 /// For how long an accepted batch shows that the leader has state for this producer.
 const PROOF_LASTS: Duration = Duration::from_secs(60);
+/// A search for invalid records ends when it has found this many in a row. The topic then most
+/// likely refuses them all, and finding each one would take two requests.
+const MAX_REJECTED_IN_A_ROW: u32 = 16;
 
 /// What the machine needs to know of a batch.
 pub(super) trait Records {
@@ -61,6 +69,8 @@ pub(super) struct Identity {
 pub(super) struct Rules {
     pub(super) idempotent: bool,
     pub(super) transactional: bool,
+    /// Without idempotence, whether a batch may be sent while an earlier one is in flight.
+    pub(super) allow_reordering: bool,
     pub(super) attempts: u32,
     pub(super) delivery_timeout: Duration,
 }
@@ -72,7 +82,23 @@ pub(super) type Number = (Identity, i32);
 #[derive(Debug, Clone)]
 pub(super) enum Answer {
     Appended(Appended),
-    Failed { error: Error, then: Then, doubt: bool },
+    Failed {
+        error: Error,
+        then: Then,
+        doubt: bool,
+    },
+    /// The batch was not appended, because it has invalid records. The broker may name none.
+    Rejected {
+        error: Error,
+        records: Vec<RecordError>,
+    },
+}
+
+/// Why the broker refuses one record. Lists of these are in the order of the batch.
+#[derive(Debug, Clone)]
+pub(super) struct RecordError {
+    pub(super) index: u32,
+    pub(super) error: Error,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -85,8 +111,12 @@ pub(super) enum Then {
 
 pub(super) enum Action<B> {
     Settle(B, Result<Appended>),
-    /// Hand the halves back through `on_returned`.
+    /// It is too large. Hand the halves back through `on_returned`.
     Split(Token, B),
+    /// It has an invalid record somewhere. Hand the halves back likewise.
+    Bisect(Token, B),
+    /// Fail these records, and hand back a batch of the others, if any are left.
+    Rebuild(Token, B, Vec<RecordError>),
 }
 
 enum State<B> {
@@ -126,6 +156,8 @@ pub(super) struct Partition<B> {
     backoff: Backoff,
     retry_at: Option<Instant>,
     last_error: Option<Error>,
+    /// How many invalid records a search has found since a batch was last appended.
+    rejected_in_a_row: u32,
 }
 
 impl<B: Records> Partition<B> {
@@ -146,6 +178,7 @@ impl<B: Records> Partition<B> {
             backoff,
             retry_at: None,
             last_error: None,
+            rejected_in_a_row: 0,
         }
     }
 
@@ -159,15 +192,17 @@ impl<B: Records> Partition<B> {
         token
     }
 
-    /// Puts what a job made of a batch in its place. The pieces share its sequence range.
+    /// Puts what a job made of a batch in its place. The pieces share its sequence range and its
+    /// doubt.
     pub(super) fn on_returned(&mut self, token: Token, pieces: Vec<B>) {
         let Some(index) = self.index_of(token) else { return };
-        let mut sequence = self.queue.remove(index).and_then(|entry| entry.sequence);
+        let Some(Entry { mut sequence, doubt, .. }) = self.queue.remove(index) else { return };
         self.broken |= pieces.is_empty() && sequence.is_some();
         for (index, piece) in (index..).zip(pieces) {
             let next = sequence.map(|first| advance(first, piece.count()));
-            let entry = self.entry(State::Queued(piece), std::mem::replace(&mut sequence, next));
+            let entry = Entry { doubt, ..self.entry(State::Queued(piece), sequence) };
             self.queue.insert(index, entry);
+            sequence = next;
         }
     }
 
@@ -221,17 +256,27 @@ impl<B: Records> Partition<B> {
         match answer {
             Answer::Appended(appended) => {
                 if first && node == self.leader {
-                    self.proven_until = (!batch.is_aged()).then(|| now + PROOF_LASTS);
+                    self.proven_until = (!self.goes_alone(&batch)).then(|| now + PROOF_LASTS);
                     self.last_error = None;
                     self.backoff.reset();
                 }
+                self.rejected_in_a_row = 0;
                 self.actions.push_back(Action::Settle(batch, Ok(appended)));
             }
+            Answer::Rejected { .. } if !first && self.queue[index].sequence.is_some() => {
+                self.defer(index, batch);
+            }
+            Answer::Failed { then: Then::Split, doubt: false, .. }
+                if !first && self.queue[index].sequence.is_some() && batch.count() == 1 =>
+            {
+                self.defer(index, batch);
+            }
+            Answer::Rejected { error, records } => self.on_rejected(index, batch, error, records),
             Answer::Failed { error, then, doubt } => {
                 self.proven_until = None;
                 let entry = &mut self.queue[index];
                 entry.doubt |= doubt;
-                if then == Then::Split && batch.count() > 1 && !entry.doubt {
+                if then == Then::Split && batch.count() > 1 {
                     entry.state = State::Away;
                     return self.actions.push_back(Action::Split(token, batch));
                 }
@@ -250,6 +295,39 @@ impl<B: Records> Partition<B> {
                 }
                 self.last_error = Some(error);
             }
+        }
+    }
+
+    /// Queues a refused batch again, to be dealt with when it is the oldest. Failing one of its
+    /// records now would break the sequence, and with it any earlier batch that is in doubt.
+    fn defer(&mut self, index: usize, batch: B) {
+        self.proven_until = None;
+        let entry = &mut self.queue[index];
+        entry.state = State::Queued(batch);
+        entry.attempts -= 1;
+    }
+
+    fn on_rejected(&mut self, index: usize, batch: B, error: Error, records: Vec<RecordError>) {
+        self.proven_until = None;
+        self.last_error = Some(error.clone());
+        let entry = &mut self.queue[index];
+        let search_is_over = records.is_empty() && self.rejected_in_a_row >= MAX_REJECTED_IN_A_ROW;
+
+        if batch.count() == 1 {
+            self.rejected_in_a_row = self.rejected_in_a_row.saturating_add(1);
+            entry.state = State::Queued(batch);
+            self.fail(index, error);
+        } else if entry.doubt || self.rules.transactional || search_is_over {
+            // A transaction aborts if any record fails, so its other records need no saving.
+            entry.state = State::Queued(batch);
+            self.fail(index, error.context("the record's batch was refused as a whole"));
+        } else if records.is_empty() {
+            entry.state = State::Away;
+            self.actions.push_back(Action::Bisect(entry.token, batch));
+        } else {
+            entry.state = State::Away;
+            self.broken |= entry.sequence.is_some();
+            self.actions.push_back(Action::Rebuild(entry.token, batch, records));
         }
     }
 
@@ -306,10 +384,17 @@ impl<B: Records> Partition<B> {
         self.last_error.as_ref()
     }
 
+    /// Whether it waits to send a batch again that has failed.
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
     /// The batch that may be sent now.
     pub(super) fn ready(&self, now: Instant) -> Option<&B> {
         match &self.queue.get(self.sendable(now)?)?.state {
-            State::Queued(batch) if self.in_flight.is_none() || !batch.is_aged() => Some(batch),
+            State::Queued(batch) if self.in_flight.is_none() || !self.goes_alone(batch) => {
+                Some(batch)
+            }
             _ => None,
         }
     }
@@ -339,14 +424,15 @@ impl<B: Records> Partition<B> {
 
     /// Puts the ready batch in flight, and gives it with its number.
     pub(super) fn dispatch(&mut self, now: Instant) -> Option<(Token, &mut B, Option<Number>)> {
-        let (count, aged) = self.ready(now).map(|batch| (batch.count(), batch.is_aged()))?;
+        let (count, goes_alone) =
+            self.ready(now).map(|batch| (batch.count(), self.goes_alone(batch)))?;
         let (index, leader) = (self.sendable(now)?, self.leader?);
         let entry = &mut self.queue[index];
         if self.identity.is_some() && entry.sequence.is_none() {
             entry.sequence = Some(self.next_sequence);
             self.next_sequence = advance(self.next_sequence, count);
         }
-        self.proven_until.take_if(|_| aged);
+        self.proven_until.take_if(|_| goes_alone);
         self.in_flight = Some((leader, self.in_flight.map_or(1, |(_, count)| count + 1)));
         entry.attempts += 1;
         entry.state = match std::mem::replace(&mut entry.state, State::Away) {
@@ -363,7 +449,7 @@ impl<B: Records> Partition<B> {
         let unblocked = match self.in_flight {
             None => self.retry_at.is_none_or(|at| at <= now),
             Some((node, _)) => {
-                self.rules.idempotent
+                (self.rules.idempotent || self.rules.allow_reordering)
                     && node == leader
                     && self.proven_until.is_some_and(|until| now < until)
             }
@@ -371,8 +457,14 @@ impl<B: Records> Partition<B> {
         let sent = |entry: &&Entry<B>| matches!(entry.state, State::InFlight(_) | State::Written);
         let index = self.queue.iter().take_while(sent).count();
         let numbered = self.identity.is_some() || !self.rules.idempotent;
-        (unblocked && numbered && !self.broken && !self.is_barred && index < WINDOW)
-            .then_some(index)
+        let in_window = index < WINDOW || !self.rules.idempotent;
+        (unblocked && numbered && in_window && !self.broken && !self.is_barred).then_some(index)
+    }
+
+    /// Whether the broker may forget this producer once it has the batch, and so could not keep
+    /// later ones in order.
+    fn goes_alone(&self, batch: &B) -> bool {
+        self.rules.idempotent && batch.is_aged()
     }
 
     fn mend(&mut self) {

@@ -2,6 +2,13 @@ use super::*;
 use crate::backoff::RetryPolicy;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+const IDEMPOTENT: Rules = Rules {
+    idempotent: true,
+    transactional: false,
+    allow_reordering: false,
+    attempts: u32::MAX,
+    delivery_timeout: TIMEOUT,
+};
 
 struct Fake {
     name: char,
@@ -35,15 +42,7 @@ struct Bench {
 
 impl Bench {
     fn new(names: &str) -> Self {
-        Self::with(
-            Rules {
-                transactional: false,
-                idempotent: true,
-                attempts: u32::MAX,
-                delivery_timeout: TIMEOUT,
-            },
-            names,
-        )
+        Self::with(IDEMPOTENT, names)
     }
 
     fn with(rules: Rules, names: &str) -> Self {
@@ -94,6 +93,13 @@ impl Bench {
         );
     }
 
+    /// Refuses the batch for the sake of these records.
+    fn reject(&mut self, name: char, indexes: &[u32]) {
+        let error = Error::new(ErrorKind::Refused, "invalid");
+        let records = indexes.iter().map(|&index| RecordError { index, error: error.clone() });
+        self.answer(name, Answer::Rejected { records: records.collect(), error });
+    }
+
     fn answer(&mut self, name: char, answer: Answer) {
         let (flying, token) = self.flying.remove(0);
         assert_eq!(flying, name);
@@ -112,7 +118,11 @@ impl Bench {
                     batch.name,
                     error.write_outcome().unwrap()
                 )),
-                Action::Split(token, batch) => {
+                Action::Rebuild(token, batch, records) => {
+                    let count = batch.count - records.len() as u32;
+                    self.partition.on_returned(token, vec![Fake { count, ..batch }]);
+                }
+                Action::Split(token, batch) | Action::Bisect(token, batch) => {
                     let halves =
                         ['x', 'y'].map(|name| Fake { name, count: batch.count / 2, ..batch });
                     self.partition.on_returned(token, halves.into());
@@ -222,7 +232,7 @@ fn expiry_is_unknown_in_flight_and_certain_in_the_queue_and_no_sequence_is_reuse
 }
 
 #[test]
-fn halves_keep_the_sequence_range_unless_the_batch_is_in_doubt() {
+fn halves_keep_the_sequence_range() {
     let mut bench = Bench::proven("ab");
     bench.send();
     bench.refuse('a', Then::Split, false);
@@ -230,11 +240,74 @@ fn halves_keep_the_sequence_range_unless_the_batch_is_in_doubt() {
     assert_eq!(bench.send(), "x0:10");
     bench.accept('x');
     assert_eq!(bench.send(), "y0:15 b0:20");
-    bench.refuse('y', Then::Retry, true);
-    bench.refuse('b', Then::Renumber, false);
+}
+
+#[test]
+fn halves_of_a_batch_in_doubt_keep_its_numbers_and_are_never_renumbered() {
+    let mut bench = Bench::proven("a");
+    bench.send();
+    bench.refuse('a', Then::Retry, true);
     bench.resend();
-    bench.refuse('y', Then::Split, false);
-    assert_eq!(bench.settled, ["x ok", "y Unknown"]);
+    bench.refuse('a', Then::Split, false);
+    assert_eq!(bench.send(), "x0:10");
+    bench.refuse('x', Then::Renumber, false);
+    assert_eq!(bench.settled, ["y Unknown", "x Unknown"]);
+}
+
+#[test]
+fn a_rebuilt_batch_waits_for_those_in_flight_and_leads_them_under_a_new_epoch() {
+    let mut bench = Bench::proven("ab");
+    bench.send();
+    bench.reject('a', &[3]);
+    assert_eq!(bench.send(), "");
+    bench.refuse('b', Then::Renumber, false);
+    assert_eq!(bench.send(), "a1:0");
+    bench.accept('a');
+    assert_eq!(bench.send(), "b1:9");
+}
+
+#[test]
+fn an_invalid_record_does_not_fail_an_earlier_batch_that_is_in_doubt() {
+    let mut bench = Bench::proven("ab");
+    bench.send();
+    bench.refuse('a', Then::Retry, true);
+    bench.reject('b', &[3]);
+    assert_eq!(bench.resend(), "a0:10");
+    bench.accept('a');
+    assert_eq!(bench.send(), "b0:20");
+    bench.reject('b', &[3]);
+    assert_eq!(bench.send(), "b1:0");
+    assert_eq!(bench.settled, ["a ok"]);
+}
+
+#[test]
+fn a_record_too_large_does_not_fail_an_earlier_batch_that_is_in_doubt() {
+    let mut bench = Bench::proven("a");
+    bench.partition.on_sealed(Some(Fake { name: 'b', count: 1, opened: bench.now, aged: false }));
+    bench.send();
+    bench.refuse('a', Then::Retry, true);
+    bench.refuse('b', Then::Split, false);
+    assert_eq!(bench.resend(), "a0:10");
+    bench.accept('a');
+    bench.send();
+    bench.refuse('b', Then::Split, false);
+    assert_eq!(bench.settled, ["a ok", "b NotWritten"]);
+}
+
+#[test]
+fn where_reordering_is_allowed_batches_fly_together_until_one_fails() {
+    let rules = Rules { idempotent: false, allow_reordering: true, ..IDEMPOTENT };
+    let mut bench = Bench::with(rules, "abcdefg");
+    assert_eq!(bench.send(), "a");
+    bench.accept('a');
+    assert_eq!(bench.send(), "b c d e f g");
+    bench.seal('h', false);
+    bench.refuse('b', Then::Retry, false);
+    assert_eq!(bench.send(), "");
+    for name in "cdefg".chars() {
+        bench.accept(name);
+    }
+    assert_eq!(bench.resend(), "b");
 }
 
 #[test]
@@ -268,10 +341,7 @@ fn the_last_epoch_is_followed_by_a_new_producer_id() {
 
 #[test]
 fn without_idempotence_one_batch_flies_and_attempts_are_counted() {
-    let mut bench = Bench::with(
-        Rules { transactional: false, idempotent: false, attempts: 2, delivery_timeout: TIMEOUT },
-        "abc",
-    );
+    let mut bench = Bench::with(Rules { idempotent: false, attempts: 2, ..IDEMPOTENT }, "abc");
     assert_eq!(bench.send(), "a");
     bench.accept('a');
     assert_eq!(bench.send(), "b");

@@ -169,7 +169,8 @@ impl Session {
         if fate.is_some() || !is_open {
             return fate.map_or(Ok(()), Err);
         }
-        self.fail(&Error::new(ErrorKind::Closed, "its transaction was aborted"));
+        let aborted = Error::new(ErrorKind::Closed, "its transaction was aborted");
+        self.fail(&aborted.with_recovery(Recovery::Retry));
         // Under the older protocol, a write that followed the abort would open a transaction that
         // nobody ends. So those in flight are waited for.
         let began = now();

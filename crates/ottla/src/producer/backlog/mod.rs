@@ -1,0 +1,82 @@
+//! What waits for each broker, so that `send` takes in no more than can be written in time.
+//!
+//! The buffer limits memory. On a slow link or under a quota, far less than a full buffer can be
+//! confirmed within the delivery timeout, and the rest would expire. [`Windows`] decides how much
+//! may wait; this file shares it between the senders and the driver. It hears only of batches.
+
+mod windows;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+pub(super) use windows::Windows;
+
+use super::slot::SlotId;
+use crate::runtime::Budget;
+
+pub(super) struct Backlog {
+    windows: Mutex<Windows>,
+    /// A sender that is held back waits for the same signal as one that finds the buffer full.
+    buffer: Arc<Budget>,
+}
+
+impl Backlog {
+    pub(super) fn new(windows: Windows, buffer: Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { windows: Mutex::new(windows), buffer })
+    }
+
+    /// Reads or changes the windows, and then wakes the senders for whom there may be room.
+    pub(super) fn with<T>(&self, visit: impl FnOnce(&mut Windows) -> T) -> T {
+        let mut windows = self.windows.lock();
+        let output = visit(&mut windows);
+        let must_wake = windows.take_wake_up();
+        drop(windows);
+        if must_wake {
+            self.buffer.freed.notify_waiters();
+        }
+        output
+    }
+
+    pub(super) fn add(self: &Arc<Self>, slot: SlotId, bytes: usize) -> Unconfirmed {
+        self.with(|windows| windows.add(slot, bytes));
+        Unconfirmed { backlog: self.clone(), slot, bytes }
+    }
+}
+
+/// One batch's bytes in the backlog. They leave it when this is dropped, so none can leak.
+pub(super) struct Unconfirmed {
+    backlog: Arc<Backlog>,
+    slot: SlotId,
+    bytes: usize,
+}
+
+impl Unconfirmed {
+    /// An open batch counts for as much as it can hold, and a sealed one for its length.
+    pub(super) fn resize(&mut self, bytes: usize) {
+        self.backlog.with(|windows| {
+            windows.add(self.slot, bytes);
+            windows.remove(self.slot, self.bytes);
+        });
+        self.bytes = bytes;
+    }
+
+    /// The same place in the backlog, for a batch that takes over some of this one's records.
+    pub(super) fn for_piece(&self, bytes: usize) -> Self {
+        self.backlog.add(self.slot, bytes)
+    }
+
+    /// The leader has confirmed the batch, so long after it was ready to leave.
+    pub(super) fn confirm(mut self, now: Instant, latency: Duration) {
+        let bytes = std::mem::take(&mut self.bytes);
+        self.backlog.with(|windows| windows.on_confirmed(now, self.slot, bytes, latency));
+    }
+}
+
+impl Drop for Unconfirmed {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.backlog.with(|windows| windows.remove(self.slot, self.bytes));
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! How many bytes may wait for each broker before `send` is held back.
+//!
+//! A broker's *window* is a modest start, plus what it has confirmed in about the last quarter of
+//! the delivery timeout. So a full window drains in about that time, whatever the link, and on a
+//! fast link it doubles with each round trip. It counts bytes rather than measuring a rate, because
+//! a quota lets its first ten seconds' worth through at full speed.
+//!
+//! A broker that is down, or a partition that refuses writes, confirms nothing. Holding senders
+//! back for it would also hold back their records for the others. So a partition that stays
+//! *blocked* is exempt, and only the buffer limits it, unless its broker is known to be slow.
+//!
+//! All sizes are before compression.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use crate::producer::slot::SlotId;
+use crate::types::NodeId;
+
+/// The rate, in bytes a second, that a link is assumed to have before anything is confirmed.
+const ASSUMED_RATE: f64 = 4096.0;
+/// The least that all windows together start with, however short the delivery timeout.
+const LEAST_START: f64 = 65_536.0;
+/// The least that one window starts with, however many brokers share the link.
+const LEAST_SHARE: f64 = 16_384.0;
+/// A confirmation that takes longer than this is late. Trouble that lasts longer is more than the
+/// few refusals that come with a new topic or a new leader.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Trouble that is seen again within this time has lasted: a retry may have been in flight.
+const TROUBLE_GAP: Duration = Duration::from_secs(1);
+
+pub(crate) struct Windows {
+    delivery_timeout: Duration,
+    buffer_size: usize,
+    /// By leader. Records whose leader is not known yet share the one under `None`.
+    windows: BTreeMap<Option<NodeId>, Window>,
+    slots: HashMap<SlotId, SlotBacklog, foldhash::fast::RandomState>,
+    must_wake: bool,
+}
+
+#[derive(Default)]
+struct Window {
+    /// The unconfirmed bytes of its slots, but for those that are exempt.
+    queued: usize,
+    /// When it last confirmed a batch, and how much it had lately confirmed by then.
+    confirmed: Option<(Instant, f64)>,
+    /// Whether that confirmation was late with much still waiting: the broker sets the pace.
+    is_slow: bool,
+    /// When one of its slots was first and last seen blocked.
+    trouble: Option<(Instant, Instant)>,
+    holds_senders: bool,
+}
+
+#[derive(Default, Clone, Copy)]
+struct SlotBacklog {
+    bytes: usize,
+    /// It stays as it was during an election.
+    leader: Option<NodeId>,
+    is_exempt: bool,
+}
+
+impl Windows {
+    pub(crate) fn new(delivery_timeout: Duration, buffer_size: usize) -> Self {
+        Self {
+            delivery_timeout,
+            buffer_size,
+            windows: BTreeMap::from([(None, Window::default())]),
+            slots: HashMap::default(),
+            must_wake: false,
+        }
+    }
+
+    /// Whether a sender must wait before it opens or enlarges a batch in `slot`. If so, a wake-up
+    /// follows when that may have changed.
+    pub(crate) fn hold_back(&mut self, now: Instant, slot: SlotId) -> bool {
+        let is_full = self.is_full(now, slot);
+        if is_full {
+            self.window_mut(self.slot(slot).leader).holds_senders = true;
+        }
+        is_full
+    }
+
+    /// Whether a sender waits for room in the window that `slot` counts against.
+    pub(crate) fn holds_senders(&self, slot: SlotId) -> bool {
+        self.windows[&self.slot(slot).leader].holds_senders
+    }
+
+    pub(crate) fn is_full(&self, now: Instant, slot: SlotId) -> bool {
+        let SlotBacklog { leader, is_exempt, .. } = self.slot(slot);
+        !is_exempt && self.fullness(now, leader) >= 1.0
+    }
+
+    /// Whether the slot's leader has lately been unable to keep up.
+    pub(crate) fn is_slow(&self, now: Instant, slot: SlotId) -> bool {
+        let window = &self.windows[&self.slot(slot).leader];
+        let is_recent = |(at, _)| now < at + self.delivery_timeout / 2;
+        window.is_slow && window.confirmed.is_some_and(is_recent)
+    }
+
+    /// Whether a broker other than this one has confirmed records, and has room for many more.
+    pub(crate) fn another_keeps_up(&self, now: Instant, node: NodeId) -> bool {
+        self.windows.iter().any(|(&leader, window)| {
+            leader != Some(node)
+                && window.confirmed.is_some()
+                && !window.is_slow
+                && self.fullness(now, leader) < 0.5
+        })
+    }
+
+    pub(crate) fn on_leader(&mut self, slot: SlotId, leader: NodeId) {
+        if self.slot(slot).leader != Some(leader) {
+            self.update(slot, |slot| (slot.leader, slot.is_exempt) = (Some(leader), false));
+        }
+    }
+
+    /// The slot's records cannot be sent, for a reason other than the link's rate. The driver says
+    /// so again for as long as that lasts.
+    pub(crate) fn on_blocked(&mut self, now: Instant, slot: SlotId) {
+        let patience = self.patience();
+        let window = self.window_mut(self.slot(slot).leader);
+        let since = match window.trouble {
+            Some((since, last)) if now <= last + TROUBLE_GAP => since,
+            _ => now,
+        };
+        window.trouble = Some((since, now));
+        if now >= since + patience && !self.slot(slot).is_exempt && !self.is_slow(now, slot) {
+            self.update(slot, |slot| slot.is_exempt = true);
+        }
+    }
+
+    pub(super) fn add(&mut self, slot: SlotId, bytes: usize) {
+        self.update(slot, |slot| slot.bytes += bytes);
+    }
+
+    pub(super) fn remove(&mut self, slot: SlotId, bytes: usize) {
+        self.update(slot, |slot| slot.bytes -= bytes);
+    }
+
+    pub(super) fn on_confirmed(
+        &mut self,
+        now: Instant,
+        slot: SlotId,
+        bytes: usize,
+        latency: Duration,
+    ) {
+        let leader = self.slot(slot).leader;
+        let is_slow = latency > self.patience() && self.fullness(now, leader) >= 0.5;
+        let confirmed = self.lately_confirmed(now, leader) + bytes as f64;
+        // More than a buffer's worth would only keep the window wide for longer after a pause.
+        let confirmed = confirmed.min(self.buffer_size as f64);
+        let window = self.window_mut(leader);
+        window.confirmed = Some((now, confirmed));
+        window.is_slow = is_slow;
+        let held_senders = std::mem::take(&mut window.holds_senders);
+        self.must_wake |= held_senders;
+        self.update(slot, |slot| {
+            slot.bytes -= bytes;
+            slot.is_exempt = false;
+        });
+    }
+
+    pub(super) fn take_wake_up(&mut self) -> bool {
+        std::mem::take(&mut self.must_wake)
+    }
+
+    /// The share of its window that a leader's unconfirmed records take.
+    fn fullness(&self, now: Instant, leader: Option<NodeId>) -> f64 {
+        let start = (ASSUMED_RATE * self.delivery_timeout.as_secs_f64()).max(LEAST_START);
+        // The slow link may be the client's own, which all brokers share.
+        let sharers = if leader.is_some() { self.windows.len() - 1 } else { 1 };
+        let start = (start / sharers as f64).max(LEAST_SHARE);
+        self.windows[&leader].queued as f64 / (start + self.lately_confirmed(now, leader))
+    }
+
+    /// Confirmed bytes fade exponentially, so at a steady rate they add up to that rate times
+    /// `memory`.
+    fn lately_confirmed(&self, now: Instant, leader: Option<NodeId>) -> f64 {
+        let Some((at, bytes)) = self.windows[&leader].confirmed else { return 0.0 };
+        let memory = self.delivery_timeout / 4;
+        bytes * (-now.saturating_duration_since(at).div_duration_f64(memory)).exp()
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE.min(self.delivery_timeout / 4)
+    }
+
+    fn slot(&self, slot: SlotId) -> SlotBacklog {
+        self.slots.get(&slot).copied().unwrap_or_default()
+    }
+
+    fn window_mut(&mut self, leader: Option<NodeId>) -> &mut Window {
+        self.windows.entry(leader).or_default()
+    }
+
+    /// The one way in which a slot changes. It keeps each window's sum, and notes a wake-up.
+    fn update(&mut self, id: SlotId, change: impl FnOnce(&mut SlotBacklog)) {
+        let before = self.slot(id);
+        let mut after = before;
+        change(&mut after);
+        after.is_exempt &= after.bytes > 0;
+        if after.bytes == 0 && after.leader.is_none() {
+            self.slots.remove(&id);
+        } else {
+            self.slots.insert(id, after);
+        }
+
+        let counted = |slot: SlotBacklog| if slot.is_exempt { 0 } else { slot.bytes };
+        self.window_mut(after.leader).queued += counted(after);
+        let window = self.window_mut(before.leader);
+        window.queued -= counted(before);
+        if counted(after) < counted(before) || after.leader != before.leader {
+            let held_senders = std::mem::take(&mut window.holds_senders);
+            self.must_wake |= held_senders;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const BATCH: usize = 10_000;
+    const SLOT: SlotId = SlotId(0);
+
+    fn with_one_leader() -> (Windows, Instant) {
+        let mut windows = Windows::new(120 * SECOND, 64 << 20);
+        windows.on_leader(SLOT, NodeId(1));
+        (windows, Instant::now())
+    }
+
+    /// Adds batches until a sender is held back, and gives their number.
+    fn fill(windows: &mut Windows, now: Instant, slot: SlotId) -> usize {
+        let mut batches = 0;
+        while !windows.hold_back(now, slot) {
+            windows.add(slot, BATCH);
+            batches += 1;
+        }
+        batches
+    }
+
+    /// Reports `SLOT` as blocked for three seconds.
+    fn block(windows: &mut Windows, now: &mut Instant) {
+        for _ in 0..30 {
+            *now += SECOND / 10;
+            windows.on_blocked(*now, SLOT);
+        }
+    }
+
+    #[test]
+    fn a_window_doubles_with_each_round_trip() {
+        let (mut windows, now) = with_one_leader();
+        for expected in [50, 100, 200] {
+            assert_eq!(fill(&mut windows, now, SLOT), expected);
+            windows.on_confirmed(now, SLOT, expected * BATCH, Duration::ZERO);
+            assert!(windows.take_wake_up());
+        }
+    }
+
+    #[test]
+    fn at_a_steady_rate_a_quarter_of_the_delivery_timeout_may_wait() {
+        let (mut windows, mut now) = with_one_leader();
+        for _ in 0..300 {
+            fill(&mut windows, now, SLOT);
+            now += SECOND;
+            windows.on_confirmed(now, SLOT, 30 * BATCH, 30 * SECOND);
+        }
+        let seconds_queued = windows.slot(SLOT).bytes / (30 * BATCH);
+        assert!((29..=33).contains(&seconds_queued), "{seconds_queued}");
+    }
+
+    #[test]
+    fn a_backlog_follows_its_partition_to_a_new_leader() {
+        let (mut windows, now) = with_one_leader();
+        windows.on_leader(SlotId(1), NodeId(1));
+        fill(&mut windows, now, SLOT);
+        assert!(windows.is_full(now, SlotId(1)));
+        windows.on_leader(SLOT, NodeId(2));
+        assert!(windows.take_wake_up());
+        assert!(windows.is_full(now, SLOT) && !windows.is_full(now, SlotId(1)));
+    }
+
+    #[test]
+    fn a_partition_that_stays_blocked_holds_nobody_back_until_it_moves_again() {
+        let (mut windows, mut now) = with_one_leader();
+        windows.on_leader(SlotId(1), NodeId(1));
+        fill(&mut windows, now, SLOT);
+        windows.on_blocked(now, SLOT);
+        assert!(windows.is_full(now, SLOT));
+        block(&mut windows, &mut now);
+        assert!(windows.take_wake_up());
+        windows.add(SLOT, 1000 * BATCH);
+        assert!(!windows.is_full(now, SLOT) && !windows.is_full(now, SlotId(1)));
+        windows.on_confirmed(now, SLOT, BATCH, 3 * SECOND);
+        assert!(windows.is_full(now, SLOT));
+    }
+
+    #[test]
+    fn a_slow_broker_keeps_its_window_through_a_short_outage() {
+        let (mut windows, mut now) = with_one_leader();
+        fill(&mut windows, now, SLOT);
+        windows.on_confirmed(now, SLOT, BATCH, 10 * SECOND);
+        fill(&mut windows, now, SLOT);
+        block(&mut windows, &mut now);
+        assert!(windows.is_full(now, SLOT));
+        now += 60 * SECOND;
+        block(&mut windows, &mut now);
+        assert!(!windows.is_full(now, SLOT));
+    }
+}
