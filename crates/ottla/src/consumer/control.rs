@@ -13,7 +13,7 @@ use crate::runtime::timed_out;
 use crate::types::TopicPartition;
 
 /// Commits, seeks and pauses for a [`Consumer`](crate::Consumer), from any task. It does not keep
-/// the consumer alive.
+/// the consumer alive. Calls take effect in their order.
 ///
 /// A fallible method that names a partition fails with [`ErrorKind::NotAssigned`] unless the consumer
 /// has it, or with [`ErrorKind::Closed`] once it is closed. Those that wait fail with [`ErrorKind::TimedOut`] at the deadline of the client's
@@ -120,9 +120,9 @@ impl Control {
     /// The move takes effect at the first poll. Dropping the future ends only the wait.
     pub async fn seek(&self, partition: &TopicPartition, position: Position) -> Result<()> {
         position.check().map_err(Error::invalid)?;
-        let feed = self.feed(partition)?;
+        let feed = self.next_feed(partition)?;
         let moved = async {
-            (feed.seek(position) && feed.positioned().await)
+            (!feed.is_withdrawn() && feed.seek(position) && feed.positioned().await)
                 .then_some(())
                 .ok_or_else(|| self.not_assigned(partition))
         };
@@ -139,8 +139,8 @@ impl Control {
     ///
     /// The move takes effect at the first poll. Dropping the future ends only the wait.
     pub async fn rewind(&self) -> Result<()> {
-        let mut feeds = self.inbox.feeds();
-        feeds.retain(|feed| feed.seek(Position::Committed));
+        let mut feeds = self.inbox.next_feeds();
+        feeds.retain(|feed| !feed.is_withdrawn() && feed.seek(Position::Committed));
         let moved = async {
             for feed in feeds {
                 feed.positioned().await;
@@ -150,14 +150,15 @@ impl Control {
         self.in_time("find the committed offsets", moved).await
     }
 
-    /// Stops delivering and fetching a partition, without moving it. The pause ends with the
+    /// Stops delivering and fetching a partition, without moving it. Under
+    /// [`process`](crate::Consumer::process) no more of its handlers begin. The pause ends with the
     /// assignment.
     ///
     /// # Errors
     ///
     /// If the partition is not assigned.
     pub fn pause(&self, partition: &TopicPartition) -> Result<()> {
-        self.feed(partition).map(|feed| feed.set_paused(true))
+        self.next_feed(partition).map(|feed| feed.set_paused(true))
     }
 
     /// Ends a pause.
@@ -166,11 +167,12 @@ impl Control {
     ///
     /// If the partition is not assigned.
     pub fn resume(&self, partition: &TopicPartition) -> Result<()> {
-        self.feed(partition).map(|feed| feed.set_paused(false))
+        self.next_feed(partition).map(|feed| feed.set_paused(false))
     }
 
-    /// Reads these topics from now on, or with none, nothing. The change is made in the
-    /// background: partitions of other topics are revoked as in a rebalance.
+    /// Reads these topics from now on, or with none, nothing. Other topics deliver nothing more once
+    /// this returns. In the background their partitions are revoked as in a rebalance, and the new
+    /// ones are found and assigned.
     ///
     /// # Errors
     ///
@@ -189,7 +191,8 @@ impl Control {
         self.change_to(Interest::pattern(pattern)?)
     }
 
-    /// Reads exactly these partitions from now on. The others are revoked in the background.
+    /// Reads exactly these partitions from now on. They can be sought and paused at once. The others
+    /// deliver nothing more, and are revoked in the background.
     ///
     /// # Errors
     ///
@@ -201,19 +204,20 @@ impl Control {
         self.change_to(Interest::partitions(partitions)?)
     }
 
-    /// The partitions that the consumer has now, in order.
+    /// The partitions that the consumer has now, in order. Those that are being revoked are among them.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        self.inbox.feeds().iter().map(|feed| feed.name.clone()).collect()
+        self.inbox.next_feeds().iter().map(|feed| feed.name.clone()).collect()
     }
 
     /// The next offset to be delivered, once that is known.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.inbox.feed(partition)?.position()
+        self.inbox.next_feed(partition)?.position()
     }
 
-    /// How many offsets lie between the position and the end of the log, as of the last fetch.
+    /// How many offsets lie between the position and the end of the log. The end is that of the last
+    /// fetch, or is looked up every 5 s while the partition is not being fetched.
     pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
-        self.inbox.feed(partition)?.lag()
+        self.inbox.next_feed(partition)?.lag()
     }
 
     /// The client's health, with this consumer's group state and what holds its partitions up.
@@ -238,6 +242,10 @@ impl Control {
 
     fn feed(&self, partition: &TopicPartition) -> Result<Arc<Feed>> {
         self.inbox.feed(partition).ok_or_else(|| self.not_assigned(partition))
+    }
+
+    fn next_feed(&self, partition: &TopicPartition) -> Result<Arc<Feed>> {
+        self.inbox.next_feed(partition).ok_or_else(|| self.not_assigned(partition))
     }
 
     async fn in_time<T>(&self, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,6 +1,8 @@
 //! Where a consumer's handles and its driver meet: the current feeds, which of them have something
 //! to deliver, the notices that go before any record, and requests for the driver.
 
+mod changes;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,7 +20,7 @@ use super::{ConsumerSettings, Event, Interest};
 use crate::cluster::{Cluster, MemberState, Monitor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::offsets::Pledge;
-use crate::runtime::{Budget, now};
+use crate::runtime::{Budget, Runtime, now};
 use crate::types::TopicPartition;
 
 /// An application that does not receive is told of at most this many different errors.
@@ -32,6 +34,7 @@ pub(super) struct Inbox {
     pub(super) subscribes: bool,
     pub(super) budget: Arc<Budget>,
     pub(super) monitor: Monitor,
+    pub(super) runtime: Arc<Runtime>,
     pub(super) wake_driver: Notify,
     /// Set while a notice waits, so that the per-record path need not lock to find out.
     attention: AtomicBool,
@@ -41,6 +44,8 @@ pub(super) struct Inbox {
 pub(super) enum Notice {
     Event(Event),
     Failure(Error),
+    /// The driver has ended, and this is why.
+    Ended(Error),
     Abandoned(Arc<Feed>),
     Stopped,
 }
@@ -52,6 +57,8 @@ pub(super) type PledgeRequest = (Claims, oneshot::Sender<Result<Pledge>>);
 pub(super) struct Requests {
     /// Some feed has been changed.
     pub(super) touched: bool,
+    /// Feeds that have gone back, and wait for a delay to end.
+    pub(super) retrying: BTreeMap<TopicPartition, Arc<Feed>>,
     pub(super) commits: Vec<oneshot::Sender<Result<()>>>,
     pub(super) pledges: Vec<PledgeRequest>,
     pub(super) close: Option<Instant>,
@@ -61,6 +68,10 @@ pub(super) struct Requests {
 #[derive(Default)]
 struct State {
     feeds: BTreeMap<TopicPartition, Arc<Feed>>,
+    /// Feeds for partitions that were assigned by hand, until the driver adopts them.
+    pending: BTreeMap<TopicPartition, Arc<Feed>>,
+    /// What `Control` has last asked for.
+    interest: Option<Interest>,
     ready: VecDeque<Arc<Feed>>,
     notices: VecDeque<Notice>,
     waker: Option<Waker>,
@@ -101,6 +112,7 @@ impl Inbox {
             settings,
             call_timeout: cluster.runtime().retry.deadline,
             monitor: cluster.monitor().clone(),
+            runtime: cluster.runtime().clone(),
             subscribes,
             budget,
             wake_driver: Notify::new(),
@@ -109,6 +121,11 @@ impl Inbox {
         });
         cluster.runtime().stats.watch(Arc::<Self>::downgrade(&inbox));
         inbox
+    }
+
+    /// Whether it joins a group, and does not only keep its offsets there.
+    pub(super) fn is_member(&self) -> bool {
+        self.subscribes && self.settings.group_id.is_some()
     }
 
     /// Changes the state, and wakes the receiver if that has left something for it.
@@ -148,7 +165,7 @@ impl Inbox {
         self.change(|state| match state {
             State { stopped: true, .. } => Some(Notice::Stopped),
             State { driver_ended: true, fate, .. } => {
-                Some(Notice::Failure(fate.clone().unwrap_or_else(closed)))
+                Some(Notice::Ended(fate.clone().unwrap_or_else(closed)))
             }
             _ => state.notices.pop_front(),
         })
@@ -160,7 +177,10 @@ impl Inbox {
         let (feed, tell_driver, _old) = self.change(|state| {
             let feed = state.ready.pop_front();
             state.receiving = feed.is_none();
-            let tell_driver = state.receiving && std::mem::take(&mut state.receive_is_awaited);
+            // A buffer that is full with nothing to deliver is held by partitions that wait.
+            let is_starved = !state.is_split && !self.budget.has_room();
+            let tell_driver =
+                state.receiving && (std::mem::take(&mut state.receive_is_awaited) || is_starved);
             (feed, tell_driver, state.receiving.then(|| state.waker.replace(waker)))
         });
         if tell_driver {
@@ -209,10 +229,6 @@ impl Inbox {
         });
     }
 
-    pub(super) fn feed(&self, partition: &TopicPartition) -> Option<Arc<Feed>> {
-        self.state.lock().feeds.get(partition).cloned()
-    }
-
     pub(super) fn feeds(&self) -> Vec<Arc<Feed>> {
         self.state.lock().feeds.values().cloned().collect()
     }
@@ -226,6 +242,15 @@ impl Inbox {
 
     pub(super) fn touch(&self) {
         self.ask_driver(|state| state.requests.touched = true);
+    }
+
+    pub(super) fn on_retrying(&self, feed: Arc<Feed>) {
+        self.ask_driver(|state| {
+            state.requests.touched = true;
+            if state.feeds.get(&feed.name).is_some_and(|own| Arc::ptr_eq(own, &feed)) {
+                state.requests.retrying.insert(feed.name.clone(), feed.clone());
+            }
+        });
     }
 
     pub(super) fn request_commit(&self) -> oneshot::Receiver<Result<()>> {
@@ -244,13 +269,6 @@ impl Inbox {
             (!state.driver_ended).then(|| state.requests.pledges.push((claims, waiter)))
         });
         outcome
-    }
-
-    pub(super) fn request_interest(&self, interest: Interest) -> Result<()> {
-        self.ask_driver(|state| {
-            state.requests.interest = Some(interest);
-            if state.driver_ended { Err(closed()) } else { Ok(()) }
-        })
     }
 
     pub(super) fn is_ending(&self) -> bool {
@@ -292,6 +310,12 @@ impl Inbox {
         self.state.lock().is_split
     }
 
+    /// Whether the application reads through `recv` or `recv_batch`, which pass over events.
+    pub(super) fn skips_events(&self) -> bool {
+        let state = self.state.lock();
+        !state.listening && !state.is_split
+    }
+
     /// Whether a receive is waiting. If not, the next one that does wakes the driver.
     pub(super) fn is_receiving(&self) -> bool {
         let mut state = self.state.lock();
@@ -321,7 +345,6 @@ impl Inbox {
         let _hold = Hold::new(feeds.to_vec());
         self.change(|state| {
             for feed in feeds {
-                state.feeds.insert(feed.name.clone(), feed.clone());
                 state.unannounced.insert(feed.name.clone());
                 state.behind.insert(feed.name.clone());
                 state.ready.extend(state.is_split.then(|| feed.clone()));
@@ -403,21 +426,28 @@ impl Inbox {
     }
 
     pub(super) fn set_status(&self, settled: bool, report: Report) {
-        self.change(|state| (state.settled, state.report) = (settled, report));
+        self.change(|state| {
+            state.settled = settled && !state.is_changing();
+            state.report = report;
+        });
     }
 
     /// Also breaks the cycle between the inbox and its feeds.
     pub(super) fn on_driver_ended(&self) {
-        let _all = self.change(|state| {
+        let (pending, _others) = self.change(|state| {
             (state.driver_ended, state.settled) = (true, false);
             let State { feeds, ready, notices, requests, .. } = state;
-            (
+            let others = (
                 std::mem::take(feeds),
                 std::mem::take(ready),
                 std::mem::take(notices),
                 std::mem::take(requests),
-            )
+            );
+            (std::mem::take(&mut state.pending), others)
         });
+        for feed in pending.values() {
+            feed.close();
+        }
     }
 }
 

@@ -73,6 +73,14 @@ impl Interest {
         }
     }
 
+    pub(super) fn includes(&self, partition: &TopicPartition) -> bool {
+        match self {
+            Self::Topics(topics) => topics.contains(partition.topic()),
+            Self::Pattern(_, regex) => regex.is_match(partition.topic()),
+            Self::Partitions(partitions) => partitions.contains(partition),
+        }
+    }
+
     pub(super) fn is_subscription(&self) -> bool {
         !matches!(self, Self::Partitions(_))
     }

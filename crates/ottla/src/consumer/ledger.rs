@@ -5,8 +5,8 @@
 //!              floor                                    delivered
 //! ```
 //!
-//! Only the floor is ever committed. Offsets that hold no record for the application count as
-//! acknowledged when delivery passes them.
+//! Only the floor is ever committed, and only a seek or a truncation moves a commit back. Offsets
+//! that hold no record for the application count as acknowledged when delivery passes them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -48,6 +48,13 @@ pub(super) enum Hindrance {
     Unacknowledged(i64),
 }
 
+/// What has happened since `take_activity`.
+#[derive(Debug, Default)]
+pub(super) struct Activity {
+    pub(super) delivered: bool,
+    pub(super) answered: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     /// False while the position is being looked up.
@@ -59,8 +66,11 @@ pub(super) struct Ledger {
     dropped: Vec<Range<i64>>,
     /// How many offsets lie in claims that have not been answered.
     out: i64,
-    /// Whether anything was delivered or answered since `take_moved`.
-    moved: bool,
+    activity: Activity,
+    /// The latest run of offsets that held nothing to deliver.
+    hidden: Range<i64>,
+    /// The furthest point that has been given out to be committed.
+    committed: Option<Bookmark>,
     generation: u64,
     /// Claims from before each generation are void from its offset on. Both rise along the list.
     cuts: Vec<(u64, i64)>,
@@ -77,6 +87,15 @@ impl Ledger {
         let offset = at.map_or(0, |at| at.offset);
         (self.started, self.floor, self.delivered) = (at.is_some(), offset, offset);
         self.epochs = at.iter().map(|at| (at.offset - 1, at.epoch)).collect();
+        self.hidden = offset..offset;
+        self.committed = None;
+    }
+
+    /// Goes back to where a truncated log parts from what was delivered.
+    pub(super) fn truncate(&mut self, at: Bookmark) {
+        self.rewind(at.offset);
+        self.note_epochs(&[(at.offset - 1, at.epoch)]);
+        self.committed.take_if(|committed| committed.offset > at.offset);
     }
 
     /// Goes back to `offset`, so that it and all after it must be acknowledged again.
@@ -94,6 +113,7 @@ impl Ledger {
         self.done.split_off(&offset);
         self.done.values_mut().for_each(|end| *end = offset.min(*end));
         self.dropped.retain(|run| run.start < offset);
+        self.hidden = self.hidden.start.min(offset)..self.hidden.end.min(offset);
     }
 
     pub(super) fn note_epochs(&mut self, epochs: &[(i64, Option<i32>)]) {
@@ -113,7 +133,7 @@ impl Ledger {
         self.pass(offsets.start);
         self.delivered = offsets.end;
         self.out += offsets.end - offsets.start;
-        self.moved = true;
+        self.activity.delivered = true;
         Claim {
             generation: self.generation,
             start: offsets.start,
@@ -136,6 +156,8 @@ impl Ledger {
         if to > self.delivered {
             let from = std::mem::replace(&mut self.delivered, to);
             self.mark(from..to);
+            let start = if self.hidden.end == from { self.hidden.start } else { from };
+            self.hidden = start..to;
         }
     }
 
@@ -146,7 +168,7 @@ impl Ledger {
     }
 
     pub(super) fn ack_through(&mut self, offset: i64) {
-        self.moved = true;
+        self.activity.answered = true;
         self.mark(self.floor..self.delivered.min(offset.saturating_add(1)));
     }
 
@@ -154,7 +176,7 @@ impl Ledger {
     #[inline]
     pub(super) fn release(&mut self, claim: Claim) -> Range<i64> {
         self.out -= claim.end - claim.start;
-        self.moved = true;
+        self.activity.answered = true;
         self.live(claim)
     }
 
@@ -195,6 +217,27 @@ impl Ledger {
         self.started.then(|| self.bookmark(self.floor))
     }
 
+    /// What to commit now: the floor, unless more has been committed already. The floor falls when
+    /// a record that needed no answer is retried.
+    pub(super) fn commit_point(&mut self) -> Option<Bookmark> {
+        self.committed = Some(self.at_least_committed(self.committable()?));
+        self.committed
+    }
+
+    fn at_least_committed(&self, at: Bookmark) -> Bookmark {
+        self.committed.filter(|committed| committed.offset > at.offset).unwrap_or(at)
+    }
+
+    /// The place after the hidden offsets that follow `offset`, if delivery has just passed some.
+    pub(super) fn past_hidden(&self, offset: i64) -> Option<Bookmark> {
+        self.hidden.contains(&offset).then(|| self.bookmark(self.hidden.end))
+    }
+
+    /// The position, less the hidden offsets just before it.
+    pub(super) fn end_of_records(&self) -> i64 {
+        if self.hidden.end == self.delivered { self.hidden.start } else { self.delivered }
+    }
+
     /// Whether it is so old that it may be void without `live` showing that. To deliver its records
     /// again would then repeat them, which only a transaction cannot allow.
     pub(super) fn is_spent(&self, claim: Claim) -> bool {
@@ -215,7 +258,10 @@ impl Ledger {
         let rise = |floor: i64, (start, end)| if start <= floor { floor.max(end) } else { floor };
         let floor = runs.into_iter().fold(self.floor, rise);
         let is_whole = claims.iter().all(|claim| claim.end <= floor);
-        is_whole.then(|| self.bookmark(floor)).ok_or(Hindrance::Unacknowledged(floor))
+        if !is_whole {
+            return Err(Hindrance::Unacknowledged(floor));
+        }
+        Ok(self.at_least_committed(self.bookmark(floor)))
     }
 
     pub(super) fn bookmark(&self, offset: i64) -> Bookmark {
@@ -229,8 +275,8 @@ impl Ledger {
         }
     }
 
-    pub(super) fn take_moved(&mut self) -> bool {
-        std::mem::take(&mut self.moved)
+    pub(super) fn take_activity(&mut self) -> Activity {
+        std::mem::take(&mut self.activity)
     }
 
     /// The offset that holds commits back, if an answer for it may still come.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_wire::batch::RecordLayout;
 
-use super::Receipt;
 use super::feed::Chunk;
 use super::ledger::Claim;
+use super::{MessageStatus, Receipt};
 use crate::fetch::{HeaderIter, Place, RecordRef};
 use crate::types::TopicPartition;
 
@@ -88,7 +88,8 @@ impl Message {
     }
 
     /// Has it delivered again after `delay`, and with it every later record of its partition.
-    /// Other partitions carry on meanwhile.
+    /// Other partitions carry on meanwhile. If [`ack_through`](crate::Control::ack_through) has
+    /// answered for it already, this does nothing.
     pub fn retry_after(self, delay: Duration) {
         self.owed.retry_after(delay);
     }
@@ -104,8 +105,14 @@ impl Message {
         self.owed.take_receipt()
     }
 
-    pub(crate) fn is_revoked(&self) -> bool {
-        !self.owed.chunk.feed.is_live()
+    pub(crate) fn status(&self) -> MessageStatus {
+        self.owed.chunk.feed.status_of(self.owed.claim)
+    }
+
+    /// Ends once its partition is no longer held back, or is going.
+    pub(crate) fn resumed(&self) -> impl Future<Output = ()> + use<> {
+        let feed = self.owed.chunk.feed.clone();
+        async move { feed.resumed().await }
     }
 
     /// A number for the buffer that it keeps alive, which its neighbours share, and that one's size.

@@ -37,6 +37,7 @@ pub use batch::Batch;
 pub use control::Control;
 use driver::Driver;
 pub use event::{Assigned, Event, Lost, Revoked};
+pub(crate) use feed::MessageStatus;
 use inbox::Inbox;
 pub(crate) use input::Inputs;
 use interest::Interest;
@@ -58,7 +59,8 @@ pub(crate) use crate::types::Position;
 /// or not a receive is waiting.
 ///
 /// **A receive fails only when the application must act**: a topic is missing, access is denied,
-/// records are corrupt, a position is lost, or a message was dropped unanswered. Whatever the
+/// records are corrupt, a position is lost, a message was dropped unanswered, or work has outlasted
+/// the [stall timeout](ConsumerBuilder::stall_timeout). Whatever the
 /// client can repair, it repairs in silence, so `recv().await?` is right. The consumer stays
 /// usable after any error but [`Fenced`](crate::ErrorKind::Fenced) and [`Closed`](crate::ErrorKind::Closed).
 /// `Ok(None)` comes only after [`Control::stop`].
@@ -151,7 +153,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// If acknowledged records could not be committed. They will be delivered again.
+    /// If acknowledged records could not be committed, or if the consumer has left its group in a
+    /// stall while messages were unanswered. Those records will be delivered again.
     ///
     /// # Cancel safety
     ///
@@ -162,12 +165,17 @@ impl Consumer {
     }
 }
 
-/// The messages of [`recv`](Consumer::recv). It ends only after [`Control::stop`].
+/// The messages of [`recv`](Consumer::recv). It ends after [`Control::stop`], and after the error
+/// that ends the consumer, such as [`Fenced`](crate::ErrorKind::Fenced).
 impl futures_core::Stream for Consumer {
     type Item = Result<Message>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().receiver.poll_message(cx).map(Result::transpose)
+        let receiver = &mut self.get_mut().receiver;
+        if receiver.has_ended {
+            return receiver::cooperate(cx, |_| Poll::Ready(None));
+        }
+        receiver.poll_message(cx).map(Result::transpose)
     }
 }
 

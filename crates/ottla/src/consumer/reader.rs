@@ -56,8 +56,7 @@ impl Reader {
         if let Some(decoding) = self.decoding.get_mut() {
             let outcome = ready!(decoding.poll_unpin(cx));
             *self.decoding.get_mut() = None;
-            // The records went down with the job, so they have to be fetched again.
-            let (packed, decoded) = outcome.inspect_err(|_| feed.refetch())?;
+            let (packed, decoded) = outcome?;
             feed.on_decoded(packed, decoded);
             return Poll::Ready(Ok(Read::Again));
         }
@@ -90,14 +89,5 @@ impl Reader {
             Taken::Nothing => Read::Nothing,
             Taken::Ended => Read::Ended,
         }))
-    }
-}
-
-impl Drop for Reader {
-    /// Records that are being decoded have left the feed, and another reader may follow.
-    fn drop(&mut self) {
-        if self.is_decoding() {
-            self.feed.refetch();
-        }
     }
 }

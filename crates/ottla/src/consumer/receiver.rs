@@ -15,29 +15,31 @@ pub(super) struct Receiver {
     pub(super) runtime: Arc<Runtime>,
     listening: bool,
     current: Option<Reader>,
+    /// Whether it has returned the error with which the consumer ended.
+    pub(super) has_ended: bool,
 }
 
 impl Receiver {
     pub(super) fn new(inbox: Arc<Inbox>, runtime: Arc<Runtime>) -> Self {
-        Self { inbox, runtime, listening: false, current: None }
+        Self { inbox, runtime, listening: false, current: None, has_ended: false }
     }
 
     #[inline]
     pub(super) fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
-        // A loop that never has to wait must still let the driver run.
-        let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        self.listen(false);
-        loop {
-            if !self.inbox.needs_attention()
-                && let Some(message) = self.current.as_ref().and_then(|at| at.feed.take_message())
-            {
-                budget.made_progress();
-                return Poll::Ready(Ok(Some(message)));
+        cooperate(cx, |cx| {
+            self.listen(false);
+            loop {
+                if !self.inbox.needs_attention()
+                    && let Some(message) =
+                        self.current.as_ref().and_then(|at| at.feed.take_message())
+                {
+                    return Poll::Ready(Ok(Some(message)));
+                }
+                if let Step::Stopped = ready!(self.step(cx, false))? {
+                    return Poll::Ready(Ok(None));
+                }
             }
-            if let Step::Stopped = ready!(self.step(cx, false))? {
-                return Poll::Ready(Ok(None));
-            }
-        }
+        })
     }
 
     pub(super) fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>>> {
@@ -74,16 +76,15 @@ impl Receiver {
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
-        let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        let event = loop {
-            match ready!(self.step(cx, true))? {
-                Step::Event(event) => break Some(event),
-                Step::Stopped => break None,
-                Step::Again => {}
+        cooperate(cx, |cx| {
+            loop {
+                match ready!(self.step(cx, true))? {
+                    Step::Event(event) => return Poll::Ready(Ok(Some(event))),
+                    Step::Stopped => return Poll::Ready(Ok(None)),
+                    Step::Again => {}
+                }
             }
-        };
-        budget.made_progress();
-        Poll::Ready(Ok(event))
+        })
     }
 
     #[inline]
@@ -120,15 +121,34 @@ impl Receiver {
         }))
     }
 
-    fn heed_notice(&self) -> Result<Step> {
+    fn heed_notice(&mut self) -> Result<Step> {
         match self.inbox.next_notice() {
             Some(Notice::Event(event)) => Ok(Step::Event(event)),
             Some(Notice::Failure(error)) => Err(error),
+            Some(Notice::Ended(error)) => {
+                self.has_ended = true;
+                Err(error)
+            }
             Some(Notice::Abandoned(feed)) => feed.take_abandoned().map_or(Ok(Step::Again), Err),
             Some(Notice::Stopped) => Ok(Step::Stopped),
             None => Ok(Step::Again),
         }
     }
+}
+
+/// Charges each result to the task's budget, errors and the end included, so that a loop which
+/// never has to wait still lets the driver and other tasks run.
+#[inline(always)]
+pub(super) fn cooperate<T>(
+    cx: &mut Context<'_>,
+    poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    let budget = ready!(tokio::task::coop::poll_proceed(cx));
+    let result = poll(cx);
+    if result.is_ready() {
+        budget.made_progress();
+    }
+    result
 }
 
 enum Step {

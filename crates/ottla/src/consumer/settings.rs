@@ -11,6 +11,9 @@ use crate::error::{Error, Result, check_duration, check_name, check_size};
 use crate::group::{GroupProtocol, GroupSettings, Strategy};
 use crate::types::TopicPartition;
 
+/// A longer time could overflow the clock, and means "never" all the same.
+pub(super) const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+
 #[derive(Debug, Clone)]
 pub(crate) struct ConsumerSettings {
     pub(crate) group_id: Option<Arc<str>>,
@@ -261,6 +264,9 @@ impl ConsumerBuilder {
     /// How long work may wait with no receive pending and nothing received or answered. A member
     /// then leaves its group, so that others take over, and rejoins when it next receives. The
     /// default is 300 s, and `None` is never. See [`Event::Stalled`](crate::Event::Stalled).
+    ///
+    /// If messages were unanswered, `recv` and `recv_batch` fail once with
+    /// [`ErrorKind::Stalled`](crate::ErrorKind::Stalled), as that work will be repeated.
     pub fn stall_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.settings.stall_timeout = timeout.into();
         self
@@ -269,7 +275,7 @@ impl ConsumerBuilder {
     /// How long a partition that is being revoked waits for its unanswered messages. The default
     /// is 60 s, or half of a shorter rebalance timeout.
     pub fn revoke_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.group.revoke_timeout = Some(timeout);
+        self.settings.group.revoke_timeout = Some(timeout.min(FOREVER));
         self
     }
 
@@ -292,7 +298,8 @@ impl ConsumerBuilder {
     }
 
     /// The memory for records that are fetched but not yet received, over all partitions. The
-    /// default is 24 MiB. It may be passed by one fetch, and by one decompressed batch.
+    /// default is 24 MiB. It may be passed by one fetch, and by one decompressed batch. While
+    /// partitions wait for a [retry](crate::Message::retry_after), up to twice as much may be used.
     pub fn buffer_size(mut self, bytes: usize) -> Self {
         self.settings.buffer_size = bytes;
         self

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use super::inbox::Inbox;
 use super::reader::{Read, Reader};
+use super::receiver::cooperate;
 use super::{Batch, Consumer, Control, Event, Message};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Runtime;
@@ -34,14 +35,14 @@ use crate::types::TopicPartition;
 #[derive(Debug)]
 pub struct PartitionStreams {
     consumer: Consumer,
-    /// Whether revocations wait for answers even where nothing is committed.
-    tracks_acks: bool,
+    /// Whether `process` reads the streams.
+    feeds_handlers: bool,
 }
 
 impl PartitionStreams {
-    pub(crate) fn new(mut consumer: Consumer, tracks_acks: bool) -> Self {
+    pub(crate) fn new(mut consumer: Consumer, feeds_handlers: bool) -> Self {
         consumer.receiver.split();
-        Self { consumer, tracks_acks }
+        Self { consumer, feeds_handlers }
     }
 
     /// The stream of the next partition that has none. `Ok(None)` follows only [`Control::stop`].
@@ -56,7 +57,7 @@ impl PartitionStreams {
     ///
     /// It is cancel-safe.
     pub async fn recv(&mut self) -> Result<Option<PartitionStream>> {
-        poll_fn(|cx| self.poll_recv(cx)).await
+        poll_fn(|cx| cooperate(cx, |cx| self.poll_recv(cx))).await
     }
 
     /// As [`Consumer::control`].
@@ -87,7 +88,7 @@ impl PartitionStreams {
 
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<PartitionStream>>> {
         while let Some(feed) = ready!(self.consumer.receiver.poll_feed(cx))? {
-            if feed.open_outlet(self.tracks_acks) {
+            if feed.open_outlet(self.feeds_handlers) {
                 let (inbox, runtime) = (self.consumer.inbox.clone(), self.runtime().clone());
                 let reader = Reader::new(feed);
                 return Poll::Ready(Ok(Some(PartitionStream { reader, inbox, runtime })));
@@ -97,11 +98,18 @@ impl PartitionStreams {
     }
 }
 
+/// The streams of [`recv`](PartitionStreams::recv). It ends as the [`Consumer`]'s own does.
 impl futures_core::Stream for PartitionStreams {
     type Item = Result<PartitionStream>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().poll_recv(cx).map(Result::transpose)
+        let streams = self.get_mut();
+        cooperate(cx, |cx| {
+            if streams.consumer.receiver.has_ended {
+                return Poll::Ready(None);
+            }
+            streams.poll_recv(cx).map(Result::transpose)
+        })
     }
 }
 
@@ -146,34 +154,31 @@ impl PartitionStream {
     ///
     /// It is cancel-safe.
     pub async fn recv_batch(&mut self) -> Result<Option<Batch>> {
-        poll_fn(|cx| {
-            let budget = ready!(tokio::task::coop::poll_proceed(cx));
-            loop {
-                match ready!(self.poll_step(cx, true))? {
-                    Read::Event(Event::Batch(batch)) => {
-                        budget.made_progress();
-                        return Poll::Ready(Ok(Some(batch)));
-                    }
-                    Read::Ended => return Poll::Ready(Ok(None)),
-                    _ => {}
-                }
+        poll_fn(|cx| cooperate(cx, |cx| self.poll_batch(cx))).await
+    }
+
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch>>> {
+        loop {
+            match ready!(self.poll_step(cx, true))? {
+                Read::Event(Event::Batch(batch)) => return Poll::Ready(Ok(Some(batch))),
+                Read::Ended => return Poll::Ready(Ok(None)),
+                _ => {}
             }
-        })
-        .await
+        }
     }
 
     #[inline]
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
-        let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        loop {
-            if let Some(message) = self.reader.feed.take_message() {
-                budget.made_progress();
-                return Poll::Ready(Ok(Some(message)));
+        cooperate(cx, |cx| {
+            loop {
+                if let Some(message) = self.reader.feed.take_message() {
+                    return Poll::Ready(Ok(Some(message)));
+                }
+                if let Read::Ended = ready!(self.poll_step(cx, false))? {
+                    return Poll::Ready(Ok(None));
+                }
             }
-            if let Read::Ended = ready!(self.poll_step(cx, false))? {
-                return Poll::Ready(Ok(None));
-            }
-        }
+        })
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>, as_batch: bool) -> Poll<Result<Read>> {
@@ -195,9 +200,7 @@ impl futures_core::Stream for PartitionStream {
 
 impl Drop for PartitionStream {
     fn drop(&mut self) {
-        let feed = self.reader.feed.clone();
-        // The old reader has to be gone before a new one can start.
-        self.reader = Reader::new(feed.clone());
+        let feed = &self.reader.feed;
         if feed.close_outlet() && !self.inbox.is_ending() {
             let message = format!(
                 "the stream of {} was dropped before its end, so it will be given out again; \
@@ -205,7 +208,7 @@ impl Drop for PartitionStream {
                 feed.name
             );
             self.inbox.report(Error::new(ErrorKind::Abandoned, message).about(&feed.name));
-            self.inbox.list(feed);
+            feed.replace_stream();
         }
     }
 }

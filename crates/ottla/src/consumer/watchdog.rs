@@ -32,6 +32,8 @@ pub(super) enum Alarm {
 #[derive(Debug)]
 pub(super) struct Watchdog {
     limit: Duration,
+    /// Only a member of a group can stall. Any other consumer just has records overdue.
+    is_member: bool,
     look_at: Instant,
     stuck_since: Option<Instant>,
     /// Each partition's oldest offset, and since when it has been that. `None` once reported.
@@ -39,8 +41,8 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(super) fn new(now: Instant, limit: Duration) -> Self {
-        Self { limit, look_at: now, stuck_since: None, oldest: BTreeMap::new() }
+    pub(super) fn new(now: Instant, limit: Duration, is_member: bool) -> Self {
+        Self { limit, is_member, look_at: now, stuck_since: None, oldest: BTreeMap::new() }
     }
 
     pub(super) fn next_deadline(&self) -> Instant {
@@ -55,7 +57,9 @@ impl Watchdog {
     ) -> Vec<Alarm> {
         self.look_at = now + self.limit / LOOKS_PER_LIMIT;
         let any = |test: fn(&Vitals) -> bool| partitions.iter().any(|(_, vitals)| test(vitals));
-        let is_stuck = !is_receiving && !any(|v| v.moved || v.is_awaited) && any(|v| v.has_work);
+        // A stream that waits answers for its own partition, and for no other.
+        let is_neglected = any(|vitals| vitals.has_work && !vitals.is_awaited);
+        let is_stuck = self.is_member && is_neglected && !is_receiving && !any(|v| v.moved);
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
         let is_over = |since: &mut Instant| now >= *since + self.limit;
         if self.stuck_since.take_if(is_over).is_some() {
@@ -82,7 +86,7 @@ mod tests {
     /// The alarms of 12 s under a limit of 8 s, each with its second.
     fn alarms(is_receiving: bool, vitals: Vitals) -> String {
         let start = Instant::now();
-        let mut watchdog = Watchdog::new(start, Duration::from_secs(8));
+        let mut watchdog = Watchdog::new(start, Duration::from_secs(8), true);
         let looks = (0..12).flat_map(|second| {
             let partitions = vec![(("t", 0).into(), vitals)];
             let alarms = watchdog.on_look(watchdog.next_deadline(), is_receiving, partitions);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use ottla_wire::batch::{Attributes, BatchHeader};
 
 /// It must see every batch of one response, in order.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Aborted {
     /// The first offset and producer of each aborted transaction still ahead, the nearest last.
     ahead: Vec<(i64, i64)>,

@@ -20,7 +20,9 @@ const HEAVY: usize = 64 << 10;
 pub(crate) struct Survey {
     /// Where the next fetch starts, if there was a whole batch.
     pub(crate) next: Option<Bookmark>,
-    /// The base offset of each batch whose leader epoch differs from the one before.
+    /// Each leader epoch, with the offset from which it holds. A gap that compaction has left
+    /// counts with the batch after it: the earlier epoch may have ended inside the gap, and a
+    /// position past the end of its own epoch reads as a truncation (KIP-320).
     pub(crate) epochs: Vec<(i64, Option<i32>)>,
     /// The size of the largest batch.
     pub(crate) largest: usize,
@@ -31,7 +33,7 @@ pub(crate) struct Survey {
 }
 
 /// One partition's share of a response, or what is left of it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Fetched {
     log: Bytes,
     aborted: Aborted,
@@ -48,6 +50,8 @@ pub(crate) struct Decoded {
     pub(crate) inflated: usize,
     /// The memory that the parts keep alive, as far as it is this partition's.
     pub(crate) weight: usize,
+    /// The size of the batches on the wire.
+    pub(crate) wire_bytes: usize,
     /// What is wrong with the batch at `next_offset`.
     pub(crate) failure: Option<WireError>,
 }
@@ -77,9 +81,10 @@ impl Fetched {
                 compressed += batch.bytes.len();
             }
             let (offset, epoch) = (batch.header.next_offset(), known(batch.header.leader_epoch));
-            if offset > survey.next.map_or(from, |next| next.offset) {
+            let reached = survey.next.map_or(from, |next| next.offset);
+            if offset > reached {
                 if survey.next.is_none_or(|next| next.epoch != epoch) {
-                    survey.epochs.push((batch.header.base_offset, epoch));
+                    survey.epochs.push((batch.header.base_offset.min(reached), epoch));
                 }
                 survey.next = Some(Bookmark { offset, epoch });
             }
@@ -108,6 +113,7 @@ impl Fetched {
     /// Opens the next few batches. Records before offset `from` are left out.
     pub(crate) fn decode_some(&mut self, from: i64, codecs: &Codecs, limit: usize) -> Decoded {
         let (mut decoded, mut bytes) = (Decoded { next_offset: from, ..Decoded::default() }, 0);
+        let before = self.len();
         while !self.is_empty() && bytes < STEP {
             match self.decode_one(&mut decoded, codecs, limit) {
                 Ok(len) => bytes += len,
@@ -117,7 +123,37 @@ impl Fetched {
                 }
             }
         }
-        Decoded { weight: bytes, ..decoded }
+        Decoded { weight: bytes, wire_bytes: before - self.len(), ..decoded }
+    }
+
+    /// Drops the leading batches that have no record to show from offset `from` on, and gives the
+    /// offset after them. It decompresses nothing, and leaves any damage for decoding to report.
+    pub(crate) fn skip_hidden(&mut self, from: i64) -> i64 {
+        let mut next_offset = from;
+        while let Ok(Some(batch)) = RawBatch::split_off(&mut &self.log[..]) {
+            let (header, len) = (batch.header, batch.bytes.len());
+            let is_marker = header.attributes.has(Attributes::CONTROL) && header.count > 0;
+            let is_hidden = self.aborted.hides(&header)
+                || is_marker
+                || header.count == 0
+                || header.next_offset() <= next_offset;
+            if !is_hidden || batch.verify().is_err() {
+                break;
+            }
+            if is_marker {
+                let is_readable = header.attributes.codec() == Ok(None)
+                    && RecordLayout::validate(&header, batch.body()).is_ok();
+                if !is_readable {
+                    break;
+                }
+                if is_abort_marker(batch.body()) {
+                    self.aborted.on_abort_marker(&header);
+                }
+            }
+            next_offset = next_offset.max(header.next_offset());
+            self.log.advance(len);
+        }
+        next_offset
     }
 
     fn decode_one(
@@ -216,6 +252,25 @@ mod tests {
         let (offsets, decoded) = read(&log, 0, vec![(6, 2), (0, 1)]);
         assert_eq!((offsets, decoded.next_offset), (vec![1, 4], 8));
         assert_eq!(read(&log, 0, Vec::new()).0, [0, 1, 4, 6]);
+    }
+
+    #[test]
+    fn skipping_stops_at_the_first_record_to_show() {
+        let log = [
+            batch(0, 1, TRANSACTIONAL, &[b"aborted"]),
+            batch(1, 1, MARKER, &[ABORT]),
+            batch(2, 1, TRANSACTIONAL, &[b"committed"]),
+            batch(3, 1, MARKER, &[COMMIT]),
+        ];
+        let (mut fetched, _) = Fetched::new(log.concat().into(), 0, vec![(0, 1)]);
+        assert_eq!([0, 2, 3].map(|from| fetched.skip_hidden(from)), [2, 2, 4]);
+        assert!(fetched.is_empty());
+    }
+
+    #[test]
+    fn a_gap_has_the_epoch_of_the_batch_after_it() {
+        let (_, survey) = Fetched::new(batch(10, -1, 0, &[b"a"]).into(), 4, Vec::new());
+        assert_eq!(survey.epochs, [(4, Some(3))]);
     }
 
     #[test]

@@ -59,6 +59,19 @@ impl Place {
         }
     }
 
+    /// The place of the first record whose offset is at least `offset`.
+    pub(crate) fn at_offset(parts: &[Part], offset: i64) -> Self {
+        let skipped = parts.iter().take_while(|part| part.last_offset < offset).count();
+        let mut place = Self { part: skipped, ..Self::start(&parts[skipped..]) };
+        loop {
+            let before = place;
+            match place.advance(parts) {
+                Some((part, layout)) if RecordRef::new(&parts[part], layout).offset() < offset => {}
+                _ => return before,
+            }
+        }
+    }
+
     /// Steps over one record, and gives the index of its part with its layout.
     #[inline(always)]
     pub(crate) fn advance(&mut self, parts: &[Part]) -> Option<(usize, RecordLayout)> {

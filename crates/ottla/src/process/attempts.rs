@@ -22,7 +22,7 @@ pub(super) struct Work<H> {
 }
 
 impl<H: Fn(Arc<Message>) -> F, F: Future<Output = Result<(), BoxError>>> Work<H> {
-    /// `Ok` means that the record counts as processed.
+    /// `Ok` means that the record counts as processed, or that a seek has left it behind.
     pub(super) async fn settle(&self, message: Arc<Message>) -> Result<()> {
         let (policy, partition, offset) =
             (&self.options.retry, message.topic_partition(), message.offset());
@@ -30,6 +30,9 @@ impl<H: Fn(Arc<Message>) -> F, F: Future<Output = Result<(), BoxError>>> Work<H>
         let cause = loop {
             attempts += 1;
             let Err(error) = self.try_once(message.clone()).await else { return Ok(()) };
+            if message.status().is_void {
+                return Ok(());
+            }
             let pause =
                 backoff.get_or_insert_with(|| Backoff::new(policy, self.runtime.random())).next();
             if attempts >= policy.attempts || now() + pause > deadline {
@@ -37,6 +40,9 @@ impl<H: Fn(Arc<Message>) -> F, F: Future<Output = Result<(), BoxError>>> Work<H>
             }
             tracing::debug!(%partition, offset, attempts, %error, "retrying");
             tokio::time::sleep(pause).await;
+            if message.status().is_void {
+                return Ok(());
+            }
         };
 
         let tries = if attempts == 1 { "1 try".into() } else { format!("{attempts} tries") };

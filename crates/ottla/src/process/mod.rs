@@ -13,13 +13,16 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use attempts::Work;
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 pub use options::{Order, ProcessOptions};
-use schedule::{Schedule, Source, Ticket};
+use schedule::{Action, Schedule, Source, Ticket};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::consumer::{Consumer, Message, PartitionStream, PartitionStreams, Receipt};
+use crate::consumer::{
+    Consumer, Message, MessageStatus, PartitionStream, PartitionStreams, Receipt,
+};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 
 impl Consumer {
@@ -33,6 +36,10 @@ impl Consumer {
     /// A revocation, or a stop, waits for the running handlers and for the records before theirs, up
     /// to the revoke timeout or half the close timeout.
     /// Once a partition has gone, its handlers are cancelled.
+    ///
+    /// After a [`seek`](crate::Control::seek) no handler begins, or is tried again, for a record from
+    /// before it. A [`pause`](crate::Control::pause) holds back those that have not begun. Neither
+    /// cancels one that is running.
     ///
     /// ```no_run
     /// # async fn example(consumer: ottla::Consumer) -> ottla::Result<()> {
@@ -66,12 +73,19 @@ impl Consumer {
             schedule: Schedule::new(window, options.window_bytes),
             work: Arc::new(Work { handler, options, runtime: streams.runtime().clone() }),
             running: JoinSet::new(),
+            paused: FuturesUnordered::new(),
         };
         let mut outcome = pool.feed_from(&mut streams).await;
         streams.begin_closing();
         loop {
             match outcome {
-                Ok(()) => pool.start_ready(|_| true),
+                Ok(()) => {
+                    pool.schedule.on_stopping();
+                    pool.start_ready(|message| MessageStatus {
+                        is_going: true,
+                        ..message.status()
+                    });
+                }
                 Err(_) => pool.schedule.on_halt(),
             }
             let Some(ended) = pool.running.join_next().await else { break };
@@ -81,13 +95,23 @@ impl Consumer {
     }
 }
 
-/// A failure brings its receipt along, so that the stream cannot report it as abandoned first.
-type Ended = (Ticket, Result<(), (Error, Receipt)>);
+type Ended = (Ticket, Outcome);
+
+enum Outcome {
+    /// The record is processed, or no longer needs to be.
+    Finished,
+    /// Its partition was paused before its task first ran.
+    HeldBack(Message),
+    /// It brings its receipt along, so that the stream cannot report it as abandoned first.
+    Failed(Error, Receipt),
+}
 
 struct Pool<H> {
     work: Arc<Work<H>>,
     schedule: Schedule<Message>,
     running: JoinSet<Ended>,
+    /// For each source that has held records, the wait for the end of its pause.
+    paused: FuturesUnordered<BoxFuture<'static, Source>>,
 }
 
 impl<H, F> Pool<H>
@@ -101,7 +125,6 @@ where
         };
         let (mut reading, mut full) = (FuturesUnordered::new(), BTreeMap::new());
         let outcome = loop {
-            self.start_ready(Message::is_revoked);
             let has_free_handler = self.running.len() < self.work.options.concurrency;
             let source = tokio::select! {
                 biased;
@@ -109,6 +132,10 @@ where
                     Ok(source) => source,
                     Err(error) => break Err(error),
                 },
+                Some(source) = self.paused.next() => {
+                    self.schedule.on_resumed(source);
+                    source
+                }
                 stream = streams.recv() => match stream {
                     Ok(Some(stream)) => {
                         let source = self.schedule.on_source();
@@ -132,8 +159,13 @@ where
                     source
                 }
             };
-            if self.schedule.has_room(source) {
-                reading.extend(full.remove(&source).map(|stream| read(source, stream)));
+            // Records that are dropped instead of started make room too, in any window.
+            let has_dropped = self.start_ready(Message::status);
+            let sources = if has_dropped { full.keys().copied().collect() } else { Vec::new() };
+            for source in sources.into_iter().chain([source]) {
+                if self.schedule.has_room(source) {
+                    reading.extend(full.remove(&source).map(|stream| read(source, stream)));
+                }
             }
         };
         // The streams are about to be dropped, which must not count as abandoning them.
@@ -154,32 +186,59 @@ where
         self.schedule.on_record(source, lane, message.pinned(), message);
     }
 
-    fn start_ready(&mut self, is_going: fn(&Message) -> bool) {
-        while self.running.len() < self.work.options.concurrency
-            && let Some((ticket, mut message)) = self.schedule.next_action(is_going)
-        {
-            let (work, receipt) = (self.work.clone(), message.take_receipt());
-            self.running.spawn(async move {
-                let settled = tokio::select! {
-                    biased;
-                    () = receipt.released() => return (ticket, Ok(())),
-                    settled = work.settle(Arc::new(message)) => settled,
-                };
-                match settled {
-                    Ok(()) => receipt.ack(),
-                    Err(error) => return (ticket, Err((error, receipt))),
+    /// Gives true if any record was dropped instead.
+    fn start_ready(&mut self, status: fn(&Message) -> MessageStatus) -> bool {
+        while self.running.len() < self.work.options.concurrency {
+            match self.schedule.next_action(status) {
+                Some(Action::Start(ticket, message)) => {
+                    let work = self.work.clone();
+                    self.running.spawn(async move { (ticket, Self::run(&work, message).await) });
                 }
-                (ticket, Ok(()))
-            });
+                Some(Action::Hold(ticket, message)) => self.hold(ticket, message),
+                None => break,
+            }
+        }
+        self.schedule.take_has_dropped()
+    }
+
+    async fn run(work: &Work<H>, mut message: Message) -> Outcome {
+        // A task may wait long for its first turn, and a seek or a pause may have returned by then.
+        let status = message.status();
+        if status.is_void {
+            return Outcome::Finished;
+        }
+        if status.is_held_back {
+            return Outcome::HeldBack(message);
+        }
+        let receipt = message.take_receipt();
+        let settled = tokio::select! {
+            biased;
+            () = receipt.released() => return Outcome::Finished,
+            settled = work.settle(Arc::new(message)) => settled,
+        };
+        match settled {
+            Ok(()) => receipt.ack(),
+            Err(error) => return Outcome::Failed(error, receipt),
+        }
+        Outcome::Finished
+    }
+
+    fn hold(&mut self, ticket: Ticket, message: Message) {
+        let resumed = message.resumed();
+        if self.schedule.on_held(ticket, message) {
+            self.paused.push(resumed.map(move |()| ticket.source).boxed());
         }
     }
 
     fn on_ended(&mut self, ended: Result<Ended, JoinError>) -> Result<Source> {
         let lost =
             |error| Error::new(ErrorKind::Application, "a handler's task ended").caused_by(error);
-        let (ticket, result) = ended.map_err(lost)?;
-        result.map_err(|(error, _receipt)| error)?;
-        self.schedule.on_finished(ticket);
+        let (ticket, outcome) = ended.map_err(lost)?;
+        match outcome {
+            Outcome::Finished => self.schedule.on_finished(ticket),
+            Outcome::HeldBack(message) => self.hold(ticket, message),
+            Outcome::Failed(error, _receipt) => return Err(error),
+        }
         Ok(ticket.source)
     }
 }

@@ -3,9 +3,13 @@
 //! Records that must not overlap share a *lane*, and only the first of a lane is ready. Of those
 //! that are ready the oldest goes first, since it is the one that commits wait for. A partition's
 //! *window* reaches from its oldest unfinished record to its newest.
+//!
+//! A record whose partition is paused is *held*. It keeps its lane, so order survives the pause.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
+
+use crate::consumer::MessageStatus;
 
 /// One assignment of one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +21,14 @@ pub(super) struct Ticket {
     pub(super) source: Source,
     number: u64,
     lane: Option<u64>,
+}
+
+/// What to do with a record whose turn has come.
+#[derive(Debug)]
+pub(super) enum Action<T> {
+    Start(Ticket, T),
+    /// Give it to `on_held`.
+    Hold(Ticket, T),
 }
 
 #[derive(Debug, Default)]
@@ -46,14 +58,17 @@ pub(super) struct Schedule<T> {
     ready: BTreeMap<u64, (Ticket, T)>,
     /// Behind each record that is ready or running, those of its lane that wait.
     lanes: BTreeMap<u64, VecDeque<(Ticket, T)>>,
+    held: BTreeMap<Source, Vec<(Ticket, T)>>,
+    /// Whether `next_action` has dropped a record since `take_has_dropped`.
+    has_dropped: bool,
     issued: u64,
 }
 
 impl<T> Schedule<T> {
     /// Each window may have `max_records`, and all of them together `max_bytes`.
     pub(super) fn new(max_records: usize, max_bytes: usize) -> Self {
-        let (windows, ready, lanes) = Default::default();
-        Self { max_records, max_bytes, windows, ready, lanes, issued: 0 }
+        let (windows, ready, lanes, held) = Default::default();
+        Self { max_records, max_bytes, windows, ready, lanes, held, has_dropped: false, issued: 0 }
     }
 
     pub(super) fn on_source(&mut self) -> Source {
@@ -101,17 +116,55 @@ impl<T> Schedule<T> {
         self.ready.insert(number, job);
     }
 
-    /// A partition that `is_going` finishes only what lies before a record that has been started.
-    /// That much saves repeating work, and anything more would only keep its next owner waiting.
-    pub(super) fn next_action(&mut self, is_going: impl Fn(&T) -> bool) -> Option<(Ticket, T)> {
+    /// Records from before a seek are dropped. A partition that is going finishes only what lies
+    /// before a record that has been started. That much saves repeating work, and anything more
+    /// would only keep its next owner waiting.
+    pub(super) fn next_action(
+        &mut self,
+        status: impl Fn(&T) -> MessageStatus,
+    ) -> Option<Action<T>> {
         loop {
             let (number, (ticket, item)) = self.ready.pop_first()?;
             let started = &mut self.windows.get_mut(&ticket.source)?.started;
-            if number < *started || !is_going(&item) {
-                *started = number.max(*started);
-                return Some((ticket, item));
+            match status(&item) {
+                MessageStatus { is_void: true, .. } => {}
+                // Once it is dropped, no later record of its lane may start, even after a resume.
+                MessageStatus { is_held_back: true, is_going: true, .. } => *started = 0,
+                MessageStatus { is_held_back: true, .. } => {
+                    return Some(Action::Hold(ticket, item));
+                }
+                MessageStatus { is_going: true, .. } if number > *started => {}
+                _ => {
+                    *started = number.max(*started);
+                    return Some(Action::Start(ticket, item));
+                }
             }
+            self.has_dropped = true;
             self.on_finished(ticket);
+        }
+    }
+
+    pub(super) fn take_has_dropped(&mut self) -> bool {
+        std::mem::take(&mut self.has_dropped)
+    }
+
+    /// Sets a record aside until `on_resumed`. Gives true if it is the first of its source.
+    pub(super) fn on_held(&mut self, ticket: Ticket, item: T) -> bool {
+        let held = self.held.entry(ticket.source).or_default();
+        held.push((ticket, item));
+        held.len() == 1
+    }
+
+    pub(super) fn on_resumed(&mut self, source: Source) {
+        for job in self.held.remove(&source).unwrap_or_default() {
+            self.ready.insert(job.0.number, job);
+        }
+    }
+
+    /// Has `next_action` decide on every held record again.
+    pub(super) fn on_stopping(&mut self) {
+        while let Some(&source) = self.held.keys().next() {
+            self.on_resumed(source);
         }
     }
 
@@ -136,6 +189,7 @@ impl<T> Schedule<T> {
     pub(super) fn on_halt(&mut self) {
         self.ready.clear();
         self.lanes.clear();
+        self.held.clear();
     }
 
     fn change_window(&mut self, source: Source, change: impl FnOnce(&mut Window)) {
@@ -152,8 +206,15 @@ impl<T> Schedule<T> {
 mod tests {
     use super::*;
 
+    fn start(schedule: &mut Schedule<u32>, is_going: bool) -> Option<(Ticket, u32)> {
+        match schedule.next_action(|_| MessageStatus { is_going, ..Default::default() })? {
+            Action::Start(ticket, item) => Some((ticket, item)),
+            Action::Hold(..) => panic!("nothing is paused"),
+        }
+    }
+
     fn ready(schedule: &mut Schedule<u32>) -> (Vec<Ticket>, Vec<u32>) {
-        std::iter::from_fn(|| schedule.next_action(|_| false)).unzip()
+        std::iter::from_fn(|| start(schedule, false)).unzip()
     }
 
     #[test]
@@ -177,9 +238,9 @@ mod tests {
             .zip([1, 1, 2, 1, 2])
             .for_each(|(item, lane)| schedule.on_record(source, Some(lane), (0, 1), item));
         ready(&mut schedule).0.into_iter().for_each(|ticket| schedule.on_finished(ticket));
-        let (ticket, item) = schedule.next_action(|_| true).unwrap();
+        let (ticket, item) = start(&mut schedule, true).unwrap();
         schedule.on_finished(ticket);
-        assert_eq!((item, schedule.next_action(|_| true).map(|(_, item)| item)), (1, None));
+        assert_eq!((item, start(&mut schedule, true).map(|(_, item)| item)), (1, None));
     }
 
     #[test]
@@ -189,7 +250,7 @@ mod tests {
             let (source, mut stuck, mut read) = (schedule.on_source(), None, 0);
             while schedule.has_room(source) {
                 schedule.on_record(source, None, (i64::from(read / 10), 100), read);
-                let ticket = schedule.next_action(|_| false).unwrap().0;
+                let ticket = start(&mut schedule, false).unwrap().0;
                 match stuck {
                     None => stuck = Some(ticket),
                     Some(_) => schedule.on_finished(ticket),

@@ -53,9 +53,17 @@ pub(crate) fn export(client_id: &str, now: &Metrics, before: &Metrics) {
         gauge!("ottla_buffer_bytes", labels(&[("side", &side)])).set(bytes as f64);
     }
     // A gauge cannot be withdrawn, so the lag of a partition that has gone becomes 0.
-    for key @ (group, name) in now.lag.keys().chain(before.lag.keys()) {
-        let own =
-            labels(&[("group", group), ("topic", &name.topic()), ("partition", &name.partition)]);
-        gauge!("ottla_lag", own).set(now.lag.get(key).map_or(0.0, |lag| *lag as f64));
+    for (metric, lags, earlier) in [
+        ("ottla_lag", &now.lag, &before.lag),
+        ("ottla_committed_lag", &now.committed_lag, &before.committed_lag),
+    ] {
+        for key @ (group, name) in lags.keys().chain(earlier.keys()) {
+            let own = labels(&[
+                ("group", group),
+                ("topic", &name.topic()),
+                ("partition", &name.partition),
+            ]);
+            gauge!(metric, own).set(lags.get(key).map_or(0.0, |lag| *lag as f64));
+        }
     }
 }

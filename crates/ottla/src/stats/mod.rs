@@ -52,9 +52,12 @@ pub struct Metrics {
     pub producer_buffer_bytes: usize,
     /// The memory that consumers hold or have reserved for fetched records now.
     pub consumer_buffer_bytes: usize,
-    /// How far each consumer's position is from the end of the log, as of its last fetch. The key
-    /// has its group, which is empty if it has none. Of two with the same key, the larger counts.
+    /// How far each consumer's position is from the end of the log. The key has its group, which is
+    /// empty if it has none. Of two with the same key, the larger counts.
     pub lag: BTreeMap<(String, TopicPartition), i64>,
+    /// The same from the last commit, so it includes what is received and not yet acknowledged or
+    /// committed. Only consumers with a group or an offset store have it.
+    pub committed_lag: BTreeMap<(String, TopicPartition), i64>,
 }
 
 /// Something that has levels to add to a snapshot.

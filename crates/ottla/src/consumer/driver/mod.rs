@@ -7,6 +7,7 @@ mod exchange;
 mod fetcher;
 mod handover;
 mod keeper;
+mod log_ends;
 mod lookup;
 mod member;
 mod owned;
@@ -22,17 +23,17 @@ use std::time::Instant;
 use departure::Closing;
 use fetcher::Fetcher;
 use keeper::{Done, Keeper};
+use log_ends::LogEnds;
 use member::Member;
 use partitions::Partitions;
 use subscription::{Found, Subscription};
 
-use super::feed::Appetite;
 use super::inbox::{Inbox, PledgeRequest};
 use super::report::Report;
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
 use crate::cluster::{Cluster, Doubt, MemberState, Snapshot, Watch};
-use crate::error::{Error, Remedy, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::group::requests::Profile;
 use crate::group::{Membership, Reconciler};
 use crate::runtime::{now, sleep_until};
@@ -45,6 +46,7 @@ pub(super) struct Driver {
     reconciler: Reconciler,
     partitions: Partitions,
     fetcher: Fetcher,
+    log_ends: LogEnds,
     /// With a group or an offset store.
     keeper: Option<Keeper>,
     /// With a group.
@@ -52,6 +54,8 @@ pub(super) struct Driver {
     watchdog: Option<Watchdog>,
     /// The member has left, or is leaving, until the application receives again.
     stalled: bool,
+    /// What closing returns, if that stall has wasted work.
+    stalled_work: Option<Error>,
     closing: Option<Closing>,
     /// The transactions that wait to hear what to commit.
     pledges: Vec<PledgeRequest>,
@@ -75,13 +79,15 @@ impl Driver {
             reconciler: Reconciler::new(settings.group.revoke_timeout()),
             partitions: Partitions::new(inbox.clone(), cluster.runtime().clone()),
             keeper: keeps_offsets.then(|| Keeper::new(now, cluster.clone(), inbox.clone())),
+            log_ends: LogEnds::new(now, cluster.clone(), inbox.clone()),
             fetcher: Fetcher::new(cluster, inbox.clone()),
             member,
             watchdog: settings
                 .stall_timeout
                 .filter(|_| keeps_offsets)
-                .map(|limit| Watchdog::new(now, limit)),
+                .map(|limit| Watchdog::new(now, limit, inbox.is_member())),
             stalled: false,
+            stalled_work: None,
             closing: None,
             pledges: Vec::new(),
             inbox,
@@ -98,7 +104,7 @@ impl Driver {
             let room = inbox.budget.freed.notified();
             let wake_at = self.advance(now());
             if let Some(result) = self.end(now()) {
-                return result;
+                return result.and(self.stalled_work.take().map_or(Ok(()), Err));
             }
             tokio::select! {
                 biased;
@@ -117,6 +123,7 @@ impl Driver {
                         self.keeper.iter_mut().for_each(|keeper| keeper.commits.on_wanted(now()));
                     }
                 }
+                Some(response) = self.log_ends.next_response() => self.log_ends.on_response(response, &self.watch),
                 () = inbox.wake_driver.notified() => {}
                 () = room => {}
             }
@@ -126,9 +133,18 @@ impl Driver {
     /// Does all that can be done now, and gives the moment at which there is more.
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.hear_requests(now);
+        let was_stalled = self.stalled;
         let mut wake_at = vec![self.watch_progress(now), self.find_topics(now)];
+        if !was_stalled {
+            self.stalled_work = self.report_stalled_work();
+        }
         loop {
             self.reconcile(now);
+            // A partition that was withdrawn and then wanted again can start once it has gone.
+            if std::mem::take(&mut self.partitions.has_released) && !self.inbox.is_member() {
+                self.follow_subscription();
+                continue;
+            }
             self.rejoin_if_recovered();
             let Some(keeper) = &mut self.keeper else { break };
             let membership = self.member.as_ref().and_then(|member| member.membership.as_deref());
@@ -149,10 +165,9 @@ impl Driver {
             }
         }
         self.answer_pledges();
-        if !self.inbox.budget.has_room() {
-            let idle = self.partitions.owned.values().filter(|o| o.appetite == Appetite::None);
-            idle.for_each(|owned| owned.feed.shed());
-        }
+        wake_at.push(self.partitions.review_retries(now));
+        self.partitions.make_room();
+        wake_at.push(Some(self.log_ends.ask(now, &self.partitions, &self.snapshot)));
         wake_at.push(self.fetcher.ask(now, &mut self.partitions, &self.snapshot, &self.watch));
 
         let complete = self.subscription.is_complete(&self.snapshot);
@@ -170,8 +185,9 @@ impl Driver {
 
     fn hear_requests(&mut self, now: Instant) {
         let requests = self.inbox.take_requests();
-        // A stream's appetite changes with every fetch.
-        if requests.touched || self.inbox.is_split() {
+        self.partitions.retrying.extend(requests.retrying);
+        // Appetites change with every fetch under streams, and while any partition is retrying.
+        if requests.touched || self.inbox.is_split() || !self.partitions.retrying.is_empty() {
             self.partitions.follow_feeds();
         }
         if let Some(keeper) = &mut self.keeper {
@@ -185,6 +201,23 @@ impl Driver {
         if let Some(asked_at) = requests.close.filter(|_| self.closing.is_none()) {
             self.begin_closing(now, asked_at);
         }
+    }
+
+    /// If the member has just stalled with messages unanswered, their answers will come too late.
+    /// Work that is always that slow would be repeated for ever, so this must not pass in silence.
+    fn report_stalled_work(&self) -> Option<Error> {
+        let limit = self.inbox.settings.stall_timeout.filter(|_| self.stalled)?;
+        let (name, _) =
+            self.partitions.owned.iter().find(|(_, owned)| owned.feed.has_work_out())?;
+        let message = format!(
+            "a message of {name} was not answered within {limit:?}, so the consumer has left its group \
+             and that work will be repeated; if work can take that long, raise `stall_timeout`"
+        );
+        let error = Error::new(ErrorKind::Stalled, message).about(name);
+        if self.inbox.skips_events() {
+            self.inbox.report(error.clone());
+        }
+        Some(error)
     }
 
     fn on_metadata(&mut self, now: Instant) {
@@ -210,8 +243,10 @@ impl Driver {
                 self.subscription.wish().into_iter().for_each(|wish| member.on_wish(wish))
             }
             None => {
-                let owned = self.partitions.owned.keys();
-                self.reconciler.on_target(self.subscription.everything(&self.snapshot, owned));
+                let owned = &self.partitions.owned;
+                let mut target = self.subscription.everything(&self.snapshot, owned.keys());
+                target.retain(|name| owned.get(name).is_none_or(|own| !own.feed.is_withdrawn()));
+                self.reconciler.on_target(target);
             }
         }
     }
@@ -263,6 +298,7 @@ impl Driver {
             is_member
                 && matches!(refusal.remedy(), Remedy::ForgetGeneration | Remedy::ForgetMemberId)
         });
+        self.partitions.publish_commits();
     }
 
     fn membership(&mut self) -> Option<&mut Box<dyn Membership>> {

@@ -6,9 +6,8 @@ use std::time::Instant;
 
 use super::owned::Owned;
 use crate::cluster::Snapshot;
-use crate::consumer::Position;
 use crate::consumer::cursor::Token;
-use crate::consumer::feed::Feed;
+use crate::consumer::feed::{Appetite, Feed};
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, ErrorKind};
 use crate::group::Assignment;
@@ -17,7 +16,10 @@ use crate::types::TopicPartition;
 
 pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, Owned>,
-
+    /// Those that have gone back, and wait for a delay or for records that they had let go.
+    pub(super) retrying: BTreeMap<TopicPartition, Arc<Feed>>,
+    /// Set when any is given up.
+    pub(super) has_released: bool,
     inbox: Arc<Inbox>,
     pub(super) runtime: Arc<Runtime>,
     tokens_issued: u64,
@@ -25,18 +27,22 @@ pub(super) struct Partitions {
 
 impl Partitions {
     pub(super) fn new(inbox: Arc<Inbox>, runtime: Arc<Runtime>) -> Self {
-        Self { owned: BTreeMap::new(), inbox, runtime, tokens_issued: 0 }
+        Self {
+            owned: BTreeMap::new(),
+            retrying: BTreeMap::new(),
+            has_released: false,
+            inbox,
+            runtime,
+            tokens_issued: 0,
+        }
     }
 
     pub(super) fn add(&mut self, names: Assignment, snapshot: &Snapshot) {
-        let mut feeds = Vec::new();
-        for name in names {
-            let feed = Feed::new(name.clone(), self.inbox.clone());
-            feed.seek(Position::Committed);
-            feeds.push(feed.clone());
-            let mut owned = Owned::new(feed, &self.inbox.settings, self.runtime.backoff());
+        let feeds = self.inbox.adopt(names);
+        for feed in &feeds {
+            let mut owned = Owned::new(feed.clone(), &self.inbox.settings, self.runtime.backoff());
             owned.follow_metadata(snapshot);
-            self.owned.insert(name, owned);
+            self.owned.insert(feed.name.clone(), owned);
         }
         self.inbox.on_assigned(&feeds);
     }
@@ -48,6 +54,7 @@ impl Partitions {
     pub(super) fn remove(&mut self, names: &Assignment, lost: bool) {
         let feeds = self.feeds(names);
         self.owned.retain(|name, _| !names.contains(name));
+        self.has_released = true;
         feeds.iter().for_each(Feed::close);
         self.inbox.on_released(feeds, lost);
     }
@@ -58,6 +65,60 @@ impl Partitions {
         let share = (settings.buffer_size / (2 * self.owned.len()).max(1)).max(1);
         let share = self.inbox.is_split().then_some(share);
         self.owned.values_mut().for_each(|owned| owned.follow_feed(settings, share));
+    }
+
+    /// Ends the delays that are over, and gives the end of the next.
+    pub(super) fn review_retries(&mut self, now: Instant) -> Option<Instant> {
+        let mut ends = Vec::new();
+        self.retrying.retain(|name, feed| {
+            let Some(retrying) = feed.review_retry(now) else { return false };
+            ends.extend(retrying.until);
+            if let (Some(bytes), Some(owned)) = (retrying.gap_bytes, self.owned.get_mut(name)) {
+                owned.max_bytes = owned.max_bytes.min(bytes.max(owned.least_bytes));
+            }
+            true
+        });
+        ends.into_iter().min()
+    }
+
+    /// Keeps records that cannot be received now from starving the other partitions.
+    ///
+    /// Paused partitions give theirs up. Those that wait for a retry would have to fetch them again
+    /// at every retry, so they keep theirs, and the others may use as much memory again.
+    pub(super) fn make_room(&mut self) {
+        let budget = &self.inbox.budget;
+        if budget.has_room() {
+            return;
+        }
+        for owned in self.owned.values().filter(|owned| owned.appetite == Appetite::None) {
+            owned.feed.shed();
+        }
+        if self.retrying.is_empty() {
+            return;
+        }
+        let is_overdrawn = || budget.used() / 2 >= self.inbox.settings.buffer_size;
+        for feed in self.retrying.values() {
+            if is_overdrawn() {
+                feed.shed_retry();
+            }
+        }
+        if !is_overdrawn() {
+            for owned in self.owned.values_mut() {
+                if owned.appetite == Appetite::Normal && owned.feed.is_starved() {
+                    owned.appetite = Appetite::Starving;
+                }
+            }
+        }
+    }
+
+    /// Tells the feeds what is committed, for the lag from there.
+    pub(super) fn publish_commits(&self) {
+        for owned in self.owned.values() {
+            // The offset of a commit that is in doubt is negative.
+            if let Some(commit) = owned.committed.as_ref().filter(|commit| commit.at.offset >= 0) {
+                owned.feed.on_commit_known(commit.at.offset);
+            }
+        }
     }
 
     /// `origin` gives a topic's partition count at a time when the reading had begun.

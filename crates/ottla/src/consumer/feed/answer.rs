@@ -1,22 +1,35 @@
 //! The application's side of a feed: answering for messages, and steering.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use super::{Feed, Phase, State};
 use crate::cluster::WaitingRecord;
 use crate::consumer::Position;
 use crate::consumer::ledger::Claim;
 use crate::error::Error;
-use crate::runtime::now;
 
-/// A longer delay would overflow the clock, and means "never" all the same.
-const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// What has become of a message's partition since the message was delivered.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct MessageStatus {
+    /// It has been moved, so that the message no longer counts.
+    pub(crate) is_void: bool,
+    /// It is paused, or no longer asked for.
+    pub(crate) is_held_back: bool,
+    /// It is being revoked, or has gone.
+    pub(crate) is_going: bool,
+}
 
 impl State {
     #[inline]
     pub(super) fn lets_revocation_proceed(&self) -> bool {
         self.phase == Phase::Revoking && self.ledger.is_drained()
+    }
+
+    /// Whether `process` must begin no handler for it. Once a withdrawn partition is being revoked,
+    /// it finishes what lies before its running handlers, as in any rebalance.
+    pub(super) fn holds_handlers_back(&self) -> bool {
+        self.paused || (self.withdrawn && self.phase == Phase::Live)
     }
 }
 
@@ -41,24 +54,6 @@ impl Feed {
             state.ledger.ack_through(offset);
             state.on_plain_ack_to(offset.saturating_add(1));
             after.tell_driver = state.lets_revocation_proceed();
-        });
-    }
-
-    pub(in crate::consumer) fn retry_after(self: &Arc<Self>, claim: Claim, delay: Duration) {
-        let not_before = now() + delay.min(LONGEST_DELAY);
-        self.change(|state, after| {
-            let live = if claim.needs_answer {
-                state.ledger.release(claim)
-            } else {
-                state.ledger.live(claim)
-            };
-            if !live.is_empty() {
-                match state.phase {
-                    Phase::Live => state.go_back(live.start, Some(not_before), after),
-                    _ => state.ledger.rewind(live.start),
-                }
-            }
-            after.tell_driver |= state.lets_revocation_proceed();
         });
     }
 
@@ -95,8 +90,19 @@ impl Feed {
         self.until(|state| (state.phase != Phase::Live).then_some(())).await;
     }
 
-    pub(in crate::consumer) fn is_live(&self) -> bool {
-        self.state.lock().phase == Phase::Live
+    pub(in crate::consumer) fn status_of(&self, claim: Claim) -> MessageStatus {
+        let state = self.state.lock();
+        MessageStatus {
+            is_void: state.ledger.live(claim).is_empty(),
+            is_held_back: state.holds_handlers_back(),
+            is_going: state.phase != Phase::Live,
+        }
+    }
+
+    /// Ends once its messages are no longer held back, or it is going.
+    pub(in crate::consumer) async fn resumed(&self) {
+        let is_over = |state: &State| !state.holds_handlers_back() || state.phase != Phase::Live;
+        self.until(|state| is_over(state).then_some(())).await;
     }
 
     /// Ends once acknowledgements no longer count.
@@ -118,7 +124,30 @@ impl Feed {
 
     pub(in crate::consumer) fn set_paused(self: &Arc<Self>, paused: bool) {
         self.change(|state, after| {
-            after.tell_driver = std::mem::replace(&mut state.paused, paused) != paused
+            after.tell_driver = std::mem::replace(&mut state.paused, paused) != paused;
+            after.tell_waiters = !paused;
+        });
+    }
+
+    pub(in crate::consumer) fn is_withdrawn(&self) -> bool {
+        self.withdrawn.load(Ordering::SeqCst)
+    }
+
+    /// It takes no lock, and takes effect with `follow_withdrawal`.
+    pub(in crate::consumer) fn set_withdrawn(&self, withdrawn: bool) {
+        self.withdrawn.store(withdrawn, Ordering::SeqCst);
+    }
+
+    pub(in crate::consumer) fn follow_withdrawal(self: &Arc<Self>) {
+        self.change(|state, after| {
+            let withdrawn = self.is_withdrawn();
+            if state.withdrawn != withdrawn {
+                state.withdrawn = withdrawn;
+                // A partition that comes back has no pause, whether or not it was revoked meanwhile.
+                state.paused &= withdrawn;
+                after.tell_driver = true;
+                after.tell_waiters = true;
+            }
         });
     }
 
@@ -146,10 +175,5 @@ impl Feed {
             .of(offset)
             .filter(|_| state.has_records() || !state.ledger.is_drained())?;
         Some(WaitingRecord::new(self.name.topic(), Some(self.name.partition), Some(offset), since))
-    }
-
-    pub(in crate::consumer) fn lag(&self) -> Option<i64> {
-        let state = self.state.lock();
-        Some((state.end? - state.ledger.position()?).max(0))
     }
 }

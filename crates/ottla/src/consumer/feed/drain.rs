@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{Aftermath, Chunk, Feed, Item, PER_ITEM, Phase, Reading, Restart, State};
+use super::buffer::{Item, Reading};
+use super::{Aftermath, Chunk, Feed, Phase, Restart, State};
 use crate::consumer::{Batch, Message, OffsetReset, Position};
 use crate::error::{Error, ErrorKind};
 use crate::fetch::{Decoded, Fetched, Place, RecordRef};
-use crate::runtime::Charge;
 
-/// Records that have to be decoded, away from the lock, before they can be delivered.
+/// Records that have to be decoded, away from the lock, before they can be delivered. They stay
+/// at the front of the buffer meanwhile, so a decoding that is given up loses nothing.
 pub(in crate::consumer) struct Packed {
     pub(in crate::consumer) fetched: Fetched,
     pub(in crate::consumer) from: i64,
-    version: u64,
-    charge: Arc<Charge>,
+    turn: u64,
 }
 
 pub(in crate::consumer) enum Taken {
@@ -71,6 +71,9 @@ impl Feed {
     }
 
     fn next(&self, state: &mut State, as_batch: bool, after: &mut Aftermath) -> Taken {
+        if state.buffer.is_empty() {
+            state.pass_hidden();
+        }
         if let Some(position) = state.ledger.position().filter(|_| state.has_just_caught_up()) {
             state.caught_up = true;
             let high_watermark = state.first_high_watermark.or(state.first_end).unwrap_or(position);
@@ -81,17 +84,27 @@ impl Feed {
         {
             let batch = self.rest_of(&reading, state);
             state.ledger.pass(reading.chunk.next_offset);
+            state.buffer.remember(&reading.chunk);
             after.discarded.reading = Some(reading);
             return batch.map_or(Taken::Later, Taken::Batch);
         }
         if state.buffer.reading.is_some() {
             return Taken::Later;
         }
-        match state.buffer.queue.pop_front() {
-            Some(Item::Records(fetched, charge)) => {
-                state.buffer.queued -= fetched.len() + PER_ITEM;
-                let from = state.ledger.position().unwrap_or_default();
-                Taken::Packed(Packed { fetched, from, version: state.version, charge })
+        let position = state.ledger.position().unwrap_or_default();
+        if let Some(Item::Records(fetched, _)) = state.buffer.front() {
+            let fetched = fetched.clone();
+            return Taken::Packed(Packed { fetched, from: position, turn: state.decoding_turn });
+        }
+        match state.buffer.pop_front() {
+            Some(Item::Decoded(mut reading)) => {
+                if reading.chunk.next_offset > position {
+                    reading.place = Place::at_offset(&reading.chunk.parts, position);
+                    state.buffer.reading = Some(reading);
+                } else {
+                    after.discarded.reading = Some(reading);
+                }
+                Taken::Later
             }
             Some(Item::Corrupt(error)) => Taken::Failed(state.halted_by.insert(error).clone()),
             Some(Item::Lost(error, parted_at)) => {
@@ -100,8 +113,7 @@ impl Feed {
                         return Taken::Failed(state.halted_by.insert(error).clone());
                     }
                     (_, Some(at)) => {
-                        state.ledger.rewind(at.offset);
-                        state.ledger.note_epochs(&[(at.offset - 1, at.epoch)]);
+                        state.ledger.truncate(at);
                         state.start_over(Restart::Resume { at, not_before: None }, after);
                     }
                     (OffsetReset::Earliest, None) => state.seek(Position::Earliest, after),
@@ -109,21 +121,21 @@ impl Feed {
                 }
                 Taken::Reset(error)
             }
-            None => Taken::Nothing,
+            Some(Item::Records(..)) | None => Taken::Nothing,
         }
     }
 
     fn rest_of(&self, reading: &Reading, state: &mut State) -> Option<Batch> {
         let (parts, mut place) = (&reading.chunk.parts, reading.place);
         let (part, first) = place.advance(parts)?;
-        let claim =
-            state.deliver(RecordRef::new(&parts[part], first).offset()..reading.last_offset + 1);
+        let first_offset = RecordRef::new(&parts[part], first).offset();
+        let claim = state.deliver(first_offset..parts.last()?.last_offset + 1);
         Some(Batch::new(reading.chunk.clone(), reading.place, claim))
     }
 
-    /// Takes back what `take` gave out as `Packed`, with the records that came out of it.
+    /// Puts the records that came out of `packed`, and the rest of it, in its place.
     pub(in crate::consumer) fn on_decoded(self: &Arc<Self>, packed: Packed, decoded: Decoded) {
-        let Decoded { parts, next_offset, inflated, weight, failure } = decoded;
+        let Decoded { parts, next_offset, inflated, weight, wire_bytes, failure } = decoded;
         let failure = failure.map(|cause| {
             let message = format!(
                 "cannot read {} at offset {next_offset}, and it stops there until a seek",
@@ -133,52 +145,31 @@ impl Feed {
                 .about(&self.name)
                 .because(Error::wire(cause))
         });
-        let reading = Reading {
-            place: Place::start(&parts),
-            last_offset: parts.last().map_or(0, |part| part.last_offset),
-            chunk: Arc::new(Chunk { feed: self.clone(), parts, next_offset, weight }),
-            _charges: (packed.charge.clone(), self.inbox.budget.charge(inflated)),
-        };
+        let place = Place::start(&parts);
+        let first_offset = packed.from;
+        let chunk =
+            Chunk { feed: self.clone(), parts, first_offset, next_offset, weight, wire_bytes };
+        let charge = self.inbox.budget.charge(inflated);
+        let mut reading = Reading { chunk: Arc::new(chunk), place, _charges: (None, charge) };
         let _unused = self.change(|state, after| {
-            if state.version != packed.version {
-                return (Some(reading), Some(packed));
+            if state.decoding_turn != packed.turn {
+                return Some(reading);
             }
-            let mut rest = Some(packed);
+            let Some(Item::Records(_, charge)) = state.buffer.pop_front() else {
+                return Some(reading);
+            };
+            reading._charges.0 = Some(charge.clone());
             if let Some(error) = failure {
                 state.start_over(Restart::Stop, after);
-                state.buffer.queue.push_back(Item::Corrupt(error));
-            } else if let Some(Packed { fetched, charge, .. }) =
-                rest.take_if(|rest| !rest.fetched.is_empty())
-            {
-                state.buffer.queued += fetched.len() + PER_ITEM;
-                state.buffer.queue.push_front(Item::Records(fetched, charge));
+                state.buffer.push_back(Item::Corrupt(error));
+            } else if !packed.fetched.is_empty() {
+                state.buffer.push_front(Item::Records(packed.fetched, charge));
             }
-            after.tell_driver |= state.outlet.iter().any(|o| state.buffer.queued < o.refill_below);
-            (state.buffer.reading.replace(reading), rest)
+            let queued = state.buffer.queued();
+            after.tell_driver |= state.outlet.iter().any(|outlet| queued < outlet.refill_below);
+            // It was paused meanwhile, and what has been decompressed may have filled the budget.
+            after.tell_driver |= !state.is_wanted();
+            state.buffer.reading.replace(reading)
         });
-    }
-
-    pub(in crate::consumer) fn refetch(self: &Arc<Self>) {
-        self.change(|state, after| {
-            if let Some(position) = state.ledger.position().filter(|_| state.phase == Phase::Live) {
-                state.go_back(position, None, after);
-            }
-        });
-    }
-
-    /// Goes back to the first message that was dropped unanswered, and says so.
-    pub(in crate::consumer) fn take_abandoned(self: &Arc<Self>) -> Option<Error> {
-        let offset = self.change(|state, after| {
-            let offset = state.ledger.take_dropped().filter(|_| state.phase == Phase::Live)?;
-            state.go_back(offset, None, after);
-            Some(offset)
-        })?;
-        let message = format!(
-            "the message at offset {offset} of {} was dropped without an answer, so it will be delivered again; \
-             call `ack` once a message is processed (in a transaction, give its receipt to `Transaction::ack`), \
-             or `retry_after` to have it again later",
-            self.name
-        );
-        Some(Error::new(ErrorKind::Abandoned, message).about(&self.name))
     }
 }

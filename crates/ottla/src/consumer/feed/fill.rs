@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Appetite, Feed, Item, PER_ITEM, Phase, Restart};
+use super::buffer::Item;
+use super::{Appetite, Feed, Phase, Restart};
 use crate::consumer::Position;
 use crate::consumer::watchdog::Vitals;
 use crate::error::Error;
@@ -32,12 +33,22 @@ impl Feed {
         let mut state = self.state.lock();
         let is_ignored = state.holds > 0 || (state.is_deliverable() && state.has_records());
         let waker = state.outlet.as_mut().and_then(|outlet| outlet.waker.take());
-        let vitals = Vitals {
-            moved: state.ledger.take_moved(),
+        let activity = state.ledger.take_activity();
+        let mut vitals = Vitals {
+            moved: activity.delivered || activity.answered,
             has_work: is_ignored || !state.ledger.is_drained(),
             is_awaited: waker.is_some(),
             oldest: state.ledger.oldest_out(),
         };
+        // `process` takes records in whether or not its handlers end, so only answers show life.
+        if state.outlet.as_ref().is_some_and(|outlet| outlet.feeds_handlers) {
+            vitals.moved = activity.answered;
+            vitals.is_awaited = false;
+            if state.holds_handlers_back() {
+                vitals.has_work = false;
+                vitals.oldest = None;
+            }
+        }
         drop(state);
         waker.into_iter().for_each(std::task::Waker::wake);
         vitals
@@ -78,18 +89,31 @@ impl Feed {
         records: Option<(Fetched, Arc<Charge>)>,
         survey: &Survey,
     ) {
-        let _stale = self.change(|state, _| {
-            (state.end, state.first_end) = (Some(end), state.first_end.or(Some(end)));
+        let _stale = self.change(|state, after| {
+            let floor = state.ledger.committable().map(|floor| floor.offset);
+            state.lag.on_fetched(end, floor);
+            state.first_end.get_or_insert(end);
             if state.version != version {
                 return records;
             }
-            state.ledger.note_epochs(&survey.epochs);
-            if let Some((next, floor)) = survey.next.zip(state.ledger.committable()) {
-                state.arrivals.on_fetched(now(), next.offset, floor.offset);
-            }
             if let Some((fetched, charge)) = records {
-                state.buffer.queued += fetched.len() + PER_ITEM;
-                state.buffer.queue.push_back(Item::Records(fetched, charge));
+                state.buffer.push_back(Item::Records(fetched, charge));
+                state.retry.on_records();
+            }
+            if let Some(next) = survey.next {
+                state.arrivals.on_fetched(now(), next.offset, floor.unwrap_or_default());
+                let is_same_log = state.ledger.bookmark(next.offset) == next;
+                let past_gap = state.buffer.on_fetched_to(next, is_same_log, &mut after.discarded);
+                if let Some(at) = past_gap.filter(|_| !survey.damaged) {
+                    state.restart_fetching(Restart::Resume { at, not_before: None }, after);
+                }
+                // The ledger knows the epochs of a gap, and must not forget those after it.
+                if past_gap.is_none() && state.buffer.gap_bytes().is_none() {
+                    state.ledger.note_epochs(&survey.epochs);
+                }
+            }
+            if survey.damaged {
+                state.buffer.on_fetching_stopped(&mut after.discarded);
             }
             None
         });
@@ -97,9 +121,11 @@ impl Feed {
 
     /// What was fetched before is still sound, so it is delivered first.
     pub(in crate::consumer) fn on_out_of_range(self: &Arc<Self>, version: u64, error: Error) {
-        self.change(|state, _| {
-            (state.version == version)
-                .then(|| state.buffer.queue.push_back(Item::Lost(error, None)))
+        self.change(|state, after| {
+            if state.version == version {
+                state.buffer.on_fetching_stopped(&mut after.discarded);
+                state.buffer.push_back(Item::Lost(error, None));
+            }
         });
     }
 
@@ -115,10 +141,15 @@ impl Feed {
             state.first_high_watermark = state.first_high_watermark.map(|end| end.min(at.offset));
             match state.ledger.position().filter(|_| state.version == version) {
                 // The application has seen none of what is gone.
-                Some(position) if position <= at.offset => state.go_back(position, None, after),
+                Some(position) if position <= at.offset => state.refetch(after),
+                // What it has passed of that held no record.
+                Some(_) if state.ledger.end_of_records() <= at.offset => {
+                    state.ledger.truncate(at);
+                    state.refetch(after);
+                }
                 Some(_) => {
                     state.start_over(Restart::Stop, after);
-                    state.buffer.queue.push_back(Item::Lost(error, Some(at)));
+                    state.buffer.push_back(Item::Lost(error, Some(at)));
                 }
                 None => {}
             }
@@ -128,11 +159,11 @@ impl Feed {
     /// Offsets of the old topic mean nothing in the new one, and must not be committed to it.
     pub(in crate::consumer) fn on_recreated(self: &Arc<Self>, error: Error) {
         self.change(|state, after| {
-            (state.end, state.first_end, state.first_high_watermark) = (None, None, None);
+            (state.lag, state.first_end, state.first_high_watermark) = Default::default();
             if state.ledger.position().is_some() {
                 state.ledger.restart(None);
                 state.start_over(Restart::Stop, after);
-                state.buffer.queue.push_back(Item::Lost(error, None));
+                state.buffer.push_back(Item::Lost(error, None));
             }
         });
     }
@@ -140,12 +171,8 @@ impl Feed {
     /// Gives up records that nobody can receive now, to be fetched again later.
     pub(in crate::consumer) fn shed(self: &Arc<Self>) {
         self.change(|state, after| {
-            let holds_records = state.buffer.reading.is_some()
-                || matches!(state.buffer.queue.front(), Some(Item::Records(..)));
-            if let Some(position) =
-                state.ledger.position().filter(|_| holds_records && !state.is_deliverable())
-            {
-                state.go_back(position, None, after);
+            if !state.is_wanted() {
+                state.shed(after);
             }
         });
     }
@@ -160,6 +187,7 @@ impl Feed {
 
     fn end_phase(self: &Arc<Self>, next: Phase) {
         self.change(|state, after| {
+            state.pass_hidden();
             state.phase = next;
             state.start_over(Restart::Stop, after);
         });

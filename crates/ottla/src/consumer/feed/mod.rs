@@ -1,19 +1,22 @@
 //! One partition, for the length of one assignment: what has been fetched for it, and its ledger.
 //!
 //! The driver fills it, the receiver drains it, and messages answer to it. One lock covers all
-//! that, so nothing is delivered after a seek or a revocation has returned. Whatever empties the
-//! buffer raises the *version*, and results that carry an older one are dropped.
+//! that, so nothing is delivered after a seek or a revocation has returned. Whatever moves the
+//! place to fetch from raises the *version*, and results that carry an older one are dropped.
 
 mod answer;
 mod arrivals;
+mod buffer;
 mod drain;
 mod fill;
+mod lag;
 mod outlet;
+mod retry;
 mod transacted;
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 use std::time::Instant;
 
@@ -24,9 +27,10 @@ use super::Position;
 use super::inbox::Inbox;
 use super::ledger::{Claim, Ledger};
 use crate::error::Error;
-use crate::fetch::{Fetched, Part, Place};
-use crate::runtime::Charge;
+use crate::fetch::Part;
 use crate::types::{Bookmark, TopicPartition};
+pub(crate) use answer::MessageStatus;
+use buffer::Buffer;
 pub(super) use drain::{Packed, Taken};
 pub(super) use outlet::Appetite;
 use outlet::Outlet;
@@ -38,8 +42,11 @@ pub(super) const PER_ITEM: usize = 256;
 pub(super) struct Feed {
     pub(super) name: TopicPartition,
     inbox: Arc<Inbox>,
+    /// Whether the application has stopped asking for the partition. The inbox sets it under its own
+    /// lock, which orders the changes, and then has it copied into the state.
+    withdrawn: AtomicBool,
     state: Mutex<State>,
-    /// Fires when the position has been found, and when the phase changes.
+    /// Fires when the position has been found, when a pause ends, and when the phase changes.
     changed: Notify,
 }
 
@@ -47,9 +54,12 @@ pub(super) struct Feed {
 pub(super) struct Chunk {
     pub(super) feed: Arc<Feed>,
     pub(super) parts: Vec<Part>,
-    /// The offset after it, and the memory that it keeps alive.
+    /// It has every record from the first of these offsets up to the second.
+    first_offset: i64,
     pub(super) next_offset: i64,
+    /// The memory that it keeps alive, and its size on the wire.
     pub(super) weight: usize,
+    wire_bytes: usize,
 }
 
 /// What the driver is to do with the partition's cursor.
@@ -82,7 +92,11 @@ struct State {
     /// The application's text for commits, once it has been read back or set.
     metadata: Option<Arc<str>>,
     buffer: Buffer,
+    /// Raised when the front of the buffer changes under a decoding, whose result is then dropped.
+    decoding_turn: u64,
+    retry: retry::Retry,
     paused: bool,
+    withdrawn: bool,
     /// How many `Assigned` and `Revoked` events for it are still alive.
     holds: usize,
     /// Whether the receiver will look at it without being told.
@@ -91,8 +105,8 @@ struct State {
     /// What its own stream has to say before any record.
     stopped: bool,
     abandoned: bool,
-    /// The end of the log as last seen, and as first seen.
-    end: Option<i64>,
+    lag: lag::Lag,
+    /// The end of the log as first seen.
     first_end: Option<i64>,
     /// Under read_committed, an open transaction puts this beyond `first_end`.
     first_high_watermark: Option<i64>,
@@ -102,42 +116,26 @@ struct State {
     halted_by: Option<Error>,
 }
 
-/// Its contents hold memory charges, so they are dropped only after the lock is released.
-#[derive(Default)]
-struct Buffer {
-    reading: Option<Reading>,
-    queue: VecDeque<Item>,
-    /// The memory of the records in the queue.
-    queued: usize,
-}
-
-struct Reading {
-    chunk: Arc<Chunk>,
-    place: Place,
-    last_offset: i64,
-    _charges: (Arc<Charge>, Charge),
-}
-
-enum Item {
-    /// All partitions of one response share its charge, unless each has a stream of its own.
-    Records(Fetched, Arc<Charge>),
-    /// The position is gone. After a truncation, this is where the logs part.
-    Lost(Error, Option<Bookmark>),
-    Corrupt(Error),
-}
-
 /// Who has to hear of a change, once the lock is released.
 #[derive(Default)]
 struct Aftermath {
     discarded: Buffer,
     tell_driver: bool,
     tell_waiters: bool,
+    /// The driver has a delay to time.
+    is_retrying: bool,
 }
 
 impl State {
     #[inline]
     fn is_deliverable(&self) -> bool {
-        self.phase == Phase::Live && !self.paused && self.holds == 0
+        self.is_wanted() && !self.retry.is_delayed()
+    }
+
+    /// Whether the application wants its records, if perhaps only after a delay.
+    #[inline]
+    fn is_wanted(&self) -> bool {
+        self.phase == Phase::Live && !self.paused && !self.withdrawn && self.holds == 0
     }
 
     #[inline]
@@ -151,13 +149,28 @@ impl State {
     }
 
     fn has_records(&self) -> bool {
-        self.buffer.reading.is_some() || !self.buffer.queue.is_empty()
+        !self.buffer.is_empty()
     }
 
+    /// Called before a commit is worked out. One that stopped before a transaction's marker would
+    /// lie outside the log once retention has deleted up to there, though no record is lost.
+    fn pass_hidden(&mut self) {
+        self.buffer.pass_hidden(&mut self.ledger);
+    }
+
+    /// Has the driver fetch from another place.
+    fn restart_fetching(&mut self, restart: Restart, after: &mut Aftermath) {
+        self.version += 1;
+        self.restart = Some(restart);
+        after.tell_driver = true;
+    }
+
+    /// The same, with an empty buffer.
     fn start_over(&mut self, restart: Restart, after: &mut Aftermath) {
-        (self.version, self.restart) = (self.version + 1, Some(restart));
+        self.restart_fetching(restart, after);
+        self.decoding_turn += 1;
         after.discarded = std::mem::take(&mut self.buffer);
-        (after.tell_driver, after.tell_waiters) = (true, true);
+        after.tell_waiters = true;
     }
 
     fn seek(&mut self, position: Position, after: &mut Aftermath) {
@@ -167,6 +180,7 @@ impl State {
         };
         self.ledger.restart(at);
         self.transacted.iter_mut().for_each(Transacted::on_seek);
+        self.retry.on_seek();
         (self.arrivals, self.halted_by) = Default::default();
         self.start_over(
             at.map_or(Restart::Seek(position), |at| Restart::Resume { at, not_before: None }),
@@ -174,18 +188,35 @@ impl State {
         );
     }
 
-    /// Fetches again from `offset`, which is not past the position.
-    fn go_back(&mut self, offset: i64, not_before: Option<Instant>, after: &mut Aftermath) {
-        self.ledger.rewind(offset);
-        self.start_over(Restart::Resume { at: self.ledger.bookmark(offset), not_before }, after);
+    /// Empties the buffer, and fetches again from the position.
+    fn refetch(&mut self, after: &mut Aftermath) {
+        if let Some(position) = self.ledger.position() {
+            let at = self.ledger.bookmark(position);
+            self.start_over(Restart::Resume { at, not_before: self.retry.until() }, after);
+        }
+    }
+
+    /// Frees the memory of records that cannot be received now.
+    fn shed(&mut self, after: &mut Aftermath) {
+        if self.buffer.holds_memory() {
+            self.pass_hidden();
+            self.refetch(after);
+        }
     }
 }
 
 impl Feed {
+    /// It starts from the committed offset. This takes no lock, so the inbox may hold its own.
     pub(super) fn new(name: TopicPartition, inbox: Arc<Inbox>) -> Arc<Self> {
-        let state =
-            Mutex::new(State { tracks_acks: inbox.settings.tracks_acks(), ..State::default() });
-        Arc::new(Self { name, inbox, state, changed: Notify::new() })
+        let mut state = State { tracks_acks: inbox.settings.tracks_acks(), ..State::default() };
+        state.seek(Position::Committed, &mut Aftermath::default());
+        Arc::new(Self {
+            name,
+            inbox,
+            withdrawn: AtomicBool::new(false),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        })
     }
 
     pub(super) fn inbox(&self) -> &Arc<Inbox> {
@@ -209,7 +240,9 @@ impl Feed {
         if list {
             self.inbox.list(self.clone());
         }
-        if after.tell_driver {
+        if after.is_retrying {
+            self.inbox.on_retrying(self.clone());
+        } else if after.tell_driver {
             self.inbox.touch();
         }
         if after.tell_waiters {

@@ -11,30 +11,32 @@ pub(super) struct Outlet {
     pub(super) waker: Option<Waker>,
     /// The driver leaves the partition out of fetches until the buffer holds less than this.
     pub(super) refill_below: usize,
+    /// Whether `process` reads the stream, ahead of its handlers.
+    pub(super) feeds_handlers: bool,
 }
 
 /// Whether to fetch for a partition.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(in crate::consumer) enum Appetite {
-    /// It is paused, held or going.
+    /// It is paused, held or going, or has a long wait for a retry.
     None,
     /// It has its share of the buffer already.
     Sated,
     /// Whenever the buffer has room.
     Normal,
-    /// Its stream is waiting, and must not do so for the sake of others that fill the buffer.
+    /// It has a reader waiting, and must not do so for the sake of others that fill the buffer.
     Starving,
 }
 
 impl State {
     /// `share` is how much it may hold, if the consumer is split into streams.
     pub(super) fn appetite(&mut self, share: Option<usize>) -> Appetite {
-        let sated = share.filter(|&share| self.buffer.queued >= share);
+        let sated = share.filter(|&share| self.buffer.queued() >= share);
         self.outlet.iter_mut().for_each(|outlet| outlet.refill_below = sated.unwrap_or(0));
         match sated {
-            _ if !self.is_deliverable() => Appetite::None,
+            _ if !self.is_wanted() || self.retry.has_waited_long() => Appetite::None,
             Some(_) => Appetite::Sated,
-            None if self.is_awaited() => Appetite::Starving,
+            None if self.is_awaited() && !self.retry.is_delayed() => Appetite::Starving,
             None => Appetite::Normal,
         }
     }
@@ -46,11 +48,12 @@ impl State {
 
 impl Feed {
     /// Gives false if it has a stream already, or is going.
-    pub(in crate::consumer) fn open_outlet(self: &Arc<Self>, tracks_acks: bool) -> bool {
+    pub(in crate::consumer) fn open_outlet(self: &Arc<Self>, feeds_handlers: bool) -> bool {
         self.change(|state, after| {
             let is_free = state.outlet.is_none() && state.phase == Phase::Live;
-            state.outlet.get_or_insert_default();
-            state.tracks_acks |= tracks_acks;
+            state.outlet.get_or_insert_default().feeds_handlers = feeds_handlers;
+            // A revocation waits for handlers even where nothing is committed.
+            state.tracks_acks |= feeds_handlers;
             after.tell_driver = true;
             is_free
         })
