@@ -4,16 +4,13 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::{Arc, Once};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use ottla::{DialFuture, DialTarget, Dialer, GroupProtocol, Socket};
 use ottla_testkit::{Cluster, ClusterBuilder};
 
 use crate::{Context, Harness, log_to_test_output};
-
-/// Where a deterministic client's clock starts: 2030-01-01.
-const START_TIME: Duration = Duration::from_secs(1_893_456_000);
 
 thread_local!(static PANICS: Cell<u32> = const { Cell::new(0) });
 
@@ -43,9 +40,14 @@ pub struct Embedded(Arc<Cluster>);
 impl Embedded {
     /// Starts a cluster in memory. It cleans up as often as the real one of these tests.
     pub async fn start(builder: ClusterBuilder) -> Self {
-        let builder = builder.start_time(UNIX_EPOCH + START_TIME);
+        let builder = builder.start_time(Self::start_time());
         let builder = builder.cleanup_interval(Duration::from_millis(500));
         Self(Arc::new(builder.in_memory().start().await.unwrap()))
+    }
+
+    /// Where the brokers' clocks start, as a deterministic client's does: 2030-01-01.
+    pub fn start_time() -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(1_893_456_000)
     }
 
     /// A context for a test that also scripts this cluster's faults.
