@@ -64,6 +64,11 @@ impl Connection {
             .unwrap()
     }
 
+    async fn newest_produce(&mut self) -> i16 {
+        let offered = self.call(0, &ApiVersionsRequest::default()).await.api_keys;
+        offered.iter().find(|api| api.api_key == ApiKey::Produce as i16).unwrap().max_version
+    }
+
     async fn produce(&mut self, version: i16, batch: Bytes) -> ProduceResponse {
         let data = produce_request::PartitionProduceData::default().with_records(Some(batch));
         let topic = produce_request::TopicProduceData::default()
@@ -173,25 +178,22 @@ async fn a_link_paces_one_client(cx: &Context) {
         .await;
 }
 
-async fn a_compacted_topic_rejects_records_without_a_key(cx: &Context) {
-    check_keyless_records(cx).await;
-}
-
 #[test]
-fn older_releases_reject_records_without_a_key_in_their_own_ways() {
+fn the_testkit_rejects_and_compacts_as_the_release_that_it_poses_as() {
     for release in [ottla_testkit::Release::Kafka2_1, ottla_testkit::Release::Kafka2_8] {
         simulate(async {
             let cluster = Embedded::start(Cluster::builder().pose_as(release)).await;
-            check_keyless_records(&cluster.context()).await;
+            let cx = cluster.context();
+            a_compacted_topic_rejects_records_without_a_key(&cx).await;
+            compaction_removes_tombstones_and_aborted_records(&cx).await;
         });
     }
 }
 
-async fn check_keyless_records(cx: &Context) {
+async fn a_compacted_topic_rejects_records_without_a_key(cx: &Context) {
     let topic = cx.topic_with(1, COMPACTED).await;
     let mut leader = Connection::to_leader(cx, &topic).await;
-    let offered = leader.call(0, &ApiVersionsRequest::default()).await.api_keys;
-    let version = offered.iter().find(|api| api.api_key == 0).unwrap().max_version.min(8);
+    let version = leader.newest_produce().await.min(8);
     let refused = outcome(leader.produce(version, plain(now_ms(cx), &["a", "", "b", ""])).await);
     if version == 8 {
         assert_eq!(refused.error_code, ResponseError::InvalidRecord.code());
@@ -272,23 +274,25 @@ async fn compaction_removes_tombstones_and_aborted_records(cx: &Context) {
     eventually("the marker", || async { (cx.probe.end(&topic, 0).await == 4).then_some(()) }).await;
     leader.write(encode(-1, &[(now, "deleted", "")])).await;
 
-    // Kafka's cleaner comes back only for a new segment.
-    let mut offsets = vec![4];
+    // The producer's last batch stays, though empty, and keeps its marker in the log. Under KIP-890
+    // the marker has a newer epoch, and is the one that stays.
+    let expected = match leader.newest_produce().await {
+        12.. => vec![(0, 1), (3, 0)],
+        _ => vec![(0, 1), (2, 0), (3, 1)],
+    };
+    let mut left = Vec::new();
     for _ in 0..120 {
+        // Kafka's cleaner comes back only for a new segment.
         now += 2000;
         leader.write(plain(now, &["filler"])).await;
         sleep(SECOND / 2).await;
-        let records = cx.probe.records(&topic).await;
-        offsets = records.iter().map(|record| record.offset).filter(|offset| *offset < 5).collect();
-        if !offsets.contains(&4) {
+        let batches = leader.batches().await.into_iter().filter(|batch| batch.base_offset < 5);
+        left = batches.map(|batch| (batch.base_offset, batch.count)).collect();
+        if left == expected {
             break;
         }
     }
-    assert_eq!(offsets, [0]);
-    // The producer's last batch stays, though empty, and so its marker has to stay as well.
-    let batches = leader.batches().await;
-    let left = batches.iter().map(|batch| (batch.base_offset, batch.count)).take(3);
-    assert_eq!(Vec::from_iter(left), [(0, 1), (2, 0), (3, 1)]);
+    assert_eq!(left, expected);
 }
 
 async fn retention_deletes_whole_segments(cx: &Context) {

@@ -74,6 +74,12 @@ impl Log {
         }
         self.cleaned_to = bound;
         let latest = self.latest_offsets(bound);
+        // Each producer's current epoch is that of its last batch or marker.
+        let epochs = self
+            .batches
+            .iter()
+            .map(|(header, _)| (header.producer_id, header.producer_epoch))
+            .collect();
         // The producers that have a batch in the log since their last marker.
         let mut in_transaction = BTreeSet::new();
         for (header, bytes) in std::mem::take(&mut self.batches) {
@@ -111,11 +117,11 @@ impl Log {
                 let first = now_ms.saturating_add(config.delete_retention_ms);
                 self.delete_horizons.insert(header.base_offset, horizon.unwrap_or(first));
             }
-            // An empty batch stays if it has a producer's last sequence number. Newer releases also
+            // An empty batch stays if it has a producer's state. Newer releases also
             // keep the round's last, so that a fetch can get past the gap (KAFKA-17076).
             let keeps_last = release == Release::Newest || bound == self.end;
             let ends_round = keeps_last && header.next_offset() == bound;
-            if left.0.count > 0 || ends_round || self.is_last_of_producer(&header) {
+            if left.0.count > 0 || ends_round || self.is_last_of_producer(&header, &epochs) {
                 self.batches.push(left);
             }
         }
@@ -132,9 +138,17 @@ impl Log {
         latest
     }
 
-    fn is_last_of_producer(&self, header: &BatchHeader) -> bool {
+    /// Whether the batch is what a broker would restore its producer's state from: the last one
+    /// with records, unless a marker has raised the epoch since, as every marker does under KIP-890.
+    fn is_last_of_producer(&self, header: &BatchHeader, epochs: &BTreeMap<i64, i16>) -> bool {
         let last = self.producers.get(&header.producer_id).and_then(|known| known.back());
-        last.is_some_and(|last| last.base_offset == header.base_offset)
+        let Some(last) = last else { return false };
+        let epoch = epochs[&header.producer_id];
+        if last.producer_epoch == epoch {
+            last.base_offset == header.base_offset
+        } else {
+            header.producer_epoch == epoch
+        }
     }
 
     fn batches_between(&self, start: i64, end: i64) -> &[Batch] {
