@@ -1,4 +1,5 @@
-//! Groups that ottla shares with the Java client and with librdkafka, while records flow.
+//! Groups that ottla shares with the Java client, librdkafka and its own first release, while
+//! records flow.
 //!
 //! Every member leaves in good order, so a record that is handled twice or out of order shows
 //! that its partition had two owners. Under cooperative-sticky the other clients may give a
@@ -20,6 +21,8 @@ use protocol_tests::{Context, Tap, eventually, kafka_scenarios, within};
 use rustix::process::Signal;
 use tokio::task::JoinHandle;
 
+use crate::peers::released_command;
+
 kafka_scenarios! {
     shared a_java_group_moves_to_ottla_one_instance_at_a_time_and_back;
     shared so_does_a_librdkafka_group;
@@ -28,6 +31,8 @@ kafka_scenarios! {
     shared so_does_a_cooperative_librdkafka_group;
     shared classic_clients_can_join_a_group_that_ottla_began_under_kip_848 since "4.0";
     shared a_live_classic_group_of_ottla_can_move_to_kip_848 since "4.0";
+    shared a_group_of_the_first_release_moves_to_this_one_and_back in both;
+    shared the_first_release_and_this_one_read_each_others_commits in both;
 }
 
 const PARTITIONS: usize = 6;
@@ -37,6 +42,8 @@ enum Kind {
     Ottla(fn(ConsumerBuilder) -> ConsumerBuilder),
     Java(&'static [&'static str]),
     Kcat(&'static [&'static str]),
+    /// The `ottla` command of the first release.
+    Released,
 }
 
 const OTTLA: Kind = Kind::Ottla(|builder| builder);
@@ -50,7 +57,7 @@ enum Step {
 
 enum Member {
     Own(Control, JoinHandle<()>),
-    /// Java leaves when its input closes, and kcat on a signal.
+    /// Java leaves when its input closes, and the commands on a signal.
     Foreign(Process, Option<Signal>, std::thread::JoinHandle<()>),
 }
 
@@ -89,6 +96,11 @@ impl Group<'_> {
                     &self.topic,
                 ]);
                 (kcat, Some(Signal::TERM))
+            }
+            Kind::Released => {
+                let mut command = released_member(self.cx, &self.topic, &self.name);
+                command.args(["-f", "%p %s\\n"]);
+                (command, Some(Signal::TERM))
             }
             Kind::Ottla(tune) => {
                 let (client, tap) = self.cx.tapped();
@@ -193,8 +205,8 @@ async fn run(cx: &Context, steps: &[Step]) -> Vec<Tap> {
                 // kcat commits a record that reaches it after its signal, and does not print it.
                 Step::Leave
                     if matches!(
-                        group.members.values().next(),
-                        Some(Member::Foreign(_, Some(_), _))
+                        group.members.keys().next().map(|id| steps[*id]),
+                        Some(Step::Join(Kind::Kcat(_)))
                     ) =>
                 {
                     let _held = pen.lock().await;
@@ -299,4 +311,38 @@ async fn a_live_classic_group_of_ottla_can_move_to_kip_848(cx: &Context) {
     let classic = Join(Kind::Ottla(|b| b.group_protocol(GroupProtocol::Classic)));
     let consumer = Join(Kind::Ottla(|b| b.group_protocol(GroupProtocol::Consumer)));
     run(cx, &[classic, classic, consumer, Leave, consumer, Leave]).await;
+}
+
+fn released_member(cx: &Context, topic: &str, group: &str) -> Command {
+    let mut command = released_command();
+    command.args(["consume", "-b", &cx.seeds().join(","), "-t", topic, "-g", group]);
+    command.args(["-X", "client.id=released", "-X", &format!("group.protocol={:?}", cx.protocol)]);
+    command
+}
+
+async fn a_group_of_the_first_release_moves_to_this_one_and_back(cx: &Context) {
+    let taps = migrate(cx, Kind::Released, OTTLA).await;
+    if cx.protocol == GroupProtocol::Classic {
+        assert_led_and_followed(&taps);
+    } else {
+        assert!(taps.iter().all(|tap| tap.requests(ApiKey::JoinGroup) == 0));
+    }
+}
+
+async fn the_first_release_and_this_one_read_each_others_commits(cx: &Context) {
+    let (topic, group) = (cx.topic(1).await, cx.name());
+    write(&cx.client(), &topic, 0..20).await;
+    for first in [0, 10] {
+        let mut command = released_member(cx, &topic, &group);
+        let output = tokio::task::spawn_blocking(move || command.args(["-c", "5"]).output());
+        let output = within("the released command", output).await.unwrap().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let lines = output.stdout.lines();
+        let numbers = lines.map(|line| line.unwrap().parse::<u64>().unwrap());
+        assert_eq!(Vec::from_iter(numbers), Vec::from_iter(first..first + 5));
+
+        let mut consumer = cx.client().consumer().group(&group).subscribe([&topic]).unwrap();
+        assert_eq!(read(&mut consumer, 5).await, Vec::from_iter(first + 5..first + 10));
+        consumer.close().await.unwrap();
+    }
 }

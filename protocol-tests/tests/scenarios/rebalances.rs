@@ -46,7 +46,7 @@ impl<'a> Pair<'a> {
 }
 
 /// Takes offset 0 of both partitions, and pauses them with the rest in their buffers.
-async fn hold_both(consumer: &mut Consumer) -> Vec<(TopicPartition, Receipt)> {
+pub(crate) async fn hold_both(consumer: &mut Consumer) -> Vec<(TopicPartition, Receipt)> {
     let mut held = Vec::new();
     for _ in 0..2 {
         let message = next(consumer).await;

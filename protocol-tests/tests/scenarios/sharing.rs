@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ottla::{Client, ErrorKind, ShareConsumer, ShareMessage};
+use ottla::{Client, ErrorKind, Record, ShareConsumer, ShareMessage};
+use ottla_testkit::Link;
 use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, scenarios, within};
@@ -16,6 +17,7 @@ scenarios! {
     shared a_cut_connection_gives_its_records_back since "4.2";
     shared a_lock_outlasts_the_idle_timeout since "4.2";
     shared a_consumer_groups_name_or_a_missing_topic_is_reported since "4.2";
+    shared a_slow_link_takes_only_what_it_can_acknowledge_in_time since "4.2";
     shared a_cluster_without_share_groups_says_so;
     alone the_queue_follows_its_leader since "4.2";
 }
@@ -164,4 +166,22 @@ async fn a_lock_outlasts_the_idle_timeout(cx: &Context) {
     tokio::time::sleep(Duration::from_secs(3)).await;
     job.ack();
     consumer.flush().await.unwrap();
+}
+
+/// The whole backlog would take 20 s, and the lock lasts for 15 s.
+async fn a_slow_link_takes_only_what_it_can_acknowledge_in_time(cx: &Context) {
+    let (topic, group) = (cx.topic(1).await, cx.share_group().await);
+    cx.probe.set_group(&group, &[("share.record.lock.duration.ms", "15000")]).await;
+    let producer = cx.client().producer().build().unwrap();
+    for _ in 0..100 {
+        producer.send(Record::new(&topic).value(vec![7; 10_000])).await.unwrap().await.unwrap();
+    }
+    let (client, _) = cx.tapped_over(&Link::new(50_000, Duration::from_millis(40)));
+    let mut consumer = join(&client.build().unwrap(), &group, &topic);
+    for offset in 0..100 {
+        let message = take(&mut consumer).await;
+        assert_eq!((message.offset(), message.delivery_count()), (offset, 1));
+        message.ack();
+    }
+    consumer.close().await.unwrap();
 }

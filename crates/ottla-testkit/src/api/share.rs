@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ottla_wire::ResponseError::{self, *};
 use ottla_wire::Uuid;
+use ottla_wire::batch::RawBatch;
 use ottla_wire::messages::share_fetch_response::{AcquiredRecords, ShareFetchableTopicResponse};
 use ottla_wire::messages::share_group_heartbeat_response::{Assignment, TopicPartitions};
 use ottla_wire::messages::*;
@@ -120,8 +121,10 @@ pub(super) async fn fetch(
     let lock = shared.peek(|state| state.group(&holder.0).share.lock);
     let take = |state: &mut State| {
         let mut most = request.max_records.max(0) as usize;
-        let taken =
-            wanted.iter().map(|&key| (key, acquire(state, call, &holder, key, lock, &mut most)));
+        let mut room = request.max_bytes.max(1) as usize;
+        let taken = wanted
+            .iter()
+            .map(|&key| (key, acquire(state, call, &holder, key, lock, &mut most, &mut room)));
         let taken: Vec<_> =
             taken.filter(|(_, data)| data.error_code != 0 || data.records.is_some()).collect();
         (!taken.is_empty() || wanted.is_empty()).then_some(taken)
@@ -152,12 +155,23 @@ fn acquire(
     key: Key,
     lock: Duration,
     most: &mut usize,
+    room: &mut usize,
 ) -> share_fetch_response::PartitionData {
     let found = queue(state, call, holder, key);
     let mut data = share_fetch_response::PartitionData::default().with_error_code(code(&found));
     data.records = (data.error_code != 0).then(Default::default);
     let Ok((queue, log)) = found else { return data };
-    let taken = queue.acquire(&holder.1, Instant::now() + lock, log.end, *most);
+    if *room == 0 {
+        return data;
+    }
+    // A broker reads up to the limit on bytes, but one batch at least, and acquires from that.
+    let read = log.read(queue.first_free()..log.end, *room, true);
+    let mut rest = &read[..];
+    let mut end = log.end;
+    while let Ok(Some(batch)) = RawBatch::split_off(&mut rest) {
+        end = batch.header.next_offset();
+    }
+    let taken = queue.acquire(&holder.1, Instant::now() + lock, end, *most);
     *most -= taken.len();
     let runs = taken.chunk_by(|a, b| (a.0 + 1, a.1) == *b).map(|run| {
         AcquiredRecords::default()
@@ -167,6 +181,7 @@ fn acquire(
     });
     let span = taken.first().zip(taken.last());
     data.records = span.map(|(first, last)| log.read(first.0..last.0 + 1, usize::MAX, true).into());
+    *room = room.saturating_sub(data.records.as_ref().map_or(0, |records| records.len()));
     data.with_acquired_records(runs.collect())
 }
 

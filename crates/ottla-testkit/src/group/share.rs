@@ -92,7 +92,13 @@ impl Queue {
         self.open.keys().next().copied().unwrap_or(self.next)
     }
 
-    /// Gives offsets with their delivery counts, in order.
+    /// The first offset that could be acquired now.
+    pub(crate) fn first_free(&self) -> i64 {
+        let free = self.open.iter().find(|(_, ticket)| ticket.holder.is_none());
+        free.map_or(self.next, |(offset, _)| *offset)
+    }
+
+    /// Gives offsets before `end` with their delivery counts, in order.
     pub(crate) fn acquire(
         &mut self,
         member: &str,
@@ -100,7 +106,7 @@ impl Queue {
         end: i64,
         most: usize,
     ) -> Vec<(i64, i16)> {
-        let free = self.open.iter().filter(|(_, ticket)| ticket.holder.is_none());
+        let free = self.open.range(..end).filter(|(_, ticket)| ticket.holder.is_none());
         let offsets: Vec<_> =
             free.map(|(offset, _)| *offset).chain(self.next..end).take(most).collect();
         let taken = offsets.into_iter().map(|offset| {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ottla_wire::Uuid;
 
+use super::completion::Completeness;
 use super::{Assignment, Strategy};
 use crate::error::{Error, Refusal};
 
@@ -63,6 +64,10 @@ pub(crate) struct Wish {
     /// With a pattern, those that are known to match it.
     pub(crate) topics: BTreeSet<Arc<str>>,
     pub(crate) pattern: Option<Arc<str>>,
+    /// Those of the topics that the metadata shows to exist.
+    pub(crate) found: BTreeSet<Arc<str>>,
+    /// Those that this client may not describe.
+    pub(crate) denied: BTreeSet<Arc<str>>,
 }
 
 impl Wish {
@@ -147,6 +152,14 @@ pub(crate) struct Beat {
 }
 
 #[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ShareCheck {
+    pub(crate) member_id: String,
+    pub(crate) is_classic: bool,
+    /// The member's topics, as far as they exist.
+    pub(crate) topics: BTreeSet<Arc<str>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Request {
     Join(String, Application),
     /// Not for the coordinator: work out every member's assignment from its subscription.
@@ -156,6 +169,8 @@ pub(crate) enum Request {
     Leave(String),
     /// Find out whether every partition of these topics has an owner.
     Audit(BTreeSet<Arc<str>>),
+    /// Find out whether the member has all that the group means it to have.
+    CheckShare(ShareCheck),
     /// Find out whether anything speaks against KIP-848.
     Survey,
     Beat(Beat),
@@ -168,7 +183,7 @@ pub(crate) enum Outcome {
     IdIssued(String),
     Planned {
         plan: Plan,
-        /// It holds partitions back, and nobody else is sure to ask for the next round.
+        /// It holds partitions back for another round.
         is_partial: bool,
     },
     Synced {
@@ -179,6 +194,9 @@ pub(crate) enum Outcome {
     Audited {
         is_complete: bool,
     },
+    Checked(Completeness),
+    /// The heartbeat named a topic that the member may not describe, as the metadata now shows.
+    TopicDenied,
     /// The reason to use the classic protocol, if there is one.
     Surveyed(Option<&'static str>),
     Beaten {

@@ -6,6 +6,9 @@
 
 pub(crate) mod assign;
 mod classic;
+mod completion;
+mod denial;
+mod failures;
 mod heartbeat;
 mod membership;
 pub(crate) mod offsets;
@@ -19,6 +22,8 @@ use std::collections::BTreeSet;
 
 pub use assign::{AssignContext, Assignor, CustomStrategy, GroupMember, Strategy};
 pub(crate) use classic::Classic;
+pub(crate) use denial::{is_denied, is_due_to_a_denied_topic};
+pub(crate) use failures::RepeatedFailures;
 pub(crate) use heartbeat::Heartbeat;
 pub(crate) use membership::{
     Change, Credentials, Departure, Membership, Outcome, Request, Token, Wish,

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::Strategy;
 use crate::error::{Error, Result, check_duration, check_name};
 
-const DEFAULT_STRATEGIES: &[Strategy] = &[Strategy::CooperativeSticky, Strategy::Range];
+/// A member can join only if it has a strategy in common with all the others. Java and librdkafka
+/// offer range by default, and aiokafka only round-robin.
+const DEFAULT_STRATEGIES: &[Strategy] =
+    &[Strategy::CooperativeSticky, Strategy::Range, Strategy::RoundRobin];
 /// The Java client's and librdkafka's default for `heartbeat.interval.ms`.
 const CLASSIC_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -86,7 +89,11 @@ impl GroupSettings {
 
     pub(crate) fn validate(&self) -> Result<()> {
         check_duration("the session timeout", self.session_timeout())?;
-        check_duration("the heartbeat interval", self.heartbeat_interval())?;
+        if let Some(interval) = self.heartbeat_interval {
+            check_duration("the heartbeat interval", interval)?;
+        } else {
+            check_duration("a third of the session timeout", self.heartbeat_interval())?;
+        }
         check_duration("the rebalance timeout", self.rebalance_timeout)?;
         self.instance_id.iter().try_for_each(|id| check_name("an instance id", id))?;
         self.server_assignor.iter().try_for_each(|name| check_name("an assignor's name", name))?;

@@ -15,7 +15,7 @@ use super::member::Member;
 use super::tray::State;
 use super::verdicts::Key;
 use crate::cluster::{Doubt, Snapshot, Watch};
-use crate::runtime::{now, timed_out};
+use crate::runtime::{now, sleep_until, timed_out};
 use crate::types::{NodeId, TopicPartition};
 
 /// Leaving only spares the coordinator a session timeout, so it is not worth a long wait.
@@ -62,12 +62,23 @@ pub(super) fn run(context: Arc<Context>) -> impl Future<Output = ()> {
 
         let limit = context.settings.close_timeout;
         let deadline = now() + limit;
-        let _ = tokio::time::timeout(limit, links.count()).await;
-        tray.change(|state| {
-            if !state.posts.values().all(|post| post.is_settled()) {
-                state.forfeit(timed_out("close", limit).because(state.trouble.clone()));
-            }
-        });
+        // A link may be stuck behind a long fetch or a silent broker. Once it has nothing to
+        // acknowledge, closing its connection releases its records just as well.
+        let acknowledged = async {
+            tray.until(|state| state.is_settled().then_some(())).await;
+            tokio::time::sleep(LEAVE_PATIENCE.min(limit / 2)).await;
+            tray.until(|state| state.is_settled().then_some(())).await;
+        };
+        tokio::select! {
+            biased;
+            _ = links.count() => {}
+            () = acknowledged => {}
+            () = sleep_until(Some(deadline)) => tray.change(|state| {
+                if !state.is_settled() {
+                    state.forfeit(timed_out("close", limit).because(state.trouble()));
+                }
+            }),
+        }
         let _ =
             tokio::time::timeout_at(deadline.min(now() + LEAVE_PATIENCE).into(), member.leave())
                 .await;
@@ -98,6 +109,9 @@ fn route(state: &mut State, assignment: &BTreeSet<Key>, watch: &Watch) -> Vec<No
         let name = TopicPartition::sharing(topics[&key.0].0, key.1);
         state.posts.entry(node).or_default().partitions.insert(key, name);
     }
+    for post in state.posts.values_mut().filter(|post| post.partitions.is_empty()) {
+        post.fetch_error = None;
+    }
     // A new leader knows nothing of the old one's locks, and will deliver those records again.
     state.lots.retain(|(lease, _)| leader(lease.key).is_none_or(|node| node == lease.node));
     strangers
@@ -107,6 +121,8 @@ fn report_problems(context: &Context, snapshot: &Snapshot, reported: &mut BTreeS
     let topics = context.topics.iter();
     let problems = topics.filter_map(|name| snapshot.topics.get(name)?.problem(name, now()));
     let problems = problems.chain(snapshot.trouble.clone().filter(|error| error.needs_attention()));
+    let problems: Vec<_> = problems.collect();
+    context.tray.change(|state| state.topic_error = problems.first().cloned());
     let before = std::mem::take(reported);
     for error in problems {
         if reported.insert(error.to_string()) && !before.contains(&error.to_string()) {

@@ -8,17 +8,25 @@ use std::time::{Duration, Instant};
 use ottla_wire::messages::{ApiKey, ShareAcknowledgeRequest, ShareFetchResponse};
 
 use super::lot::unpack;
+use super::settings::MAX_DECOMPRESSED_SIZE;
 use super::tray::{Lease, State};
-use super::verdicts::{Key, Verdicts};
+use super::verdicts::{Key, Run, Verdicts};
 use super::{Context, requests};
+use crate::backoff::Backoff;
 use crate::cluster::{Doubt, Hint, Watch};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
+use crate::group::RepeatedFailures;
 use crate::net::{Connection, SILENCE};
 use crate::runtime::{now, sleep_until};
 use crate::types::{NodeId, TopicPartition};
 
 /// While the application has records left, its answers gather for so long.
 const LINGER: Duration = Duration::from_millis(100);
+/// The most time that a fetch should spend on the link. Locks run meanwhile, and brokers allow none
+/// shorter than 15 s by default.
+const DOWNLOAD_TIME: Duration = Duration::from_secs(3);
+/// The longest pause after a broker has returned a fetch empty before its wait was over.
+const EMPTY_FETCH_PAUSE: Duration = Duration::from_millis(500);
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
 /// More than this is worth a thread of its own.
@@ -29,7 +37,15 @@ type Partitions = BTreeMap<Key, TopicPartition>;
 enum Task {
     Fetch(Partitions),
     Acknowledge(Verdicts),
-    Close(Verdicts),
+    Close,
+}
+
+/// What came of a fetch that the broker has responded to.
+struct Intake {
+    /// Whether it has acquired any offset.
+    is_fruitful: bool,
+    /// What is wrong with some partition, or with the link.
+    error: Option<Error>,
 }
 
 struct Session {
@@ -43,58 +59,82 @@ pub(super) struct Link {
     node: NodeId,
     watch: Watch,
     session: Option<Session>,
+    fetch_at: Option<Instant>,
+    fetch_backoff: Backoff,
+    fetch_failures: RepeatedFailures,
+    /// Set while acknowledgements are being retried.
+    retry: Option<Retry>,
+    retry_backoff: Backoff,
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    at: Instant,
+    /// The end of the locks that were held at the first failure.
+    deadline: Instant,
 }
 
 impl Link {
     pub(super) fn new(context: Arc<Context>, node: NodeId) -> Self {
-        Self { watch: context.cluster.watch(), context, node, session: None }
+        let runtime = context.cluster.runtime().clone();
+        Self {
+            watch: context.cluster.watch(),
+            context,
+            node,
+            session: None,
+            fetch_at: None,
+            fetch_backoff: runtime.backoff(),
+            fetch_failures: RepeatedFailures::default(),
+            retry: None,
+            retry_backoff: runtime.backoff(),
+        }
     }
 
     pub(super) async fn run(mut self) {
-        let (mut backoff, mut fetch_at) = (self.context.cluster.runtime().backoff(), None);
         loop {
-            match self.next_task(fetch_at).await {
-                Task::Fetch(partitions) => match self.fetch(partitions).await {
-                    Ok(()) => backoff.reset(),
-                    Err(error) => {
-                        self.on_failure();
-                        self.context.cluster.runtime().stats.on_error(&error);
-                        self.context.cluster.runtime().stats.on_retry();
-                        fetch_at = Some(now() + backoff.after(error.refusal()));
-                        self.context.tray.change(|state| state.on_trouble(error));
-                    }
-                },
-                Task::Acknowledge(verdicts) => self.acknowledge(verdicts, false).await,
-                Task::Close(verdicts) => return self.acknowledge(verdicts, true).await,
+            match self.next_task().await {
+                Task::Fetch(partitions) => {
+                    let began = now();
+                    let intake = self.fetch(partitions).await;
+                    let failed = |error| Intake { is_fruitful: false, error: Some(error) };
+                    self.on_fetched(began, intake.unwrap_or_else(failed));
+                }
+                Task::Acknowledge(verdicts) => self.acknowledge(verdicts).await,
+                Task::Close => return self.close().await,
             }
         }
     }
 
-    async fn next_task(&self, fetch_at: Option<Instant>) -> Task {
+    async fn next_task(&self) -> Task {
         let (tray, node) = (&self.context.tray, self.node);
+        let retry_at = self.retry.map(|retry| retry.at);
         let task = |state: &mut State| {
             let now = now();
-            let (is_hungry, post) = (state.is_hungry(now), state.posts.get_mut(&node)?);
-            let is_urgent = is_hungry || state.is_flushing;
+            let is_hungry = state.is_hungry(now);
+            let is_urgent = is_hungry || state.is_flushing || state.is_closing;
+            let post = state.posts.get_mut(&node)?;
             let is_due = post.unsent_since.is_some_and(|since| is_urgent || now >= since + LINGER);
-            if is_due || state.is_closing {
-                let verdicts = std::mem::take(&mut post.verdicts);
-                (post.unsent_since, post.is_acknowledging) = (None, !verdicts.is_empty());
-                return Some(if state.is_closing {
-                    Task::Close(verdicts)
-                } else {
-                    Task::Acknowledge(verdicts)
-                });
+            if is_due && retry_at <= Some(now) {
+                post.unsent_since = None;
+                post.is_acknowledging = true;
+                return Some(Task::Acknowledge(std::mem::take(&mut post.verdicts)));
             }
-            let may_fetch = is_hungry && !post.partitions.is_empty() && fetch_at <= Some(now);
-            may_fetch.then(|| Task::Fetch(post.partitions.clone()))
+            // The request that closes a session cannot be retried, so acknowledgements go before it.
+            if state.is_closing && post.verdicts.is_empty() {
+                post.session += 1;
+                return Some(Task::Close);
+            }
+            let wants_records = is_hungry && !state.is_closing && !post.partitions.is_empty();
+            (wants_records && self.fetch_at <= Some(now))
+                .then(|| Task::Fetch(post.partitions.clone()))
         };
         loop {
             let lingered = async {
                 let since = tray.until(|state| state.posts.get(&node)?.unsent_since).await;
-                sleep_until(Some(since + LINGER)).await;
+                sleep_until(Some(since + LINGER).max(retry_at)).await;
             };
-            let rested = sleep_until(fetch_at.filter(|at| *at > now()));
+            let pauses = [self.fetch_at, retry_at].into_iter().flatten();
+            let rested = sleep_until(pauses.filter(|at| *at > now()).min());
             tokio::select! {
                 biased;
                 task = tray.until(task) => return task,
@@ -104,7 +144,34 @@ impl Link {
         }
     }
 
-    async fn fetch(&mut self, partitions: Partitions) -> Result<()> {
+    /// There is a pause only if nothing came, so that one troubled partition does not slow the others.
+    fn on_fetched(&mut self, began: Instant, Intake { is_fruitful, error }: Intake) {
+        self.fetch_at = match &error {
+            Some(error) if !is_fruitful => {
+                let stats = &self.context.cluster.runtime().stats;
+                stats.on_error(error);
+                stats.on_retry();
+                Some(now() + self.fetch_backoff.after(error.refusal()))
+            }
+            _ => {
+                self.fetch_backoff.reset();
+                let pause = self.context.settings.max_wait.min(EMPTY_FETCH_PAUSE);
+                (!is_fruitful).then_some(began + pause)
+            }
+        };
+        if error.is_some() {
+            self.on_failure();
+        }
+        self.context.tray.change(|state| {
+            match &error {
+                Some(error) => state.on_failure(error, &mut self.fetch_failures),
+                None => self.fetch_failures.on_success(),
+            }
+            state.posts.entry(self.node).or_default().fetch_error = error;
+        });
+    }
+
+    async fn fetch(&mut self, partitions: Partitions) -> Result<Intake> {
         if self.session.as_ref().is_some_and(|session| !session.connection.is_open()) {
             self.end_session(&Error::new(ErrorKind::Connection, "the connection has closed"));
         }
@@ -122,12 +189,15 @@ impl Link {
             }
         };
         let before = std::mem::replace(&mut session.partitions, partitions.clone());
-        let forgotten = before.into_keys().filter(|key| !partitions.contains_key(key));
+        let forgotten = before.keys().copied().filter(|key| !partitions.contains_key(key));
         let epoch = session.advance_epoch();
+        let max_bytes = session.connection.link().bytes_in(DOWNLOAD_TIME);
+        let sent = session.connection.throttled_until().map_or(now(), |until| until.max(now()));
         let reply = requests::fetch(
             &self.context,
             &session.connection,
             epoch,
+            max_bytes.min(self.context.settings.max_bytes),
             partitions.keys().copied(),
             forgotten,
         );
@@ -138,7 +208,14 @@ impl Link {
             Ok(answer)
         });
         match answer {
-            Ok(answer) => self.take_in(answer, partitions).await,
+            Ok(answer) => self.take_in(sent, answer, partitions).await,
+            Err(error) if epoch != OPEN && leaves_session_open(&error) => {
+                // The broker may not have forgotten what it was told to.
+                if let Some(session) = &mut self.session {
+                    session.partitions.extend(before);
+                }
+                Err(error)
+            }
             Err(error) => {
                 self.end_session(&error);
                 if error.remedy() == Some(Remedy::ResetSession) {
@@ -149,11 +226,19 @@ impl Link {
         }
     }
 
-    /// It fails only if nothing came, so that one troubled partition does not slow the others.
-    async fn take_in(&self, mut answer: ShareFetchResponse, mut asked: Partitions) -> Result<()> {
-        // An answer may wait behind a fetch, and has to arrive before the lock ends.
+    async fn take_in(
+        &self,
+        sent: Instant,
+        mut answer: ShareFetchResponse,
+        mut asked: Partitions,
+    ) -> Result<Intake> {
+        // The locks began before the download did, at the end of the fetch's wait at the latest.
+        let max_wait = self.context.settings.max_wait;
+        let locked_at = now().min(sent + max_wait);
+        let download = now() - locked_at;
+        // An acknowledgement may wait behind a fetch, and has to arrive before the lock ends.
         let lock = Duration::from_millis(answer.acquisition_lock_timeout_ms.max(1) as u64);
-        let until = now() + lock - (self.context.settings.max_wait + SILENCE).min(lock / 4);
+        let until = locked_at + lock - (max_wait + SILENCE).min(lock / 4);
         let (mut packed, mut failure, mut bytes) = (Vec::new(), None, 0);
         for topic in std::mem::take(&mut answer.responses) {
             for data in topic.partitions {
@@ -176,11 +261,25 @@ impl Link {
                 }
             }
         }
+        let has_acquired = !packed.is_empty();
+        let mut deliver_until = until;
+        if has_acquired && download > lock / 2 {
+            // A broker sends whole batches, so these would be as late again. Left undelivered, they
+            // would reach the group's limit on deliveries and be discarded unseen.
+            deliver_until = now() + lock;
+            let message = format!(
+                "a fetch from broker {} took {download:.1?} of a lock of {lock:?}, so its records may come again; raise the group's share.record.lock.duration.ms, or produce smaller batches",
+                self.node
+            );
+            failure.get_or_insert(Error::new(ErrorKind::TimedOut, message));
+        }
         let context = self.context.clone();
         let lots = self.context.cluster.runtime().job(bytes > HEAVY, move || {
             let (codecs, limit) =
                 (&context.cluster.runtime().codecs, context.settings.max_decompressed_size);
-            let mut room = limit;
+            // What does not fit is released, which counts as a delivery. So a low limit on one batch
+            // must not hold for the whole response.
+            let mut room = limit.max(MAX_DECOMPRESSED_SIZE);
             let lots = packed.into_iter().map(|(key, name, log, acquired)| {
                 (key, name, unpack(log, acquired, codecs, limit, &mut room))
             });
@@ -192,11 +291,12 @@ impl Link {
             counts.records_read += records as u64;
             counts.bytes_read += bytes as u64;
         });
-        let is_fruitful = self.context.tray.change(|state| {
+        let has_records = self.context.tray.change(|state| {
             let count = state.lots.len();
             for (key, name, lot) in lots {
                 let post = state.posts.entry(node).or_default();
                 lot.rest.into_iter().for_each(|run| _ = post.add(now(), key, run));
+                post.locked_until = Some(until);
                 let session = post.session;
                 if let Some((offset, cause)) = lot.failure {
                     let message = format!(
@@ -213,6 +313,7 @@ impl Link {
                         node,
                         session,
                         until,
+                        deliver_until,
                         since: now(),
                         parts: lot.parts,
                     };
@@ -222,39 +323,77 @@ impl Link {
             }
             state.lots.len() > count
         });
-        match failure {
-            Some(error) if is_fruitful => {
-                self.on_failure();
-                self.context.tray.change(|state| state.on_trouble(error));
-                Ok(())
+        let is_fruitful = has_records || (has_acquired && failure.is_none());
+        Ok(Intake { is_fruitful, error: failure })
+    }
+
+    async fn acknowledge(&mut self, verdicts: Verdicts) {
+        let outcome = self.send_acknowledgements(verdicts.clone(), Session::advance_epoch).await;
+        if let Err(error) = &outcome
+            && !leaves_session_open(error)
+        {
+            self.end_session(error);
+        }
+        let mut retry = None;
+        self.context.tray.change(|state| {
+            let post = state.posts.entry(self.node).or_default();
+            post.is_acknowledging = false;
+            post.acknowledge_error = None;
+            let deadline = self.retry.map(|retry| retry.deadline).or(post.locked_until);
+            let mut lost = None;
+            for (key, runs) in verdicts.into_runs() {
+                let error = match &outcome {
+                    Ok(refusals) => refusals.get(&key),
+                    Err(error) => Some(error),
+                };
+                let Some(error) = error else { continue };
+                match deadline.filter(|deadline| now() < *deadline && is_worth_retrying(error)) {
+                    Some(deadline) => {
+                        retry.get_or_insert_with(|| Retry {
+                            at: (now() + self.retry_backoff.next()).min(deadline),
+                            deadline,
+                        });
+                        for run in runs {
+                            post.add(now(), key, run);
+                        }
+                        post.acknowledge_error = Some(error.clone());
+                    }
+                    None if runs.iter().any(Run::finishes_work) => lost = Some(error.clone()),
+                    None => {}
+                }
             }
-            failure => failure.map_or(Ok(()), Err),
+            if let Some(error) = lost {
+                state.forfeit(error);
+            }
+        });
+        self.retry = retry;
+        match retry {
+            Some(_) => self.context.cluster.runtime().stats.on_retry(),
+            None => self.retry_backoff.reset(),
         }
     }
 
-    /// Answers are never repeated: the records of those that fail are delivered again.
-    async fn acknowledge(&mut self, verdicts: Verdicts, is_last: bool) {
-        let (mut refused, had_any) = (None, !verdicts.is_empty());
-        if let Some(session) = &mut self.session {
-            let epoch = if is_last { CLOSE } else { session.advance_epoch() };
-            let (request, connection) =
-                (requests::acknowledge(&self.context, epoch, verdicts), session.connection.clone());
-            let reply = connection.call::<ShareAcknowledgeRequest>(|_| request);
-            match self.watchfully(reply).await.and_then(requests::first_refusal) {
-                Ok(refusal) => refused = refusal,
-                Err(error) => {
-                    self.end_session(&error);
-                    refused = Some(error);
-                }
-            }
-        }
-        self.context.tray.change(|state| {
-            state.posts.entry(self.node).or_default().is_acknowledging = false;
-            refused.filter(|_| had_any).into_iter().for_each(|error| state.forfeit(error));
-        });
+    /// If this fails, the broker ends the session when the connection closes.
+    async fn close(&mut self) {
+        let _ = self.send_acknowledgements(Verdicts::default(), |_| CLOSE).await;
+    }
+
+    /// Gives the partitions that were refused.
+    async fn send_acknowledgements(
+        &mut self,
+        verdicts: Verdicts,
+        epoch: fn(&mut Session) -> i32,
+    ) -> Result<BTreeMap<Key, Error>> {
+        let ended = || Error::new(ErrorKind::Connection, "the share session has ended");
+        let session = self.session.as_mut().ok_or_else(ended)?;
+        let request = requests::acknowledge(&self.context, epoch(session), verdicts);
+        let connection = session.connection.clone();
+        let reply = connection.call::<ShareAcknowledgeRequest>(|_| request);
+        requests::refusals(self.watchfully(reply).await?)
     }
 
     fn end_session(&mut self, cause: &Error) {
+        self.retry = None;
         self.session
             .take()
             .iter()
@@ -262,8 +401,10 @@ impl Link {
         self.context.tray.change(|state| {
             state.lots.retain(|(lease, _)| lease.node != self.node);
             let post = state.posts.entry(self.node).or_default();
-            (post.session, post.verdicts) = (post.session + 1, Verdicts::default());
-            if post.unsent_since.take().is_some() {
+            post.session += 1;
+            post.unsent_since = None;
+            post.acknowledge_error = None;
+            if std::mem::take(&mut post.verdicts).finishes_work() {
                 state.forfeit(cause.clone());
             }
         });
@@ -304,6 +445,18 @@ impl Link {
             partitions.map(|name| name.topic.clone()).collect()
         })
     }
+}
+
+/// A broker that refuses a request for a passing reason keeps the session and its locks, and counts
+/// the request's epoch as used.
+fn leaves_session_open(error: &Error) -> bool {
+    error.refusal().is_some() && error.is_passing()
+}
+
+/// A leader stores acknowledgements with the share coordinator, and passes that one's errors on. If
+/// the leader itself has changed, the locks have gone with it.
+fn is_worth_retrying(error: &Error) -> bool {
+    matches!(error.remedy(), Some(Remedy::Retry | Remedy::FindCoordinator))
 }
 
 impl Session {

@@ -12,11 +12,15 @@ use super::Context;
 use super::verdicts::Key;
 use crate::cluster::{Desk, Line};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
-use crate::group::{HeartbeatPace, broker_interval};
+use crate::group::{
+    HeartbeatPace, RepeatedFailures, broker_interval, is_denied, is_due_to_a_denied_topic,
+};
 use crate::runtime::now;
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
+
+type Topics = BTreeSet<Arc<str>>;
 
 pub(super) struct Member {
     context: Arc<Context>,
@@ -40,53 +44,59 @@ impl Member {
 
     /// Stays in the group until the future is dropped.
     pub(super) async fn attend(&mut self, assign: impl Fn(BTreeSet<Key>)) {
-        let (mut backoff, mut is_full) = (self.context.cluster.runtime().backoff(), true);
+        let context = self.context.clone();
+        let mut backoff = context.cluster.runtime().backoff();
+        let mut failures = RepeatedFailures::default();
         let mut pace = HeartbeatPace::default();
         let mut assigned = BTreeSet::new();
+        // The topics that the coordinator has been told of.
+        let mut told = None;
         loop {
             self.is_known = true;
-            let pause = match self.beat(self.epoch, is_full).await {
+            let topics = self.describable_topics();
+            let is_full = told.as_ref() != Some(&topics);
+            let pause = match self.beat(self.epoch, is_full.then_some(&topics)).await {
                 Ok(Beaten { epoch, interval, assignment }) => {
                     if std::mem::replace(&mut self.epoch, epoch) == JOIN {
-                        tracing::info!(
-                            group = &*self.context.group,
-                            epoch,
-                            "joined the share group"
-                        );
+                        tracing::info!(group = &*context.group, epoch, "joined the share group");
+                    }
+                    // A coordinator assigns a topic only once it has set up the topic's state.
+                    if is_full && (assigned.is_empty() || told.is_some()) {
                         pace.on_change(now());
                     }
-                    if let Some(assignment) = assignment {
-                        if assignment != assigned {
-                            pace.on_change(now());
-                            assigned.clone_from(&assignment);
-                        }
+                    if let Some(assignment) = assignment.filter(|new| *new != assigned) {
+                        pace.on_change(now());
+                        assigned.clone_from(&assignment);
                         assign(assignment);
                     }
-                    self.context
-                        .tray
-                        .change(|state| (state.trouble, state.is_member) = (None, true));
-                    is_full = false;
+                    context.tray.change(|state| {
+                        state.heartbeat_error = None;
+                        state.is_member = true;
+                    });
+                    told = Some(topics);
                     backoff.reset();
+                    failures.on_success();
                     pace.gap_after(now(), interval, !assigned.is_empty())
                 }
                 Err(error) => {
-                    self.context.cluster.runtime().stats.on_error(&error);
+                    context.cluster.runtime().stats.on_error(&error);
                     let pause = backoff.after(error.refusal());
                     let is_out = matches!(
                         error.remedy(),
                         Some(Remedy::ForgetGeneration | Remedy::ForgetMemberId)
                     );
                     if is_out && std::mem::replace(&mut self.epoch, JOIN) != JOIN {
+                        assigned.clear();
                         assign(BTreeSet::new());
-                        self.context.tray.change(|state| state.is_member = false);
+                        context.tray.change(|state| state.is_member = false);
                     } else {
-                        let what =
-                            format!("cannot take part in share group {:?}", self.context.group);
                         self.is_known &= self.epoch != JOIN || error.is_passing();
-                        self.context.tray.change(|state| state.on_trouble(error.context(what)));
+                        if !is_due_to_a_denied_topic(&context.cluster, &error, &topics).await {
+                            self.on_failure(error, &mut failures);
+                        }
                     }
-                    // An answer with an assignment may have been lost. A full request gets it again.
-                    is_full = true;
+                    // A response with an assignment may have been lost. A full request gets it again.
+                    told = None;
                     pause
                 }
             };
@@ -94,21 +104,40 @@ impl Member {
         }
     }
 
+    fn on_failure(&self, error: Error, failures: &mut RepeatedFailures) {
+        let group = &self.context.group;
+        let error = error.context(format_args!("cannot take part in share group {group:?}"));
+        self.context.tray.change(|state| {
+            state.on_failure(&error, failures);
+            state.heartbeat_error = Some(error);
+        });
+    }
+
+    /// If it may describe none, it names them all, since a member cannot join without a topic.
+    fn describable_topics(&self) -> Topics {
+        let snapshot = self.context.cluster.snapshot();
+        let mut topics = self.context.topics.clone();
+        topics.retain(|topic| !is_denied(&snapshot, topic));
+        if topics.is_empty() { self.context.topics.clone() } else { topics }
+    }
+
     /// It only spares the coordinator a session timeout, so it is tried once.
     pub(super) async fn leave(self) {
         if self.is_known {
-            let _ = self.beat(LEAVE, false).await;
+            let _ = self.beat(LEAVE, None).await;
         }
     }
 
-    async fn beat(&self, epoch: i32, is_full: bool) -> Result<Beaten> {
-        let Context { group, member_id, topics, settings, .. } = &*self.context;
+    /// Without `topics`, it leaves out what the coordinator has been told already.
+    async fn beat(&self, epoch: i32, topics: Option<&Topics>) -> Result<Beaten> {
+        let Context { group, member_id, settings, .. } = &*self.context;
+        let names = topics.map(|topics| topics.iter().map(|topic| text(topic)).collect());
         let request = ShareGroupHeartbeatRequest::default()
             .with_group_id(text(group))
             .with_member_id(text(member_id))
             .with_member_epoch(epoch)
-            .with_rack_id(settings.rack.as_deref().filter(|_| is_full).map(text))
-            .with_subscribed_topic_names(is_full.then(|| topics.iter().map(|t| text(t)).collect()));
+            .with_rack_id(settings.rack.as_deref().filter(|_| topics.is_some()).map(text))
+            .with_subscribed_topic_names(names);
         let outcome = self.desk.attempt(|line| ask(line, request)).await;
         outcome.map_err(|error| match error.kind() {
             ErrorKind::Unsupported => error.context(

@@ -82,7 +82,8 @@ impl ShareConsumer {
     /// # Errors
     ///
     /// Only when the application must act: the cluster has no share groups, a topic is missing,
-    /// access is denied, or records are corrupt. The consumer stays usable after any but `Closed`.
+    /// access is denied, records are corrupt, or a broker keeps failing without a reason. The
+    /// consumer stays usable after any but `Closed`.
     ///
     /// # Cancel safety
     ///
@@ -109,9 +110,7 @@ impl ShareConsumer {
             state.on_fed();
         });
         let _flushing = Flushing(tray);
-        let settled = tray.until(|state| {
-            (state.has_ended || state.posts.values().all(|post| post.is_settled())).then_some(())
-        });
+        let settled = tray.until(|state| (state.has_ended || state.is_settled()).then_some(()));
         let settled = tokio::time::timeout(limit, settled).await;
         let settled = settled
             .map_err(|_| timed_out("send the answers", limit).because(self.health().trouble));

@@ -18,6 +18,7 @@ pub(super) fn fetch<P, F>(
     context: &Context,
     connection: &Connection,
     epoch: i32,
+    max_bytes: usize,
     partitions: P,
     forgotten: F,
 ) -> impl Future<Output = Result<ShareFetchResponse>> + use<P, F>
@@ -38,7 +39,7 @@ where
         .with_share_session_epoch(epoch)
         .with_max_wait_ms(millis(settings.max_wait))
         .with_min_bytes(1)
-        .with_max_bytes(settings.max_bytes as i32)
+        .with_max_bytes(max_bytes as i32)
         .with_max_records(settings.max_records as i32)
         .with_batch_size(settings.max_records as i32)
         .with_topics(topics.collect())
@@ -82,14 +83,21 @@ pub(super) fn acknowledge(
         .with_topics(topics.collect())
 }
 
-/// It fails if the session itself was refused, and otherwise gives a partition's refusal.
-pub(super) fn first_refusal(answer: ShareAcknowledgeResponse) -> Result<Option<Error>> {
+/// It fails if the whole request was refused, and otherwise gives the partitions that were.
+pub(super) fn refusals(response: ShareAcknowledgeResponse) -> Result<BTreeMap<Key, Error>> {
     let check = |code, why: Option<&str>| {
         Refusal::check(ApiKey::ShareAcknowledge, code).map_err(|refusal| refusal.explained(why))
     };
-    check(answer.error_code, answer.error_message.as_deref())?;
-    let mut partitions = answer.responses.iter().flat_map(|topic| &topic.partitions);
-    Ok(partitions.find_map(|data| check(data.error_code, data.error_message.as_deref()).err()))
+    check(response.error_code, response.error_message.as_deref())?;
+    let mut refusals = BTreeMap::new();
+    for topic in &response.responses {
+        for partition in &topic.partitions {
+            if let Err(error) = check(partition.error_code, partition.error_message.as_deref()) {
+                refusals.insert((topic.topic_id, partition.partition_index), error);
+            }
+        }
+    }
+    Ok(refusals)
 }
 
 fn by_id<T>(items: impl Iterator<Item = (Uuid, T)>) -> impl Iterator<Item = (Uuid, Vec<T>)> {

@@ -10,6 +10,8 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Result, check_duration, check_name, check_size};
 use crate::types::check_topic_name;
 
+pub(super) const MAX_DECOMPRESSED_SIZE: usize = 128 << 20;
+
 #[derive(Debug, Clone)]
 pub(crate) struct ShareSettings {
     pub(crate) group_id: Option<Arc<str>>,
@@ -29,7 +31,7 @@ impl Default for ShareSettings {
             max_records: 500,
             max_bytes: 4_100_000,
             max_wait: Duration::from_millis(500),
-            max_decompressed_size: 128 << 20,
+            max_decompressed_size: MAX_DECOMPRESSED_SIZE,
             close_timeout: Duration::from_secs(30),
         }
     }

@@ -16,6 +16,7 @@ use super::verdicts::{Key, Run, Verdict, Verdicts};
 use crate::cluster::{Health, MemberState, Patient, WaitingRecord};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Part, RecordRef};
+use crate::group::RepeatedFailures;
 use crate::runtime::now;
 use crate::types::{NodeId, TopicPartition};
 
@@ -43,8 +44,10 @@ pub(super) struct State {
     pub(super) has_ended: bool,
     /// Why some answers did not count, since the application last asked.
     pub(super) forfeited: Option<Error>,
-    /// The likeliest reason for a wait.
-    pub(super) trouble: Option<Error>,
+    /// Why the latest heartbeat failed, and why a topic cannot be read. Like those of a post, each
+    /// is cleared only by a success of its own kind.
+    pub(super) heartbeat_error: Option<Error>,
+    pub(super) topic_error: Option<Error>,
     pub(super) is_member: bool,
     pub(super) leaderless: Vec<TopicPartition>,
     errors: VecDeque<Error>,
@@ -59,6 +62,10 @@ pub(super) struct Post {
     pub(super) verdicts: Verdicts,
     pub(super) unsent_since: Option<Instant>,
     pub(super) is_acknowledging: bool,
+    /// When the last of the session's locks ends.
+    pub(super) locked_until: Option<Instant>,
+    pub(super) fetch_error: Option<Error>,
+    pub(super) acknowledge_error: Option<Error>,
 }
 
 /// The records that one answer has locked in one partition.
@@ -68,7 +75,10 @@ pub(super) struct Lease {
     pub(super) key: Key,
     pub(super) node: NodeId,
     pub(super) session: u64,
+    /// An acknowledgement that is given later might not reach the broker within the lock.
     pub(super) until: Instant,
+    /// Records that have not been received by then are left for the broker to deliver again.
+    pub(super) deliver_until: Instant,
     pub(super) since: Instant,
     pub(super) parts: Vec<Part>,
 }
@@ -101,7 +111,7 @@ impl Post {
         self.unsent_since.is_none() && self.unsent_since.replace(now).is_none()
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         self.verdicts.is_empty() && !self.is_acknowledging
     }
 }
@@ -130,13 +140,27 @@ impl State {
         }
     }
 
-    /// Reports it only if waiting will not cure it.
-    pub(super) fn on_trouble(&mut self, error: Error) {
+    /// The likeliest reason for a wait.
+    pub(super) fn trouble(&self) -> Option<Error> {
+        let of_posts =
+            self.posts.values().flat_map(|post| [&post.acknowledge_error, &post.fetch_error]);
+        let mut all = [&self.heartbeat_error, &self.topic_error].into_iter().chain(of_posts);
+        all.find_map(Option::clone)
+    }
+
+    /// Reports a failure that is being retried, if waiting will not cure it or has not.
+    pub(super) fn on_failure(&mut self, error: &Error, repeated: &mut RepeatedFailures) {
         tracing::debug!(%error, "retrying");
         if error.needs_attention() {
             self.report(error.clone());
+        } else if let Some(error) = repeated.on_failure(now(), error) {
+            self.report(error);
         }
-        self.trouble = Some(error);
+    }
+
+    /// Whether the brokers have every acknowledgement that can still count.
+    pub(super) fn is_settled(&self) -> bool {
+        self.posts.values().all(Post::is_settled)
     }
 
     fn next(&mut self, now: Instant) -> Option<Result<ShareMessage>> {
@@ -145,7 +169,7 @@ impl State {
         }
         loop {
             let (lease, items) = self.lots.front_mut()?;
-            match items.pop_front().filter(|_| now < lease.until) {
+            match items.pop_front().filter(|_| now < lease.deliver_until) {
                 Some(item) => return Some(Ok(ShareMessage::new(lease.clone(), item))),
                 None => self.lots.pop_front(),
             };
@@ -207,7 +231,7 @@ impl Drop for Receive<'_> {
 impl Patient for Tray {
     fn add_to(&self, health: &mut Health) {
         let state = self.state.lock();
-        (health.trouble, health.leaderless) = (state.trouble.clone(), state.leaderless.clone());
+        (health.trouble, health.leaderless) = (state.trouble(), state.leaderless.clone());
         health.group = Some(match *state {
             State { is_closing: true, .. } => MemberState::Closed,
             State { is_member: true, .. } => MemberState::Stable,

@@ -23,7 +23,13 @@ pub(super) struct Run {
     pub(super) verdict: Verdict,
 }
 
-#[derive(Debug, Default)]
+impl Run {
+    pub(super) fn finishes_work(&self) -> bool {
+        matches!(self.verdict, Verdict::Accept | Verdict::Reject)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
 pub(super) struct Verdicts(BTreeMap<Key, Vec<Run>>);
 
 impl Verdicts {
@@ -33,6 +39,12 @@ impl Verdicts {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether losing them would bring finished work back. A lost release costs nothing, since the
+    /// broker releases the record itself when its lock ends.
+    pub(super) fn finishes_work(&self) -> bool {
+        self.0.values().flatten().any(Run::finishes_work)
     }
 
     /// A broker refuses runs that overlap or are out of order, so the first answer stands.

@@ -14,7 +14,9 @@ use crate::cluster::{Coordinator, Line, Snapshot};
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, Refusal, Remedy, Result};
 use crate::group::requests::{Basis, Profile};
-use crate::group::{Classic, GroupProtocol, Heartbeat, Membership, Outcome, Token, Wish, offsets};
+use crate::group::{
+    Classic, GroupProtocol, Heartbeat, Membership, Outcome, RepeatedFailures, Token, Wish, offsets,
+};
 use crate::runtime::finish;
 
 pub(super) struct Member {
@@ -33,6 +35,10 @@ pub(super) struct Member {
     reconnect_at: Option<Instant>,
     backoff: Backoff,
     last_was_errand: bool,
+    /// These three are kept apart, since one kind of request may succeed while another never does.
+    lookup_failures: RepeatedFailures,
+    membership_failures: RepeatedFailures,
+    offset_fetch_failures: RepeatedFailures,
 }
 
 pub(super) enum Answer {
@@ -57,6 +63,9 @@ impl Member {
             reconnect_at: None,
             backoff: profile.cluster.runtime().backoff(),
             last_was_errand: false,
+            lookup_failures: RepeatedFailures::default(),
+            membership_failures: RepeatedFailures::default(),
+            offset_fetch_failures: RepeatedFailures::default(),
             profile: Arc::new(profile),
         }
     }
@@ -170,13 +179,16 @@ impl Member {
             Answer::Connected(Ok(line)) => {
                 tracing::info!(group = &*self.profile.group, coordinator = %line.broker(), "found the coordinator");
                 self.line = Some(line);
+                self.lookup_failures.on_success();
             }
             Answer::Connected(Err(error)) => {
                 let group = &self.profile.group;
                 let error =
                     error.context(format_args!("cannot reach the coordinator of group {group:?}"));
-                if !error.is_passing() {
+                if error.needs_attention() {
                     self.inbox.report(error.clone());
+                } else if let Some(error) = self.lookup_failures.on_failure(now, &error) {
+                    self.inbox.report(error);
                 }
                 self.lose_line(now, error);
             }
@@ -188,6 +200,15 @@ impl Member {
                 if let (Done::Saved(_), Ok(Some(refusal))) = (&errand, &verdict) {
                     self.profile.cluster.runtime().stats.on_error(&(*refusal).into());
                     self.membership.iter_mut().for_each(|m| m.on_commit_refused(*refusal));
+                }
+                if matches!(errand, Done::Loaded(_)) {
+                    match failure_in(&verdict) {
+                        Some(error) => {
+                            let lasting = self.offset_fetch_failures.on_failure(now, &error);
+                            self.report(lasting);
+                        }
+                        None => self.offset_fetch_failures.on_success(),
+                    }
                 }
                 self.judge_line(now, verdict);
                 done = Some(errand);
@@ -229,9 +250,23 @@ impl Member {
             Outcome::Failed(error) => verdict = Err(error.clone()),
             _ => {}
         }
+        // A join alone is no success, since the sync after it may fail every time.
+        if matches!(outcome, Outcome::Synced { .. } | Outcome::Accepted | Outcome::Beaten { .. }) {
+            self.membership_failures.on_success();
+        } else if let Some(error) = failure_in(&verdict) {
+            let lasting = self.membership_failures.on_failure(now, &error);
+            self.report(lasting);
+        }
         self.judge_line(now, verdict);
         if let Some(membership) = &mut self.membership {
             membership.on_outcome(now, token, outcome);
+        }
+    }
+
+    fn report(&self, error: Option<Error>) {
+        if let Some(error) = error {
+            let group = &self.profile.group;
+            self.inbox.report(error.context(format_args!("cannot take part in group {group:?}")));
         }
     }
 
@@ -263,5 +298,12 @@ impl Member {
         if let (Some(line), Some(_)) = (&self.line, &self.call) {
             line.connection().hang_up("its answer is no longer wanted");
         }
+    }
+}
+
+fn failure_in(verdict: &Result<Option<Refusal>>) -> Option<Error> {
+    match verdict {
+        Ok(refusal) => refusal.map(Error::from),
+        Err(error) => Some(error.clone()),
     }
 }

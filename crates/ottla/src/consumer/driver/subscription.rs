@@ -17,7 +17,7 @@ use crate::backoff::Backoff;
 use crate::cluster::{Cluster, MISSING_GRACE, Snapshot};
 use crate::consumer::Interest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::{Assignment, Wish};
+use crate::group::{Assignment, Wish, is_denied};
 use crate::runtime::finish;
 use crate::types::{TopicPartition, check_topic_name};
 
@@ -31,6 +31,9 @@ pub(super) struct Subscription {
     /// Each topic's id, and how many of its partitions are older than the interest in it.
     origins: BTreeMap<Arc<str>, (Option<Uuid>, i32)>,
     reported: BTreeSet<Arc<str>>,
+    /// The topics that exist, and those that this client may not describe.
+    found: BTreeSet<Arc<str>>,
+    denied: BTreeSet<Arc<str>>,
     /// When all topics were last listed for the present pattern.
     listed_at: Option<Instant>,
     search: Option<BoxFuture<'static, Found>>,
@@ -54,6 +57,8 @@ impl Subscription {
             since: now,
             origins: BTreeMap::new(),
             reported: BTreeSet::new(),
+            found: BTreeSet::new(),
+            denied: BTreeSet::new(),
             listed_at: None,
             search: None,
             not_before: None,
@@ -76,7 +81,12 @@ impl Subscription {
             Interest::Pattern(pattern, _) => Some(self.listed_at.map(|_| pattern.clone())?),
             Interest::Partitions(_) => return None,
         };
-        Some(Wish { topics: self.topics.clone(), pattern })
+        Some(Wish {
+            topics: self.topics.clone(),
+            pattern,
+            found: self.found.clone(),
+            denied: self.denied.clone(),
+        })
     }
 
     /// Everything there is to read, for a consumer that shares it with nobody. A partition that
@@ -109,9 +119,16 @@ impl Subscription {
     /// Gives the problems that the application has not been told of.
     pub(super) fn on_metadata(&mut self, now: Instant, snapshot: &Snapshot) -> Vec<Error> {
         let mut problems = Vec::new();
+        self.found.clear();
+        self.denied.clear();
         for name in self.topics.clone() {
             let Some(topic) = snapshot.topics.get(&name) else { continue };
             let count = topic.partitions.len();
+            if is_denied(snapshot, &name) {
+                self.denied.insert(name.clone());
+            } else if count > 0 {
+                self.found.insert(name.clone());
+            }
             if count > 0 || topic.is_absent() {
                 let first = self.origins.entry(name.clone()).or_insert((topic.id, count as i32));
                 let is_recreated = first.0.zip(topic.id).is_some_and(|(old, new)| old != new);

@@ -20,7 +20,8 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::membership::{Applicant, Application, Generation, Plan};
+use super::completion::Completion;
+use super::membership::{Applicant, Application, Generation, Plan, ShareCheck};
 use super::{
     Assignment, Change, Credentials, Departure, GroupSettings, HeartbeatPace, Membership, Outcome,
     Request, Strategy, Token, Wish,
@@ -85,6 +86,9 @@ pub(crate) struct Classic {
     may_hold: bool,
     /// The generation being formed will not do, so another has to follow.
     needs_another_round: bool,
+    /// As the leader of that generation, it has handed every partition out.
+    has_planned_all: bool,
+    completion: Completion,
     owned: Assignment,
     reconciling: bool,
     closing: Option<Closing>,
@@ -109,6 +113,7 @@ impl Membership for Classic {
         matches!(self.state, State::Stable { rejoin: false, .. })
             && !self.reconciling
             && self.audit == Audit::Done
+            && self.completion.is_done()
     }
 
     fn is_leaving(&self) -> bool {
@@ -120,7 +125,11 @@ impl Membership for Classic {
     }
 
     fn on_wish(&mut self, wish: Wish) {
-        if std::mem::replace(&mut self.wish, wish).topics == self.wish.topics {
+        let old = std::mem::replace(&mut self.wish, wish);
+        if old.topics != self.wish.topics || !self.wish.found.is_subset(&old.found) {
+            self.completion.restart();
+        }
+        if old.topics == self.wish.topics {
             return;
         }
         self.given = self.wish.filter(&self.given);
@@ -170,6 +179,10 @@ impl Membership for Classic {
         {
             self.lease = self.lease.map(|lease| lease + (now - asked.sent));
         }
+        if let Outcome::Checked(completeness) = outcome {
+            // The next heartbeat keeps its time.
+            return self.completion.on_checked(now, completeness);
+        }
         self.next_request_at = None;
         match (self.state.clone(), outcome) {
             (State::Joining, Outcome::IdIssued(id)) if self.member_id.is_empty() => {
@@ -179,7 +192,9 @@ impl Membership for Classic {
                 self.joined(now, generation, members)
             }
             (State::Planning(generation, _), Outcome::Planned { plan, is_partial }) => {
-                self.needs_another_round |= is_partial;
+                // Under an eager strategy nobody else is sure to ask for that round.
+                self.needs_another_round |= is_partial && !generation.strategy.is_cooperative();
+                self.has_planned_all = !is_partial;
                 self.state = State::Syncing(generation, plan)
             }
             (State::Syncing(generation, _), Outcome::Synced { target, is_guarded }) => {
@@ -218,11 +233,16 @@ impl Membership for Classic {
         if self.may_rejoin() && self.in_flight.is_none() {
             (self.state, self.next_request_at) = (State::Joining, None);
         }
-        if !self.may_request() || self.next_request_at > Some(now) {
+        let is_due = self.next_request_at <= Some(now);
+        if !self.may_request() || !(is_due || self.is_check_due()) {
             return None;
         }
         let member_id = self.member_id.clone();
         let request = match &self.state {
+            _ if self.is_check_due() => {
+                let topics = self.wish.found.clone();
+                Request::CheckShare(ShareCheck { member_id, is_classic: true, topics })
+            }
             State::Joining => {
                 let generation = self.joined.as_ref().map_or(-1, |generation| generation.number);
                 let (owned, previous) = (self.owned.clone(), self.given.clone());
@@ -275,6 +295,8 @@ impl Classic {
             given: Assignment::new(),
             may_hold: false,
             needs_another_round: false,
+            has_planned_all: false,
+            completion: Completion::default(),
             departure: Departure::KeepPlace,
             member_id: String::new(),
             joined: None,
@@ -301,6 +323,12 @@ impl Classic {
         self.in_flight.is_none() && !waits
     }
 
+    fn is_check_due(&self) -> bool {
+        matches!(self.state, State::Stable { rejoin: false, .. })
+            && self.closing.is_none()
+            && self.completion.is_check_due()
+    }
+
     fn may_rejoin(&self) -> bool {
         matches!(self.state, State::Stable { rejoin: true, .. })
             && !self.reconciling
@@ -311,6 +339,7 @@ impl Classic {
         self.lease = Some(now + self.session_timeout);
         self.member_id.clone_from(&generation.member_id);
         self.joined = Some(generation.clone());
+        self.has_planned_all = false;
         self.state = match members {
             Some(members) => State::Planning(generation, members),
             None => State::Syncing(generation, Vec::new()),
@@ -335,6 +364,10 @@ impl Classic {
         // A partition that was held back is handed out by a second round, which another member
         // starts and which only a heartbeat reveals (KIP-429).
         self.pace.on_change(now);
+        self.completion.on_assignment();
+        if self.has_planned_all && !rejoin {
+            self.completion.on_complete_plan();
+        }
         self.heard(now);
         if self.closing.is_none() {
             let keeps = self.may_hold || !rejoin;
@@ -346,6 +379,7 @@ impl Classic {
         self.lease = Some(at + self.session_timeout);
         let gap = self.pace.gap_after(at, self.heartbeat_interval, !self.given.is_empty());
         self.next_request_at = Some(at + gap);
+        self.completion.on_contact(at);
         if self.audit == Audit::Tried {
             self.audit = Audit::Due;
         }
@@ -404,6 +438,7 @@ impl Classic {
         self.changes.push_back(Change::Lost(why));
         (self.owned, self.reconciling, self.lease) = (Assignment::new(), false, None);
         self.given.clear();
+        self.completion.restart();
     }
 
     fn restart(&mut self) {

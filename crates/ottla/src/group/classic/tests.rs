@@ -4,6 +4,7 @@ use ottla_wire::messages::ApiKey;
 use super::*;
 use crate::backoff::RetryPolicy;
 use crate::error::Error;
+use crate::group::completion::Completeness;
 
 const SESSION: Duration = Duration::from_secs(45);
 const BEAT: Duration = Duration::from_secs(3);
@@ -37,7 +38,7 @@ fn unguarded(indexes: &[i32]) -> Outcome {
 }
 
 fn wish(topic: &str) -> Wish {
-    Wish { topics: [topic.into()].into(), pattern: None }
+    Wish { topics: [topic.into()].into(), ..Wish::default() }
 }
 
 impl Member {
@@ -57,6 +58,7 @@ impl Member {
         member.exchange(synced(&[0, 1]));
         assert_eq!(member.changes(), ["Target({t-0, t-1})"]);
         member.machine.on_reconciled(partitions(&[0, 1]));
+        member.exchange(Outcome::Checked(Completeness::Complete));
         member
     }
 
@@ -226,6 +228,7 @@ fn a_member_that_offers_an_eager_strategy_holds_nothing_under_a_leader_that_does
     let mut member = Member::new();
     member.exchange(Outcome::Joined(generation(1, Strategy::CooperativeSticky), None));
     member.exchange(unguarded(&[0]));
+    member.exchange(Outcome::Checked(Completeness::Complete));
     member.changes();
     member.machine.on_reconciled(partitions(&[0]));
     member.now += BEAT;
@@ -271,5 +274,19 @@ fn a_static_member_gives_way_to_a_twin_but_not_to_a_stray_join_of_its_own() {
         member.exchange(refused(FencedInstanceId));
         assert_eq!(member.changes(), expected);
         assert_eq!(member.machine.has_left(), !has_strayed);
+    }
+}
+
+#[test]
+fn a_leader_that_has_held_nothing_back_is_settled_without_asking() {
+    for is_partial in [false, true] {
+        let mut member = Member::new();
+        let first = generation(1, Strategy::CooperativeSticky);
+        member.exchange(Outcome::Joined(first, Some(Vec::new())));
+        member.exchange(Outcome::Planned { plan: Vec::new(), is_partial });
+        member.exchange(synced(&[0]));
+        member.machine.on_reconciled(partitions(&[0]));
+        assert_eq!(member.machine.is_settled(), !is_partial);
+        assert_eq!(member.request().is_some(), is_partial);
     }
 }

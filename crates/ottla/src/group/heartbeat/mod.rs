@@ -20,8 +20,8 @@ use std::time::{Duration, Instant};
 
 use ottla_wire::Uuid;
 
-use super::membership::{Beat, ById};
-use super::pace::CHANGE_LASTS;
+use super::completion::Completion;
+use super::membership::{Beat, ById, ShareCheck};
 use super::{
     Assignment, Change, Credentials, Departure, GroupProtocol, GroupSettings, HeartbeatPace,
     Membership, Outcome, Request, Token, Wish,
@@ -78,10 +78,11 @@ pub(crate) struct Heartbeat {
     share: Share,
     told_wish: Option<Wish>,
     told_held: Option<ById>,
-    /// When the coordinator first accepted the present wish.
-    wished_at: Option<Instant>,
-    /// It has nothing, but others may just be giving partitions up for it.
-    expects_partitions: bool,
+    /// Whether the coordinator has accepted the present wish.
+    is_wish_accepted: bool,
+    /// Unless the coordinator has refused the pattern. It is then told the matching topics.
+    sends_pattern: bool,
+    completion: Completion,
     /// Since when a predecessor with the same instance id has stood in the way.
     blocked_since: Option<Instant>,
     closing: Option<Departure>,
@@ -103,8 +104,8 @@ impl Membership for Heartbeat {
     fn is_settled(&self) -> bool {
         let Share { is_news, aim, .. } = &self.share;
         matches!(self.state, State::Stable { .. })
-            && self.wished_at.is_some()
-            && !(*is_news || aim.is_some() || self.expects_partitions)
+            && self.completion.is_done()
+            && !(*is_news || aim.is_some())
     }
 
     fn is_leaving(&self) -> bool {
@@ -116,7 +117,7 @@ impl Membership for Heartbeat {
     }
 
     fn resolves_patterns(&self) -> bool {
-        true
+        self.sends_pattern
     }
 
     fn unnamed(&self) -> Vec<Uuid> {
@@ -128,9 +129,15 @@ impl Membership for Heartbeat {
         self.share.is_news = true;
     }
 
-    fn on_wish(&mut self, wish: Wish) {
-        if !is_same_request(&self.wish, &wish) {
-            (self.wished_at, self.next_request_at) = (None, None);
+    fn on_wish(&mut self, mut wish: Wish) {
+        if !self.sends_pattern {
+            wish.pattern = None;
+        }
+        // The coordinator has a new topic to assign, whether or not it has to be told.
+        if !is_same_request(&self.wish, &wish) || !wish.found.is_subset(&self.wish.found) {
+            self.is_wish_accepted = false;
+            self.next_request_at = None;
+            self.completion.restart();
         }
         (self.wish, self.share.is_news) = (wish, true);
     }
@@ -159,6 +166,11 @@ impl Membership for Heartbeat {
 
     fn on_outcome(&mut self, now: Instant, token: Token, outcome: Outcome) {
         let Some((_, sent)) = self.in_flight.take_if(|(asked, _)| *asked == token) else { return };
+        if let Outcome::Checked(completeness) = outcome {
+            // The next heartbeat keeps its time.
+            self.completion.on_checked(now, completeness);
+            return self.proceed();
+        }
         self.next_request_at = None;
         match (self.state, outcome) {
             (State::Surveying, Outcome::Surveyed(None)) => self.state = State::Joining,
@@ -167,13 +179,16 @@ impl Membership for Heartbeat {
                 State::Joining | State::Stable { .. },
                 Outcome::Beaten { epoch, interval, target },
             ) if epoch > JOIN => {
-                self.state = State::Stable { epoch };
+                if std::mem::replace(&mut self.state, State::Stable { epoch }) != self.state {
+                    self.completion.on_assignment();
+                }
                 if let Some(target) = target.filter(|target| *target != self.share.target) {
                     self.share.names.retain(|id, _| target.contains_key(id));
                     (self.share.target, self.share.is_news) = (target, true);
                     self.share.hold_until = Some(now + NAMING_PATIENCE);
                     // Partitions come in steps, as each of their owners lets go.
                     self.pace.on_change(now);
+                    self.completion.on_assignment();
                 }
                 self.heard(sent, interval);
             }
@@ -200,10 +215,16 @@ impl Membership for Heartbeat {
     }
 
     fn next_request(&mut self, now: Instant) -> Option<(Token, Request)> {
-        if !self.may_request() || self.next_request_at > Some(now) {
+        let is_due = self.next_request_at <= Some(now);
+        if !self.may_request() || !(is_due || self.is_check_due()) {
             return None;
         }
         let request = match self.state {
+            _ if self.is_check_due() => Request::CheckShare(ShareCheck {
+                member_id: self.member_id.clone(),
+                is_classic: false,
+                topics: self.wish.found.clone(),
+            }),
             State::Surveying => Request::Survey,
             State::Joining => self.beat(JOIN),
             State::Stable { epoch } => self.beat(epoch),
@@ -249,8 +270,9 @@ impl Heartbeat {
             share: Share::default(),
             told_wish: None,
             told_held: None,
-            wished_at: None,
-            expects_partitions: false,
+            is_wish_accepted: false,
+            sends_pattern: true,
+            completion: Completion::default(),
             blocked_since: None,
             closing: None,
             lease: None,
@@ -264,6 +286,12 @@ impl Heartbeat {
 
     fn may_request(&self) -> bool {
         self.in_flight.is_none() && self.state != State::Left
+    }
+
+    fn is_check_due(&self) -> bool {
+        matches!(self.state, State::Stable { .. })
+            && self.closing.is_none()
+            && self.completion.is_check_due()
     }
 
     fn beat(&mut self, epoch: i32) -> Request {
@@ -285,13 +313,10 @@ impl Heartbeat {
     fn heard(&mut self, at: Instant, asked_for: Duration) {
         if self.has_told_wish() {
             // A coordinator may work out an assignment only after it has responded.
-            if self.wished_at.is_none() {
+            if !std::mem::replace(&mut self.is_wish_accepted, true) {
                 self.pace.on_change(at);
             }
-            let waited = at - *self.wished_at.get_or_insert(at);
-            let wants_any = self.wish.pattern.is_some() || !self.wish.topics.is_empty();
-            self.expects_partitions =
-                wants_any && self.share.target.is_empty() && waited < CHANGE_LASTS;
+            self.completion.on_contact(at);
         }
         let usual = asked_for.min(self.longest_interval);
         let interval = self.pace.gap_after(at, usual, !self.share.target.is_empty());
@@ -354,6 +379,10 @@ impl Heartbeat {
                     self.changes.extend(outcome.lasting_error().map(Change::Report));
                 }
             }
+            (_, Some(refusal)) if refusal.remedy() == Remedy::NameTopics && self.sends_pattern => {
+                self.sends_pattern = false;
+                self.wish.pattern = None;
+            }
             (_, Some(refusal)) if self.fenced(refusal) => {}
             _ => self.changes.extend(outcome.lasting_error().map(Change::Report)),
         }
@@ -389,7 +418,9 @@ impl Heartbeat {
         self.changes.retain(|change| !matches!(change, Change::Target(_)));
         self.changes.push_back(Change::Lost(why));
         (self.share, self.lease, self.in_flight) = (Share::default(), None, None);
-        (self.told_wish, self.wished_at, self.next_request_at) = (None, None, None);
+        (self.told_wish, self.next_request_at) = (None, None);
+        self.is_wish_accepted = false;
+        self.completion.restart();
         self.state = State::Leaving;
         if !self.is_known {
             self.has_gone();
@@ -411,5 +442,6 @@ impl Heartbeat {
 
 /// With a pattern, the coordinator is not told which topics match.
 fn is_same_request(a: &Wish, b: &Wish) -> bool {
-    a.pattern == b.pattern && (a.pattern.is_some() || a.topics == b.topics)
+    a.pattern == b.pattern
+        && (a.pattern.is_some() || (a.topics == b.topics && a.denied == b.denied))
 }

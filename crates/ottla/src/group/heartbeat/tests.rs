@@ -4,6 +4,7 @@ use ottla_wire::messages::ApiKey;
 use super::*;
 use crate::backoff::RetryPolicy;
 use crate::error::{Error, ErrorKind};
+use crate::group::completion::Completeness;
 
 const SESSION: Duration = Duration::from_secs(45);
 const BEAT: Duration = Duration::from_secs(5);
@@ -38,7 +39,7 @@ impl Member {
             instance_id: instance_id.map(Into::into),
             ..Default::default()
         };
-        let wish = Wish { topics: ["t".into(), "u".into()].into(), pattern: None };
+        let wish = Wish { topics: ["t".into(), "u".into()].into(), ..Wish::default() };
         let machine =
             Heartbeat::new(&settings, "m".into(), wish, Backoff::new(&RetryPolicy::default(), 0));
         Self { machine, now: Instant::now(), token: None }
@@ -48,6 +49,7 @@ impl Member {
     fn stable(instance_id: Option<&str>) -> Self {
         let mut member = Self::new(GroupProtocol::Consumer, instance_id);
         assert_eq!(member.exchange(beaten(1, Some(&[(T, &[0, 1])]))), "0 wish []");
+        member.exchange(Outcome::Checked(Completeness::Complete));
         member.machine.on_named(T, "t".into());
         assert_eq!(member.changes(), ["Target({t-0, t-1})"]);
         member.machine.on_reconciled(Assignment::new());

@@ -1,5 +1,6 @@
 //! KIP-848's one request, and finding out whether to use it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ottla_wire::messages::consumer_group_heartbeat_request::TopicPartitions;
@@ -10,7 +11,7 @@ use super::Profile;
 use crate::cluster::Line;
 use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::group::membership::Beat;
-use crate::group::{Outcome, broker_interval};
+use crate::group::{Outcome, broker_interval, is_due_to_a_denied_topic};
 use crate::types::millis;
 
 /// Version 0 was a preview, without patterns or member ids of the client's own.
@@ -56,11 +57,15 @@ impl Profile {
             .with_member_epoch(beat.credentials.epoch)
             .with_instance_id(self.instance_id())
             .with_topic_partitions(owned);
+        let mut names = BTreeSet::new();
         if let Some(wish) = beat.wish {
+            // One topic without Describe would make the coordinator refuse the whole heartbeat.
+            if wish.pattern.is_none() {
+                names = &wish.topics - &wish.denied;
+            }
             // Null would mean "as before", so whichever of the two is not in use is sent empty.
-            let names = wish.topics.iter().filter(|_| wish.pattern.is_none());
             request = request
-                .with_subscribed_topic_names(Some(names.map(|name| text(name)).collect()))
+                .with_subscribed_topic_names(Some(names.iter().map(|name| text(name)).collect()))
                 .with_subscribed_topic_regex(Some(text(wish.pattern.as_deref().unwrap_or(""))))
                 .with_rebalance_timeout_ms(millis(self.settings.rebalance_timeout))
                 .with_rack_id(self.rack.as_deref().map(text))
@@ -69,6 +74,9 @@ impl Profile {
 
         let answer = line.call(Duration::ZERO, |_| request).await?;
         if let Err(refusal) = Refusal::check(ApiKey::ConsumerGroupHeartbeat, answer.error_code) {
+            if is_due_to_a_denied_topic(&self.cluster, &refusal.into(), &names).await {
+                return Ok(Outcome::TopicDenied);
+            }
             return Ok(Outcome::Refused(refusal, answer.error_message.map(|why| why.to_string())));
         }
         let target = answer.assignment.map(|assignment| {

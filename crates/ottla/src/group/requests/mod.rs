@@ -1,6 +1,7 @@
 //! Carrying out the requests of both protocols.
 
 mod classic;
+mod completeness;
 mod heartbeat;
 mod plan;
 
@@ -45,6 +46,7 @@ impl Profile {
             Request::Sync(generation, plan) => self.sync(line, &generation, plan).await,
             Request::Heartbeat(generation) => self.heartbeat(line, &generation).await,
             Request::Leave(member_id) => self.leave(line, &member_id).await,
+            Request::CheckShare(check) => Ok(Outcome::Checked(self.check_share(line, check).await)),
             Request::Survey => self.survey(line).await,
             Request::Beat(beat) => self.beat(line, beat).await,
         };

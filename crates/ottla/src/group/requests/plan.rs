@@ -54,11 +54,10 @@ impl Profile {
             (matches!(strategy, Strategy::Custom(_)), partitions.values().sum::<usize>() > HEAVY);
         let group = AssignContext::new(members, partitions.clone(), racks);
         let work = move || -> Result<Outcome> {
-            let (shares, withheld) = strategy.assign(&group)?;
+            let (shares, is_partial) = strategy.assign(&group)?;
             let plan = group.members().iter().zip(shares).map(|(member, share)| {
                 Ok((member.id.clone(), payload::encode_assignment(&share, is_guarded)?))
             });
-            let is_partial = withheld && !strategy.is_cooperative();
             Ok(Outcome::Planned { plan: plan.collect::<Result<_>>()?, is_partial })
         };
         let (runtime, limit) = (self.cluster.runtime(), self.settings.session_timeout());
