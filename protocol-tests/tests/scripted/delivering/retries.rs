@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ottla::{Client, ErrorKind, Record};
+use ottla_testkit::Api;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, within};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::consuming::partition;
+use crate::consuming::{batch, partition};
 use crate::{SECOND, script};
 
 const RECORDS: i64 = 3000;
@@ -109,6 +110,68 @@ fn a_receipt_that_is_retried_late_fetches_only_what_was_let_go() {
             assert_eq!(cluster.committed("g", "t", 0), Some(RECORDS));
         });
     }
+}
+
+#[test]
+fn records_come_in_order_from_wherever_a_retry_goes_back_to() {
+    for seed in 0..20_u64 {
+        script(async |cluster, cx| {
+            for first in (0..600).step_by(3) {
+                cluster.append_batch("t", 0, &batch(&[first, first + 1, first + 2], |_| {}));
+            }
+            let mut state = seed;
+            let mut below = |limit: usize| {
+                state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                (state >> 33) as usize % limit
+            };
+            // Small fetches make many chunks, of which some are still held and some are let go.
+            let builder = cx.client().consumer().group("g").partition_max_bytes(100 + below(400));
+            let builder = builder.buffer_size([2000, 20_000, 1 << 20][below(3)]);
+            let mut consumer = builder.assign([partition()]).unwrap();
+            let mut unanswered = VecDeque::new();
+            let mut expected = 0;
+            while expected < 600 {
+                let mut message = next(&mut consumer).await;
+                assert_eq!(message.offset(), expected, "seed {seed}");
+                let receipt = message.take_receipt();
+                unanswered.push_back((expected, receipt, (below(3) == 0).then_some(message)));
+                expected += 1;
+                while below(15) == 0 && !unanswered.is_empty() {
+                    let back = 1 + below(unanswered.len().min(12));
+                    let mut later = unanswered.split_off(unanswered.len() - back);
+                    let (offset, receipt, _message) = later.pop_front().unwrap();
+                    receipt.retry_after(Duration::from_millis(below(3) as u64));
+                    expected = offset;
+                    sleep(Duration::from_millis(below(4) as u64)).await;
+                }
+                if unanswered.len() > 40 {
+                    unanswered.pop_front().unwrap().1.ack();
+                }
+            }
+            for (_, receipt, _) in unanswered {
+                receipt.ack();
+            }
+            consumer.close().await.unwrap();
+            assert_eq!(cluster.committed("g", "t", 0), Some(600), "seed {seed}");
+        });
+    }
+}
+
+#[test]
+fn a_record_that_is_retried_for_ever_costs_no_more_requests_than_idling() {
+    script(async |cluster, cx| {
+        cluster.create_topic("t", 4);
+        cluster.append_batch("t", 0, &batch(&[0], |_| {}));
+        let builder = cx.client().consumer().group("g");
+        let mut consumer = builder.assign([("t", 0), ("t", 3)]).unwrap();
+        for _ in 0..30 {
+            let message = next(&mut consumer).await;
+            sleep(SECOND / 10).await;
+            message.retry_after(2 * SECOND);
+        }
+        let fetches = cluster.requests_seen(Api::Fetch);
+        assert!(fetches < 25, "{fetches} fetches in a minute");
+    });
 }
 
 #[test]

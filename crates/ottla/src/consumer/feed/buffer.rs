@@ -98,6 +98,11 @@ impl Buffer {
         self.reading.is_some() || self.queued > 0 || self.gap.is_some()
     }
 
+    /// Whether it has fetched beyond what has been delivered once.
+    pub(super) fn has_undecoded(&self) -> bool {
+        matches!(self.queue.back(), Some(Item::Records(..)))
+    }
+
     pub(super) fn queued(&self) -> usize {
         self.queued
     }

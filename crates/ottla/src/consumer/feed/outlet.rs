@@ -33,8 +33,10 @@ impl State {
     pub(super) fn appetite(&mut self, share: Option<usize>) -> Appetite {
         let sated = share.filter(|&share| self.buffer.queued() >= share);
         self.outlet.iter_mut().for_each(|outlet| outlet.refill_below = sated.unwrap_or(0));
+        // One that has nothing ahead stays in the long poll, which it could rejoin only by ending it.
+        let is_resting = self.retry.has_waited_long() && self.buffer.has_undecoded();
         match sated {
-            _ if !self.is_wanted() || self.retry.has_waited_long() => Appetite::None,
+            _ if !self.is_wanted() || is_resting => Appetite::None,
             Some(_) => Appetite::Sated,
             None if self.is_awaited() && !self.retry.is_delayed() => Appetite::Starving,
             None => Appetite::Normal,

@@ -41,8 +41,14 @@ impl State {
 impl Feed {
     /// What a plain commit may hold.
     pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
-        let state = self.state.lock();
-        state.ledger.committable().filter(|_| state.transacted.is_none())
+        let state = &mut *self.state.lock();
+        state.pass_hidden();
+        match &state.transacted {
+            None => state.ledger.commit_point(),
+            // No transaction will hold the markers and aborted records that follow the last one.
+            Some(own) if own.pledged == own.committed => state.ledger.past_hidden(own.committed),
+            Some(_) => None,
+        }
     }
 
     pub(in crate::consumer) fn on_transacted(&self) {
@@ -58,6 +64,7 @@ impl Feed {
     /// What a transaction that holds `claims` is to commit.
     pub(in crate::consumer) fn pledge(&self, claims: &[Claim]) -> Result<Bookmark> {
         let (mut state, name) = (self.state.lock(), &self.name);
+        state.pass_hidden();
         match state.ledger.floor_after(claims) {
             Ok(floor) => {
                 state.transacted.iter_mut().for_each(|own| own.pledged = floor.offset);
@@ -81,6 +88,8 @@ impl Feed {
         self.change(|state, after| {
             claims.into_iter().for_each(|claim| state.ledger.ack(claim));
             state.transacted.iter_mut().for_each(|own| own.committed = own.pledged);
+            state.lag.committed = state.transacted.as_ref().map(|own| own.committed);
+            state.ledger.commit_point();
             after.tell_driver = state.lets_revocation_proceed();
         });
     }
