@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla::{Acks, Compression, ErrorKind, Header, PartitionContext, Record, WriteOutcome};
+use ottla_testkit::Link;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, eventually, scenarios, within};
 
@@ -16,6 +17,7 @@ scenarios! {
     shared a_missing_topic_or_partition_is_named;
     shared a_topic_created_after_the_send_gets_the_record;
     shared a_full_buffer_holds_senders_back;
+    shared a_slow_link_holds_senders_back;
     shared an_unanswered_write_is_unknown_and_an_unsent_one_not_written;
     shared each_handle_hears_of_each_failure_once;
     shared flush_and_close_do_not_wait_for_the_linger;
@@ -238,6 +240,19 @@ async fn a_full_buffer_holds_senders_back(cx: &Context) {
     send(&producer, &topic, accepted + 1..10_000).await;
     producer.close().await.unwrap();
     assert_once_in_order(&numbers_in(&cx.probe.records(&topic).await), 0..10_000);
+}
+
+async fn a_slow_link_holds_senders_back(cx: &Context) {
+    let topic = cx.topic(3).await;
+    let link = Link::new(300_000, Duration::from_millis(20));
+    let client = cx.tapped_over(&link).0.build().unwrap();
+    let producer = client.producer().delivery_timeout(Duration::from_secs(10)).build().unwrap();
+    // The buffer could hold all of it, but the link needs 15 s.
+    for number in 0..450 {
+        producer.send(numbered(&topic, number).header("padding", &[0; 10_000])).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    assert_once_in_order(&numbers_in(&cx.probe.records(&topic).await), 0..450);
 }
 
 async fn an_unanswered_write_is_unknown_and_an_unsent_one_not_written(cx: &Context) {

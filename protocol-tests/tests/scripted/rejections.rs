@@ -8,6 +8,8 @@ use ottla_wire::ResponseError::*;
 use ottla_wire::messages::produce_response::BatchIndexAndErrorMessage;
 use ottla_wire::messages::{ApiKey, ApiVersionsRequest, ProduceRequest};
 use protocol_tests::workload::*;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 use crate::{SECOND, logged, script, script_on};
 
@@ -95,6 +97,55 @@ fn the_halves_of_a_batch_that_was_appended_are_not_written_again() {
         producer.flush().await.unwrap();
         assert_eq!(logged(cluster), Vec::from_iter(0..11));
     });
+}
+
+/// Each seed mixes refused records with lost requests, lost responses and changes of leader and
+/// of the size limit.
+#[test]
+fn every_outcome_is_true_when_refusals_meet_faults() {
+    for seed in 0..40_u64 {
+        let release = if seed % 2 == 0 { Release::Newest } else { Release::Kafka2_1 };
+        script_on(Cluster::builder().pose_as(release), async |cluster, cx| {
+            let mut random = SmallRng::seed_from_u64(seed);
+            cluster.set_topic_config("t", "cleanup.policy", "compact");
+            let mut producer = cx.client().producer().batch_size(3000).build().unwrap();
+            let mut deliveries = Vec::new();
+            for number in 0..1500 {
+                let is_valid = random.random_range(0..150) > 0;
+                let record = Record::new("t").value(number.to_string());
+                let record = if is_valid { record.key(number.to_string()) } else { record };
+                deliveries.push((number, is_valid, producer.send(record).await.unwrap()));
+                let strike = |effect| cluster.inject(Fault::new(Api::Produce, effect));
+                match random.random_range(0..600) {
+                    0 => strike(Effect::LoseAnswer),
+                    1 => strike(Effect::Disconnect),
+                    2 => strike(Effect::ErrorAfterApplying(RequestTimedOut.code())),
+                    3 => cluster.move_leader("t", 0, random.random_range(1..=3)),
+                    4 => cluster.set_topic_config("t", "max.message.bytes", "500"),
+                    5 => cluster.set_topic_config("t", "max.message.bytes", "5000"),
+                    6..10 => tokio::time::sleep(SECOND / 20).await,
+                    _ => {}
+                }
+            }
+            let _failures = producer.flush().await;
+
+            let log = logged(cluster);
+            assert!(
+                log.is_sorted_by(|a, b| a < b),
+                "seed {seed}: a duplicate or a change of order"
+            );
+            for (number, is_valid, delivery) in deliveries {
+                let offset = log.binary_search(&number).ok().map(|offset| offset as i64);
+                match delivery.await {
+                    Ok(written) => assert_eq!(written.offset(), offset, "seed {seed}"),
+                    Err(error) if error.write_outcome() == Some(WriteOutcome::NotWritten) => {
+                        assert!(!is_valid && offset.is_none(), "seed {seed}, {number}: {error}");
+                    }
+                    Err(_in_doubt) => {}
+                }
+            }
+        });
+    }
 }
 
 #[test]
