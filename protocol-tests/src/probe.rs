@@ -258,13 +258,18 @@ impl Probe {
 
     /// Whether a broker leads a partition now, and knows where it ends.
     pub async fn serves(&self, broker: i32, topic: &str, partition: i32) -> bool {
+        self.latest_offset_at(broker, topic, partition).await.is_some()
+    }
+
+    /// Where a partition ends, if this broker leads it.
+    pub async fn latest_offset_at(&self, broker: i32, topic: &str, partition: i32) -> Option<i64> {
         let end =
             ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(-1);
         let wanted = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![end]);
         let request =
             ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![wanted]);
-        let answer = self.call(broker, 4, &request).await;
-        answer.is_some_and(|answer| answer.topics[0].partitions[0].error_code == 0)
+        let found = self.call(broker, 4, &request).await?.topics.pop()?.partitions.pop()?;
+        (found.error_code == 0).then_some(found.offset)
     }
 
     /// Whether a broker coordinates a group now, and has loaded its offsets.

@@ -1,4 +1,5 @@
 //! `SIM_SEEDS` chooses the seeds, as a count or as `FIRST..END`. The default is 300.
+//! `SIM_ONLY=storm` or `SIM_ONLY=trial` runs just that part of each seed.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,10 +15,26 @@ fn seeds() -> std::ops::Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+fn run(seed: u64) -> Summary {
+    let only = std::env::var("SIM_ONLY").unwrap_or_default();
+    let storm = if only == "trial" { Summary::default() } else { sim::storm(seed) };
+    let trial = if only == "storm" { Summary::default() } else { sim::trial(seed) };
+    Summary {
+        trace: storm.trace ^ trial.trace,
+        carried_slowly: trial.carried_slowly,
+        outages_reported: trial.outages_reported,
+        positions_lost: trial.positions_lost,
+        stalls: trial.stalls,
+        rejected: trial.rejected,
+        ..storm
+    }
+}
+
 /// Paused time stands still while a task spins, so only a real clock can notice that.
 fn unless_it_spins(seed: u64) -> Result<Summary, RecvTimeoutError> {
     let (done, summary) = std::sync::mpsc::channel();
-    std::thread::spawn(move || done.send(sim::run(seed)));
+    let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+    thread.spawn(move || done.send(run(seed))).unwrap();
     summary.recv_timeout(Duration::from_secs(60))
 }
 
@@ -55,27 +72,29 @@ fn the_invariants_hold_under_every_seed() {
         results.iter().filter_map(|(_, summary)| summary.map(part)).sum::<u64>()
     };
     let totals = [
-        total(|s| s.confirmed),
-        total(|s| s.not_written),
-        total(|s| s.unknown),
-        total(|s| s.delivered),
-        total(|s| s.losses),
-        total(|s| s.streamed),
-        total(|s| s.processed),
-        total(|s| s.transformed),
-        total(|s| s.shared),
+        ("confirmed", total(|s| s.confirmed)),
+        ("not written", total(|s| s.not_written)),
+        ("in doubt", total(|s| s.unknown)),
+        ("delivered", total(|s| s.delivered)),
+        ("losses", total(|s| s.losses)),
+        ("streamed", total(|s| s.streamed)),
+        ("processed", total(|s| s.processed)),
+        ("transformed", total(|s| s.transformed)),
+        ("shared", total(|s| s.shared)),
+        ("carried slowly", total(|s| s.carried_slowly)),
+        ("outages reported", total(|s| s.outages_reported)),
+        ("positions lost", total(|s| s.positions_lost)),
+        ("stalls", total(|s| s.stalls)),
+        ("rejected", total(|s| s.rejected)),
     ];
-    println!(
-        "{} seeds; confirmed, not written, in doubt, delivered, losses, streamed, processed, transformed, shared: {totals:?}",
-        results.len()
-    );
-    assert!(results.len() < 100 || totals.iter().all(|total| *total > 0), "the faults do not bite");
+    println!("{} seeds: {totals:?}", results.len());
+    let is_whole = results.len() >= 100 && std::env::var_os("SIM_ONLY").is_none();
+    assert!(!is_whole || totals.iter().all(|(_, total)| *total > 0), "the faults do not bite");
 }
 
 #[test]
 fn a_seed_replays_to_the_same_trace_in_a_new_process() {
-    let traces =
-        format!("traces {:?}", (0..12).map(|seed| sim::run(seed).trace).collect::<Vec<_>>());
+    let traces = format!("traces {:?}", (0..12).map(|seed| run(seed).trace).collect::<Vec<_>>());
     if std::env::var_os("SIM_IS_REPLAY").is_some() {
         return println!("{traces}");
     }

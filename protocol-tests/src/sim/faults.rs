@@ -2,13 +2,21 @@
 
 use std::time::Duration;
 
-use ottla_testkit::{Api, Effect, Fault};
+use ottla_testkit::{Api, Effect, Fault, Quota};
 use ottla_wire::ResponseError::{self, *};
 
 use super::history::MOST_PARTITIONS;
 use super::{Dice, GROUP, TOPIC, World};
 
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+
+/// Each quota, with a limit that the users soon exceed.
+const QUOTAS: &[(Quota, f64)] = &[
+    (Quota::ProducerByteRate, 1000.0),
+    (Quota::ConsumerByteRate, 1000.0),
+    (Quota::RequestPercentage, 0.3),
+];
 
 const COORDINATOR: &[ResponseError] =
     &[NotCoordinator, CoordinatorNotAvailable, CoordinatorLoadInProgress];
@@ -74,19 +82,48 @@ pub(super) async fn run(world: &World, mut dice: Dice) {
             world.cluster.create_topic(TOPIC, partitions + 1);
         } else if !world.calm {
             strike(world, &mut dice, partitions as u64);
+            slow_down(world, &mut dice);
         }
     }
     world.cluster.clear_faults();
     world.store.iter().for_each(|store| store.fail(0));
-    for broker in 1..=3 {
+    if let Some(link) = &world.link {
+        link.set_rate(u64::MAX);
+        link.set_round_trip(Duration::ZERO);
+    }
+    for &(quota, _) in QUOTAS {
+        world.cluster.set_quota(None, quota, None);
+    }
+    for broker in 1..=world.brokers {
         world.cluster.resume(broker);
         world.cluster.lag_metadata(broker, false);
     }
     world.taps.lock().iter().for_each(|tap| tap.isolate(false));
 }
 
+fn slow_down(world: &World, dice: &mut Dice) {
+    if let Some(link) = &world.link {
+        link.set_rate(dice.pick(&[0, 5000, 25_000, 25_000, 125_000, u64::MAX]));
+    }
+    if world.has_quotas {
+        let (quota, limit) = dice.pick(QUOTAS);
+        world.cluster.set_quota(None, quota, (!dice.one_in(4)).then_some(limit));
+    }
+}
+
+/// In a large cluster most brokers have no work, so the choice leans towards those that do.
+fn pick_broker(world: &World, dice: &mut Dice, partitions: u64) -> i32 {
+    let any = 1 + dice.below(world.brokers as u64) as i32;
+    if world.brokers == 3 {
+        return any;
+    }
+    let leader = world.cluster.leader(TOPIC, dice.below(partitions) as i32);
+    dice.pick(&[None, leader, world.cluster.coordinator(GROUP)]).unwrap_or(any)
+}
+
 fn strike(world: &World, dice: &mut Dice, partitions: u64) {
-    let (cluster, broker, kind) = (&world.cluster, 1 + dice.below(3) as i32, dice.below(24));
+    let (cluster, broker, kind) =
+        (&world.cluster, pick_broker(world, dice, partitions), dice.below(24));
     world.history.lock().note(("fault", kind, broker));
     match kind {
         0 => cluster.stop(broker),
@@ -125,6 +162,9 @@ fn strike(world: &World, dice: &mut Dice, partitions: u64) {
                 Effect::LoseAnswer,
                 Effect::Disconnect,
             ]);
+            if let (Api::Produce, Effect::Error(code)) = (api, effect) {
+                world.produce_errors.lock().push(code);
+            }
             cluster.inject(Fault::new(api, effect).times(1 + dice.below(3) as u32));
         }
     }

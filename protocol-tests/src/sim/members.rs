@@ -24,7 +24,10 @@ pub(super) async fn come_and_go(world: Arc<World>, id: u64, mut dice: Dice) {
         let (client, tap) = world.client(&mut dice);
         let consumer = join(&client, &world, id, &mut dice);
         world.members.lock().push(consumer.control());
-        let (style, until) = (dice.below(5), Instant::now() + dice.millis(200..8000));
+        let style = dice.below(5);
+        // Some leave before they have quite joined.
+        let stay = if dice.one_in(6) { dice.millis(0..200) } else { dice.millis(200..8000) };
+        let until = Instant::now() + stay;
         if style >= 3 {
             let stay = Stay { world: world.clone(), tap, until: until.min(world.quiet_at) };
             match style {

@@ -1,8 +1,9 @@
 //! The deterministic simulation: the real client and the testkit on one thread, under paused
 //! time, with faults and users that do random things. Everything follows from one seed.
 //!
-//! A run has three phases: work under faults, recovery once they stop, and the end of every
-//! task. `history.rs` holds the invariants. A broken one panics.
+//! Every seed runs a storm, which has three phases: work under faults, recovery once they stop,
+//! and the end of every task. `history.rs` holds its invariants. Half of the seeds also run one of
+//! the `trials`. A broken invariant panics.
 
 mod faults;
 mod history;
@@ -10,6 +11,7 @@ mod members;
 mod pipelines;
 mod producers;
 mod queues;
+mod trials;
 mod workers;
 
 use std::sync::Arc;
@@ -17,12 +19,13 @@ use std::time::Duration;
 
 use history::History;
 use ottla::{Client, Control, GroupProtocol, RetryPolicy, TopicPartition};
-use ottla_testkit::{Cluster, Release};
+use ottla_testkit::{Cluster, Link, Release};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+pub use trials::run as trial;
 
 use crate::embedded::simulate;
 use crate::{Context, Embedded, MemoryStore, Tap, within};
@@ -55,11 +58,29 @@ pub struct Summary {
     pub transformed: u64,
     /// Records that a share group finished.
     pub shared: u64,
+    /// Records that crossed a slow link, or passed a quota.
+    pub carried_slowly: u64,
+    /// Brokers that were rightly reported as silent or unreachable.
+    pub outages_reported: u64,
+    /// Times that `PositionLost` was rightly reported.
+    pub positions_lost: u64,
+    /// Times that `Stalled` was rightly reported.
+    pub stalls: u64,
+    /// Records that failed through their own fault.
+    pub rejected: u64,
 }
 
 struct World {
     cluster: Embedded,
     context: Context,
+    brokers: i32,
+    /// In front of the whole cluster, in some runs.
+    link: Option<Link>,
+    has_quotas: bool,
+    /// Whether producers send some records that the topic rejects.
+    has_bad_records: bool,
+    /// The codes with which a fault has made a broker refuse a Produce.
+    produce_errors: Mutex<Vec<i16>>,
     history: Mutex<History>,
     taps: Mutex<Vec<Tap>>,
     /// In a calm run nothing fails and nobody is killed, so stricter rules hold.
@@ -94,11 +115,13 @@ impl World {
     }
 
     fn client(&self, dice: &mut Dice) -> (Client, Tap) {
+        let retry = RetryPolicy::default().attempts(dice.attempts());
+        self.client_with(retry.deadline(dice.millis(1000..20_000)), dice)
+    }
+
+    fn client_with(&self, retry: RetryPolicy, dice: &mut Dice) -> (Client, Tap) {
         let (builder, tap) = self.context.tapped();
         self.taps.lock().push(tap.clone());
-        let retry = RetryPolicy::default()
-            .attempts(dice.pick(&[2, 5, u32::MAX, u32::MAX]))
-            .deadline(dice.millis(1000..20_000));
         let builder = builder
             .deterministic(dice.0.random())
             .retry(retry)
@@ -112,6 +135,10 @@ impl World {
 struct Dice(SmallRng);
 
 impl Dice {
+    fn new(seed: u64) -> Self {
+        Self(SmallRng::seed_from_u64(seed))
+    }
+
     fn fork(&mut self) -> Self {
         Self(SmallRng::seed_from_u64(self.0.random()))
     }
@@ -131,21 +158,38 @@ impl Dice {
     fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
         Duration::from_millis(self.0.random_range(range))
     }
+
+    fn attempts(&mut self) -> u32 {
+        self.pick(&[2, 5, u32::MAX, u32::MAX])
+    }
+
+    fn release(&mut self) -> Release {
+        self.pick(&[Release::Newest, Release::Newest, Release::Kafka2_8, Release::Kafka2_1])
+    }
+
+    /// Three brokers, except in one of so many cases: a large cluster takes longer to run.
+    fn cluster_size(&mut self, cases: u64) -> i32 {
+        if self.one_in(cases) { self.pick(&[6, 12, 30, 100]) } else { 3 }
+    }
 }
 
-/// Runs one seed.
-pub fn run(seed: u64) -> Summary {
+/// Runs one seed's storm.
+pub fn storm(seed: u64) -> Summary {
     simulate(async {
-        let mut dice = Dice(SmallRng::seed_from_u64(seed));
-        let release =
-            dice.pick(&[Release::Newest, Release::Newest, Release::Kafka2_8, Release::Kafka2_1]);
-        let cluster = Embedded::start(
-            Cluster::builder()
-                .pose_as(release)
-                .transaction_version(dice.pick(&[0, 2]))
-                .failover_delay(dice.millis(0..2500)),
-        )
-        .await;
+        let mut dice = Dice::new(seed);
+        let release = dice.release();
+        let brokers = dice.cluster_size(25);
+        let calm = dice.one_in(5);
+        let link = (!calm && dice.one_in(8)).then(|| Link::new(u64::MAX, dice.millis(0..100)));
+        let mut builder = Cluster::builder()
+            .brokers(brokers as u16)
+            .pose_as(release)
+            .transaction_version(dice.pick(&[0, 2]))
+            .failover_delay(dice.millis(0..2500));
+        if let Some(link) = &link {
+            builder = builder.link(link.clone());
+        }
+        let cluster = Embedded::start(builder).await;
         let tasks_at_rest = alive_tasks();
         let is_modern = release == Release::Newest && !dice.one_in(4);
         let context = cluster.context_under(if is_modern {
@@ -169,11 +213,17 @@ pub fn run(seed: u64) -> Summary {
             .probe
             .create_topic(TOPIC, 1 + dice.below(4) as i32, 3, &[("max.message.bytes", limit)])
             .await;
+        cluster.set_topic_config(TOPIC, "message.timestamp.after.max.ms", "3600000");
         let history = Mutex::new(History::new(cluster.clone(), store.clone()));
-        let (calm, quiet_at) = (dice.one_in(5), Instant::now() + BUSY_FOR);
+        let quiet_at = Instant::now() + BUSY_FOR;
         let world = Arc::new(World {
             cluster,
             context,
+            brokers,
+            link,
+            has_quotas: !calm && dice.one_in(8),
+            has_bad_records: release != Release::Kafka2_1 && dice.one_in(4),
+            produce_errors: Mutex::default(),
             history,
             taps: Mutex::default(),
             calm,
@@ -207,7 +257,8 @@ pub fn run(seed: u64) -> Summary {
         faults::run(&world, dice.fork()).await;
         within("every user's calls to end", users.join_all()).await;
 
-        sleep(faults::LONGEST_DELAY).await;
+        sleep(if world.has_quotas { faults::LONGEST_THROTTLE } else { faults::LONGEST_DELAY })
+            .await;
         world.history.lock().check_log();
         within("every record to arrive", members::read_the_rest(&world, dice.fork())).await;
 
@@ -221,7 +272,7 @@ pub fn run(seed: u64) -> Summary {
 
         // The testkit notices that a client has gone only once it has answered what it holds.
         sleep(CLOSE_TIMEOUT).await;
-        (1..=3).for_each(|broker| world.cluster.cut_connections(broker));
+        (1..=brokers).for_each(|broker| world.cluster.cut_connections(broker));
         sleep(Duration::from_millis(1)).await;
         assert_eq!(alive_tasks(), tasks_at_rest, "a task has outlived its handles");
         Summary { transformed, shared, ..world.history.lock().summary() }
