@@ -41,6 +41,15 @@ impl OffsetStore for MemoryStore {
         self.call(|all| all.clone())
     }
 
+    fn peek<'a>(
+        &'a self,
+        _: &'a [TopicPartition],
+        _: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        let all = self.0.lock().0.clone();
+        Box::pin(async { Ok(all) })
+    }
+
     fn save<'a>(&'a self, offsets: &'a StoredOffsets, _: &'a StoreContext) -> UserFuture<'a, ()> {
         self.call(|all| all.extend(offsets.clone()))
     }

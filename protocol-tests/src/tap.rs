@@ -80,8 +80,12 @@ impl Exchange {
     pub fn answer_to<R: Request>(&self) -> Option<R::Response> {
         let frame = (self.key == R::KEY).then(|| self.frame.slice(4..))?;
         Some(
-            guard::decode(frame::response_body::<R>(frame, self.version).unwrap(), self.version)
-                .unwrap(),
+            frame::decode_response::<R>(
+                frame::response_body::<R>(frame, self.version).unwrap(),
+                self.version,
+                guard::HEAP_CAP,
+            )
+            .unwrap(),
         )
     }
 }

@@ -5,7 +5,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
 
 use crate::guard::{self, Guarded};
-use crate::{WireError, frame, version};
+use crate::{WireError, frame, topic_ids, version};
 
 /// A request, and what answers it.
 pub trait Request: Message + Encodable + HeaderVersion + Send + Sync + 'static {
@@ -16,6 +16,13 @@ pub trait Request: Message + Encodable + HeaderVersion + Send + Sync + 'static {
 
     /// For how many milliseconds the broker asks to be left alone (KIP-219).
     fn throttle_ms(response: &Self::Response) -> i32;
+}
+
+const fn newest<R: Request>() -> i16 {
+    match topic_ids::first_version(R::KEY) {
+        Some(by_id) => by_id,
+        None => R::VERSIONS.max,
+    }
 }
 
 macro_rules! throttle {
@@ -48,7 +55,7 @@ macro_rules! apis {
             match key {
                 $(ApiKey::$key => {
                     let body = frame::response_body::<$request>(frame, version)?;
-                    guard::decode::<$response>(body, version).map(drop)
+                    frame::decode_response::<$request>(body, version, guard::HEAP_CAP).map(drop)
                 })*
                 _ => Err(WireError::Malformed("unknown API key")),
             }
@@ -56,7 +63,7 @@ macro_rules! apis {
 
         /// Every API with the oldest and newest version that can be encoded.
         pub const SUPPORTED: &[(ApiKey, i16, i16)] =
-            &[$((ApiKey::$key, <$request>::VERSIONS.min, <$request>::VERSIONS.max)),*];
+            &[$((ApiKey::$key, <$request>::VERSIONS.min, newest::<$request>())),*];
     };
 }
 

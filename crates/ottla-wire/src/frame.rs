@@ -6,6 +6,7 @@ use kafka_protocol::protocol::HeaderVersion;
 use crate::WireError;
 use crate::api::Request;
 use crate::reader::Reader;
+use crate::topic_ids::{self, Direction};
 
 /// What precedes the body of a request.
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +48,7 @@ pub(crate) fn finish(mut out: Vec<u8>, elsewhere: usize) -> Result<Bytes, WireEr
 /// Encodes a whole request frame.
 pub fn encode_request<R: Request>(head: RequestHead<'_>, request: &R) -> Result<Bytes, WireError> {
     let mut out = head.begin::<R>();
-    request.encode(&mut out, head.version).map_err(WireError::message)?;
+    topic_ids::encode((R::KEY, Direction::Request, head.version), request, &mut out)?;
     finish(out, 0)
 }
 
@@ -83,6 +84,15 @@ pub fn response_body<R: Request>(mut frame: Bytes, version: i16) -> Result<Bytes
     Ok(frame)
 }
 
+/// Decodes what [`response_body`] gave, if that takes no more heap than `cap`.
+pub fn decode_response<R: Request>(
+    body: Bytes,
+    version: i16,
+    cap: usize,
+) -> Result<R::Response, WireError> {
+    topic_ids::decode((R::KEY, Direction::Response, version), body, cap)
+}
+
 fn skip_tags(reader: &mut Reader<'_>) -> Result<(), WireError> {
     for _ in 0..reader.unsigned_varint()? {
         reader.unsigned_varint()?;
@@ -101,6 +111,7 @@ mod broker {
     pub(super) use kafka_protocol::protocol::Encodable;
 
     use super::*;
+    use crate::guard::{self, Guarded};
 
     /// A request as a broker receives it.
     #[derive(Debug, Clone)]
@@ -131,20 +142,41 @@ mod broker {
             }
             Ok(Self { key, version, correlation_id, client_id, body: frame.slice_ref(reader.0) })
         }
+
+        /// Decodes its message.
+        pub fn decode<T: Guarded>(&self) -> Result<T, WireError> {
+            let kind = (self.key, Direction::Request, self.version);
+            topic_ids::decode(kind, self.body.clone(), guard::HEAP_CAP)
+        }
+
+        /// Encodes the whole frame that answers it.
+        pub fn respond<T: Encodable + HeaderVersion>(
+            &self,
+            response: &T,
+        ) -> Result<Bytes, WireError> {
+            let mut out = begin_response::<T>(self.correlation_id, self.version);
+            topic_ids::encode((self.key, Direction::Response, self.version), response, &mut out)?;
+            finish(out, 0)
+        }
     }
 
-    /// Encodes a whole response frame.
+    /// Encodes a whole response frame, of a version that the message types have.
     pub fn encode_response<T: Encodable + HeaderVersion>(
         correlation_id: i32,
         version: i16,
         response: &T,
     ) -> Result<Bytes, WireError> {
+        let mut out = begin_response::<T>(correlation_id, version);
+        response.encode(&mut out, version).map_err(WireError::message)?;
+        finish(out, 0)
+    }
+
+    fn begin_response<T: HeaderVersion>(correlation_id: i32, version: i16) -> Vec<u8> {
         let mut out = vec![0; 4];
         out.put_i32(correlation_id);
         if T::header_version(version) >= 1 {
             out.put_u8(0);
         }
-        response.encode(&mut out, version).map_err(WireError::message)?;
-        finish(out, 0)
+        out
     }
 }

@@ -13,6 +13,7 @@ pub mod member;
 pub mod produce;
 mod reader;
 pub mod share;
+pub mod topic_ids;
 mod varint;
 pub mod version;
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_wire::frame::{Incoming, encode_response};
 use ottla_wire::messages::ApiKey;
-use ottla_wire::{ResponseError, Uuid, WireError, guard};
+use ottla_wire::{ResponseError, Uuid, WireError, topic_ids};
 
 use crate::fault::Effect;
 use crate::group::Group;
@@ -44,6 +44,7 @@ pub(crate) async fn answer(
         broker,
         connection,
         version: request.version,
+        has_ids_for_names: topic_ids::first_version(request.key) == Some(request.version),
         client_id: &request.client_id,
         refusal,
         late_error,
@@ -56,12 +57,12 @@ pub(crate) async fn answer(
 async fn dispatch(
     shared: &Shared,
     call: &Call<'_>,
-    request: &Incoming,
+    incoming: &Incoming,
 ) -> Result<Bytes, WireError> {
-    let (id, version) = (request.correlation_id, request.version);
+    let (id, version) = (incoming.correlation_id, incoming.version);
     let mut offered = shared.peek(|state| state.release).apis();
-    if !offered.any(|(key, min, max)| key == request.key && (min..=max).contains(&version)) {
-        return match request.key {
+    if !offered.any(|(key, min, max)| key == incoming.key && (min..=max).contains(&version)) {
+        return match incoming.key {
             ApiKey::ApiVersions => encode_response(id, 0, &shared.peek(metadata::refuse_version)),
             key => Err(WireError::NoCommonVersion(format!("{key:?} v{version} is not on offer"))),
         };
@@ -72,22 +73,22 @@ async fn dispatch(
             let mut response = $response;
             response.throttle_time_ms =
                 shared.peek(|state| call.charge(state, None)).as_millis() as i32;
-            encode_response(id, version, &response)
+            incoming.respond(&response)
         }};
     }
     macro_rules! at_once {
         ($handler:path) => {{
-            let request = guard::decode(request.body.clone(), version)?;
+            let request = incoming.decode()?;
             respond!(shared.change(|state| $handler(state, call, request)))
         }};
     }
     macro_rules! parked {
         ($handler:path) => {{
-            let request = guard::decode(request.body.clone(), version)?;
+            let request = incoming.decode()?;
             respond!($handler(shared, call, request).await)
         }};
     }
-    match request.key {
+    match incoming.key {
         ApiKey::ApiVersions => at_once!(metadata::api_versions),
         ApiKey::Metadata => at_once!(metadata::metadata),
         ApiKey::CreateTopics => at_once!(metadata::create_topics),
@@ -101,9 +102,9 @@ async fn dispatch(
         ApiKey::ShareFetch => parked!(share::fetch),
         ApiKey::ShareAcknowledge => at_once!(share::acknowledge),
         ApiKey::Produce => {
-            let size = (Quota::ProducerByteRate, request.body.len());
+            let size = (Quota::ProducerByteRate, incoming.body.len());
             shared.peek(|state| call.charge(state, Some(size)));
-            let request = guard::decode(request.body.clone(), version)?;
+            let request = incoming.decode()?;
             let response = shared.change(|state| produce::produce(state, call, request))?;
             response.map_or(Ok(Bytes::new()), |response| respond!(response))
         }
@@ -141,6 +142,8 @@ pub(crate) struct Call<'a> {
     broker: i32,
     connection: u32,
     version: i16,
+    /// Whether the fields for topics' names hold their ids, as text.
+    has_ids_for_names: bool,
     client_id: &'a str,
     refusal: Option<ResponseError>,
     /// The code to answer with, although the request succeeded.
@@ -162,6 +165,27 @@ impl Call<'_> {
 
     fn admit(&self) -> Result<(), ResponseError> {
         self.refusal.map_or(Ok(()), Err)
+    }
+
+    /// The name of a topic in a request about committed offsets.
+    fn topic(&self, state: &State, given: &str) -> Result<String, ResponseError> {
+        if self.has_ids_for_names {
+            topic_name(state, "", given.parse().unwrap_or_default())
+        } else {
+            Ok(given.to_owned())
+        }
+    }
+
+    /// Where a group keeps the offset of a partition, if that exists.
+    fn offset_key(
+        &self,
+        state: &mut State,
+        topic: &str,
+        index: i32,
+    ) -> Result<(String, i32), ResponseError> {
+        let name = self.topic(state, topic)?;
+        state.partition(&name, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        Ok((name, index))
     }
 
     /// The partition, if this broker leads it in the epoch that the client believes in.

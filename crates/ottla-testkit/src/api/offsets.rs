@@ -82,19 +82,17 @@ pub(super) fn commit(
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|asked| {
             let index = asked.partition_index;
-            let exists = state.partition(&topic.name, index).map(drop);
-            let result = admitted.and(exists.ok_or(ResponseError::UnknownTopicOrPartition));
-            if result.is_ok() {
+            let result = admitted.and(call.offset_key(state, &topic.name, index));
+            if let Ok(key) = result.clone() {
                 let committed = Committed {
                     offset: asked.committed_offset,
                     leader_epoch: asked.committed_leader_epoch,
                     metadata: asked.committed_metadata,
                 };
-                let (group, key) =
-                    (state.group(&request.group_id), (topic.name.to_string(), index));
+                let group = state.group(&request.group_id);
                 // Whichever was written last wins, even if a transaction's becomes final later.
                 group.pending.values_mut().for_each(|pending| drop(pending.remove(&key)));
-                group.offsets.insert(key, committed);
+                group.commit(key, committed);
             }
             OffsetCommitResponsePartition::default()
                 .with_partition_index(index)
@@ -164,19 +162,24 @@ fn look_up(
     wanted: Option<ByTopic<i32>>,
     require_stable: bool,
 ) -> Result<ByTopic<(i32, i16, Committed)>, ResponseError> {
-    let Group { offsets, pending, .. } = call.coordinated(state, group)?;
+    let offsets = &call.coordinated(state, group)?.offsets;
     let everything = || offsets.keys().map(|(topic, index)| (text(topic), vec![*index])).collect();
     let nothing = Committed { offset: -1, leader_epoch: -1, metadata: Some(StrBytes::new()) };
-    let topics = wanted.unwrap_or_else(everything).into_iter().map(|(name, indexes)| {
+    let topics = wanted.unwrap_or_else(everything).into_iter().map(|(given, indexes)| {
+        let name = call.topic(state, &given);
+        let Group { offsets, pending, .. } = state.group(group);
         let find = |index| {
-            let key = (name.to_string(), index);
-            match require_stable && pending.values().any(|offsets| offsets.contains_key(&key)) {
-                true => (index, ResponseError::UnstableOffsetCommit.code(), nothing.clone()),
-                false => (index, 0, offsets.get(&key).unwrap_or(&nothing).clone()),
+            let key = (name.clone()?, index);
+            if require_stable && pending.values().any(|offsets| offsets.contains_key(&key)) {
+                return Err(ResponseError::UnstableOffsetCommit);
             }
+            Ok(offsets.get(&key).unwrap_or(&nothing).clone())
         };
-        let partitions = indexes.into_iter().map(find).collect();
-        (name, partitions)
+        let partitions = indexes.into_iter().map(|index| {
+            let found = find(index);
+            (index, code(&found), found.unwrap_or_else(|_| nothing.clone()))
+        });
+        (given, partitions.collect())
     });
     Ok(topics.collect())
 }

@@ -96,7 +96,7 @@ pub(super) fn commit_offsets(
         own.groups.contains(name.as_str()).then_some(()).ok_or(InvalidTxnState)?;
         let who = (&request.member_id, &request.group_instance_id);
         match state.group(name).admit_commit(who, request.generation_id) {
-            Err(StaleMemberEpoch) => Err(IllegalGeneration),
+            Err(StaleMemberEpoch) if !call.has_ids_for_names => Err(IllegalGeneration),
             Err(RebalanceInProgress) => Ok(()),
             outcome => outcome,
         }
@@ -104,14 +104,15 @@ pub(super) fn commit_offsets(
     let outcome = admit();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
-            if outcome.is_ok() {
+            let outcome = outcome.and(call.offset_key(state, &topic.name, asked.partition_index));
+            if let Ok(key) = outcome.clone() {
                 let committed = Committed {
                     offset: asked.committed_offset,
                     leader_epoch: asked.committed_leader_epoch,
                     metadata: asked.committed_metadata.clone(),
                 };
                 let pending = state.group(name).pending.entry(producer.0).or_default();
-                pending.insert((topic.name.to_string(), asked.partition_index), committed);
+                pending.insert(key, committed);
             }
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)

@@ -164,6 +164,15 @@ impl Line {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
         let version = self.connection.version_up_to::<R>(cap)?;
+        self.send(&build(version), version, wait).await
+    }
+
+    pub(crate) async fn send<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> Result<R::Response> {
         let successor = async {
             // Nearly every response comes well before the broker could count as silent.
             tokio::time::sleep(SILENCE).await;
@@ -171,7 +180,7 @@ impl Line {
         };
         tokio::select! {
             biased;
-            answer = self.connection.send(&build(version), version, wait) => Ok(answer?),
+            answer = self.connection.send(request, version, wait) => Ok(answer?),
             successor = successor => {
                 self.connection.hang_up("the coordinator has moved");
                 Err(Error::new(ErrorKind::Connection, format!("{} is silent, and {successor} has taken over", self.broker)))

@@ -77,7 +77,7 @@ impl Inputs {
 fn obstacle(settings: &ConsumerSettings, claim: Claim) -> Option<&'static str> {
     match settings {
         ConsumerSettings { group_id: None, .. } => Some("its consumer has no `group`"),
-        ConsumerSettings { store: Some(_), .. } => Some("its consumer has an `offset_store`"),
+        ConsumerSettings { has_store: true, .. } => Some("its consumer has an `offset_store`"),
         ConsumerSettings { ack_on_recv: true, .. } => {
             Some("its consumer has `ack_on_recv`, which enable.auto.commit=true sets too")
         }

@@ -47,6 +47,7 @@ pub use receipt::Receipt;
 use receiver::Receiver;
 pub use settings::ConsumerBuilder;
 pub(crate) use settings::ConsumerSettings;
+use store::Store;
 pub use store::{FileOffsetStore, OffsetStore, StoreContext, StoredOffset, StoredOffsets};
 pub use streams::{PartitionStream, PartitionStreams};
 use tokio::sync::oneshot;
@@ -87,11 +88,16 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    fn start(cluster: Cluster, settings: ConsumerSettings, interest: Interest) -> Self {
+    fn start(
+        cluster: Cluster,
+        settings: ConsumerSettings,
+        store: Option<Store>,
+        interest: Interest,
+    ) -> Self {
         let runtime = cluster.runtime().clone();
         let inbox = Inbox::new(settings, &cluster, interest.is_subscription());
         let (done, closed) = oneshot::channel();
-        let driver = Driver::new(cluster, inbox.clone(), interest);
+        let driver = Driver::new(cluster, inbox.clone(), store, interest);
         runtime.spawn(async move { drop(done.send(driver.run().await)) });
         Self { receiver: Receiver::new(inbox.clone(), runtime), inbox, closed }
     }

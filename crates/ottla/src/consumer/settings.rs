@@ -18,7 +18,8 @@ pub(super) const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 pub(crate) struct ConsumerSettings {
     pub(crate) group_id: Option<Arc<str>>,
     pub(crate) group: GroupSettings,
-    pub(super) store: Option<Store>,
+    /// The store itself is the driver's, so that it is dropped when the consumer closes.
+    pub(super) has_store: bool,
     pub(crate) rack: Option<String>,
     pub(crate) stall_timeout: Option<Duration>,
     pub(crate) start: Position,
@@ -41,7 +42,7 @@ impl Default for ConsumerSettings {
         Self {
             group_id: None,
             group: GroupSettings::default(),
-            store: None,
+            has_store: false,
             rack: None,
             stall_timeout: Some(Duration::from_secs(300)),
             start: Position::Earliest,
@@ -68,7 +69,7 @@ impl ConsumerSettings {
     }
 
     pub(super) fn keeps_offsets(&self) -> bool {
-        self.group_id.is_some() || self.store.is_some()
+        self.group_id.is_some() || self.has_store
     }
 
     fn validate(&self) -> Result<()> {
@@ -103,12 +104,13 @@ impl ConsumerSettings {
 pub struct ConsumerBuilder {
     cluster: Cluster,
     settings: ConsumerSettings,
+    store: Option<Store>,
 }
 
 /// What to read.
 impl ConsumerBuilder {
     pub(crate) fn new(cluster: Cluster, settings: ConsumerSettings) -> Self {
-        Self { cluster, settings }
+        Self { cluster, settings, store: None }
     }
 
     /// Starts reading these topics. In a [`group`](Self::group) it reads its share of their
@@ -153,7 +155,7 @@ impl ConsumerBuilder {
         if !matches!(interest, Interest::Pattern(..)) && interest.names().is_empty() {
             return Err(Error::invalid("a consumer needs at least one topic or partition"));
         }
-        Ok(Consumer::start(self.cluster, self.settings, interest))
+        Ok(Consumer::start(self.cluster, self.settings, self.store, interest))
     }
 
     /// Where to start in a partition for which nothing is committed. The default is
@@ -188,7 +190,7 @@ impl ConsumerBuilder {
 
     /// Keeps offsets in `store`, and not in Kafka. A group then only shares the partitions out.
     pub fn offset_store(mut self, store: impl OffsetStore) -> Self {
-        self.settings.store = Some(Store::new(store));
+        (self.store, self.settings.has_store) = (Some(Store::new(store)), true);
         self
     }
 

@@ -88,9 +88,10 @@ impl Refusal {
             (_, TransactionAbortable | InvalidTxnState) => Remedy::Abort,
             (_, ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping) => Remedy::Yield,
             // Under KIP-848 this may only mean a stale epoch. The consumer finds out, and says.
-            (Api::TxnOffsetCommit, IllegalGeneration | UnknownMemberId | GroupIdNotFound) => {
-                Remedy::Retry
-            }
+            (
+                Api::TxnOffsetCommit,
+                IllegalGeneration | StaleMemberEpoch | UnknownMemberId | GroupIdNotFound,
+            ) => Remedy::Retry,
 
             (
                 Api::ShareFetch | Api::ShareAcknowledge,

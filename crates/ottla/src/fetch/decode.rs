@@ -298,6 +298,7 @@ mod tests {
                 next: Some(Bookmark { offset: 2, epoch: Some(3) }),
                 epochs: vec![(0, Some(3))],
                 largest: batch(0, -1, 0, &[b"a", b"b"]).len(),
+                cut_off: batch(2, -1, 0, &[b"c"]).len(),
                 damaged: false
             }
         );

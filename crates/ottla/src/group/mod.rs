@@ -17,6 +17,7 @@ pub(crate) mod payload;
 mod reconcile;
 pub(crate) mod requests;
 mod settings;
+pub(crate) mod topic_ids;
 
 use std::collections::BTreeSet;
 

@@ -10,10 +10,11 @@ use ottla_wire::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use ottla_wire::messages::{ApiKey, OffsetCommitRequest, OffsetFetchRequest};
-use ottla_wire::text;
+use ottla_wire::{ResponseError, text};
 
 use super::payload::indexes;
 use super::requests::Profile;
+use super::topic_ids::{self, Naming, TopicIds};
 use super::{Assignment, Credentials};
 use crate::cluster::Line;
 use crate::error::{Refusal, Result};
@@ -40,18 +41,47 @@ pub(crate) struct Pledge {
     pub(crate) member: Option<Credentials>,
     pub(crate) instance_id: Option<String>,
     pub(crate) offsets: Offsets,
+    pub(crate) ids: TopicIds,
 }
 
 /// A result for each partition that the coordinator answered for.
 pub(crate) type Results<T> = BTreeMap<TopicPartition, Result<T, Refusal>>;
+
+/// What is to be read back.
+pub(crate) struct Load {
+    pub(crate) names: Assignment,
+    /// Other partitions of those topics, of whose commits only the metadata is wanted.
+    pub(crate) siblings: Assignment,
+    pub(crate) ids: TopicIds,
+}
+
+/// What one plain commit holds.
+pub(crate) struct Save {
+    pub(crate) offsets: Offsets,
+    pub(crate) ids: TopicIds,
+    /// Whether to ask for the ids first, where the coordinator cannot commit by id.
+    pub(crate) checks_ids: bool,
+}
 
 /// Without credentials, it commits as a consumer that is no member.
 pub(crate) async fn commit(
     line: &Line,
     profile: &Profile,
     member: Option<&Credentials>,
-    offsets: &Offsets,
+    Save { mut offsets, ids, checks_ids }: Save,
 ) -> Result<Results<()>> {
+    let naming = Naming::choose::<OffsetCommitRequest>(line, i16::MAX, &ids)?;
+    let mut results = Results::new();
+    if checks_ids && !naming.is_by_id() {
+        let recreated = topic_ids::recreated(line, &ids).await?;
+        let refused = Refusal::check(ApiKey::OffsetCommit, ResponseError::UnknownTopicId.code());
+        let stale = offsets.extract_if(.., |name, _| recreated.contains(name.topic()));
+        results.extend(stale.map(|(name, _)| (name, refused)));
+        if offsets.is_empty() {
+            return Ok(results);
+        }
+    }
+
     let partitions = offsets.iter().map(|(partition, Commit { at, metadata })| {
         let entry = OffsetCommitRequestPartition::default()
             .with_partition_index(partition.partition)
@@ -62,7 +92,9 @@ pub(crate) async fn commit(
     });
     let topics = by_topic(partitions).into_iter();
     let topics = topics.map(|(name, partitions)| {
-        OffsetCommitRequestTopic::default().with_name(text(name)).with_partitions(partitions)
+        OffsetCommitRequestTopic::default()
+            .with_name(naming.to_wire(name))
+            .with_partitions(partitions)
     });
     let request = OffsetCommitRequest::default()
         .with_group_id(text(&profile.group))
@@ -71,10 +103,9 @@ pub(crate) async fn commit(
         .with_generation_id_or_member_epoch(member.map_or(-1, |member| member.epoch))
         .with_topics(topics.collect());
 
-    let mut results = Results::new();
-    for topic in line.call(Duration::ZERO, |_| request).await?.topics {
+    for topic in line.send(&request, naming.version, Duration::ZERO).await?.topics {
         for partition in topic.partitions {
-            let name = TopicPartition::new(topic.name.as_str(), partition.partition_index);
+            let name = TopicPartition::new(naming.to_name(&topic.name), partition.partition_index);
             results.insert(name, Refusal::check(ApiKey::OffsetCommit, partition.error_code));
         }
     }
@@ -84,14 +115,19 @@ pub(crate) async fn commit(
 pub(crate) async fn fetch(
     line: &Line,
     group: &str,
-    partitions: &Assignment,
+    Load { names, siblings, ids }: Load,
 ) -> Result<Results<Option<Commit>>> {
-    let request = |version| {
+    let partitions = &(&names | &siblings);
+    let naming = Naming::choose::<OffsetFetchRequest>(line, i16::MAX, &ids)?;
+    let version = naming.version;
+    let request = {
         let request =
             OffsetFetchRequest::default().with_require_stable(version >= FIRST_WITH_STABLE);
         if version >= FIRST_BATCHED {
             let topics = indexes(partitions).map(|(name, all)| {
-                OffsetFetchRequestTopics::default().with_name(name).with_partition_indexes(all)
+                OffsetFetchRequestTopics::default()
+                    .with_name(naming.to_wire(&name))
+                    .with_partition_indexes(all)
             });
             request.with_groups(vec![
                 OffsetFetchRequestGroup::default()
@@ -105,7 +141,7 @@ pub(crate) async fn fetch(
             request.with_group_id(text(group)).with_topics(Some(topics.collect()))
         }
     };
-    let answer = line.call(Duration::ZERO, request).await?;
+    let answer = line.send(&request, version, Duration::ZERO).await?;
 
     let mut results = Results::new();
     // The two forms of the answer have the same fields in types of different names.
@@ -126,7 +162,7 @@ pub(crate) async fn fetch(
                     let result =
                         Refusal::check(ApiKey::OffsetFetch, found.error_code).map(|()| commit);
                     results.insert(
-                        TopicPartition::new(topic.name.as_str(), found.partition_index),
+                        TopicPartition::new(naming.to_name(&topic.name), found.partition_index),
                         result,
                     );
                 }

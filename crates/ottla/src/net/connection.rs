@@ -144,7 +144,7 @@ impl Connection {
         wait: Duration,
     ) -> Reply<R::Response> {
         let encode = |head| frame::encode_request(head, request).map(|frame| vec![frame]);
-        self.send_with::<R>(version, wait, encode, guard::decode_within)
+        self.send_with::<R>(version, wait, encode, frame::decode_response::<R>)
     }
 
     /// Like [`send`](Self::send), with an encoder and a decoder of the caller's choice.

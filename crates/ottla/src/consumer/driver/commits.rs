@@ -6,25 +6,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::owned::Owned;
 use super::partitions::{Partitions, left_out};
 use crate::backoff::Backoff;
 use crate::cluster::Snapshot;
 use crate::consumer::feed::Feed;
 use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::group::offsets::{Commit, Offsets, Results};
-use crate::types::{Bookmark, TopicPartition};
+use crate::types::TopicPartition;
 
-/// A commit that failed may have been applied all the same. This equals no offset, so the next
-/// commit is never skipped.
-const IN_DOUBT: Commit =
-    Commit { at: Bookmark { offset: -1, epoch: None }, metadata: String::new() };
-
-/// A group without members drops an offset a week after its last commit, so even unchanged ones
-/// are committed again this often.
-const RENEW_EVERY: Duration = Duration::from_secs(3600);
-
-/// Each offset with the assignment that it belongs to.
-type Sent = Vec<(Arc<Feed>, Commit)>;
+/// An offset that has been sent, with the assignment that it belongs to.
+struct Sent {
+    feed: Arc<Feed>,
+    commit: Commit,
+    /// It repeats what is committed, so nothing is lost if it fails.
+    is_renewal: bool,
+}
 
 /// Those who wait for a commit that had not left when they asked.
 #[derive(Default)]
@@ -36,13 +33,12 @@ struct Waiters {
 pub(super) struct Commits {
     interval: Option<Duration>,
     due: Option<Instant>,
-    renew_at: Instant,
+    /// Offsets have just been read back, and are to be renewed without waiting for a commit.
+    renews_now: bool,
     not_before: Option<Instant>,
     backoff: Backoff,
     waiting: Waiters,
-    in_flight: Option<(Sent, Waiters)>,
-    /// A partition went with work uncommitted, and no caller has been told.
-    forfeited: Option<Error>,
+    in_flight: Option<(Vec<Sent>, Waiters)>,
     revocation_done: bool,
     /// Why the last commit failed.
     pub(super) trouble: Option<Error>,
@@ -53,12 +49,11 @@ impl Commits {
         Self {
             interval,
             due: interval.map(|interval| now + interval),
-            renew_at: now + RENEW_EVERY,
+            renews_now: false,
             not_before: None,
             backoff,
             waiting: Waiters::default(),
             in_flight: None,
-            forfeited: None,
             revocation_done: false,
             trouble: None,
         }
@@ -80,8 +75,13 @@ impl Commits {
         self.on_wanted(now);
     }
 
-    pub(super) fn on_forfeited(&mut self, error: Error) {
-        self.forfeited = Some(error);
+    pub(super) fn on_loaded(&mut self) {
+        self.renews_now = true;
+    }
+
+    /// Whether the next commit is the last for some partitions.
+    pub(super) fn is_for_revocation(&self) -> bool {
+        self.waiting.revocation
     }
 
     pub(super) fn is_in_flight(&self) -> bool {
@@ -106,36 +106,43 @@ impl Commits {
         partitions: &Partitions,
         snapshot: &Snapshot,
     ) -> Option<Offsets> {
-        self.next_deadline().filter(|at| *at <= now)?;
+        let is_due = self.is_due(now);
+        let may_send = self.in_flight.is_none() && self.not_before <= Some(now);
+        if !(is_due || (self.renews_now && may_send)) {
+            return None;
+        }
         // A deleted topic takes no commits, and must not hold up those of the others.
         let exists = |name: &TopicPartition| {
             snapshot.topics.get(name.topic()).is_none_or(|topic| !topic.partitions.is_empty())
         };
-        let offsets = partitions.owned.iter().filter(|(name, _)| exists(name));
-        let offsets: Offsets = offsets
-            .filter_map(|(name, owned)| {
-                Some((
-                    name.clone(),
-                    if now < self.renew_at { owned.uncommitted() } else { owned.committable() }?,
-                ))
-            })
-            .collect();
-        if offsets.is_empty() {
+        let owned = partitions.owned.iter().filter(|(name, _)| exists(name));
+        let select = |which: &dyn Fn(&Owned) -> Option<Commit>| -> Offsets {
+            owned.clone().filter_map(|(name, own)| Some((name.clone(), which(own)?))).collect()
+        };
+        let mut offsets = if is_due { select(&Owned::uncommitted) } else { Offsets::new() };
+        if is_due && offsets.is_empty() {
             let waiters = self.begin(now);
             self.finish(waiters, Ok(()));
-            return None;
         }
-        Some(offsets)
+        offsets.extend(select(&|owned| owned.renewal(now)));
+        self.renews_now &= !offsets.is_empty();
+        Some(offsets).filter(|offsets| !offsets.is_empty())
     }
 
-    pub(super) fn on_sent(&mut self, now: Instant, offsets: &Offsets, partitions: &Partitions) {
-        let sent = offsets
-            .iter()
-            .filter_map(|(name, at)| Some((partitions.owned.get(name)?.feed.clone(), at.clone())));
-        self.in_flight = Some((sent.collect(), self.begin(now)));
-        if now >= self.renew_at {
-            self.renew_at = now + RENEW_EVERY;
-        }
+    fn is_due(&self, now: Instant) -> bool {
+        self.next_deadline().is_some_and(|at| at <= now)
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant, offsets: &Offsets, partitions: &mut Partitions) {
+        let sent = offsets.iter().filter_map(|(name, commit)| {
+            let owned = partitions.owned.get_mut(name)?;
+            owned.on_commit_sent(now);
+            let (feed, is_renewal) = (owned.feed.clone(), owned.is_committed(commit));
+            Some(Sent { feed, commit: commit.clone(), is_renewal })
+        });
+        let sent = sent.collect();
+        let waiters = if self.is_due(now) { self.begin(now) } else { Waiters::default() };
+        (self.in_flight, self.renews_now) = (Some((sent, waiters)), false);
     }
 
     /// Gives an error for the application, if nobody was waiting to hear it. `is_fence` says which
@@ -151,7 +158,7 @@ impl Commits {
         let (mut passing, mut lasting) = (None, None);
         // Nothing can be saved for a topic that is gone, and to wait could save it into its successor.
         let is_last_call = waiters.revocation && waiters.callers.is_empty();
-        for (feed, commit) in sent {
+        for Sent { feed, commit, is_renewal } in sent {
             let result = answer
                 .as_ref()
                 .map_err(Error::clone)
@@ -166,9 +173,16 @@ impl Commits {
             if let Some(owned) =
                 partitions.owned.get_mut(&feed.name).filter(|owned| Arc::ptr_eq(&owned.feed, &feed))
             {
-                owned.committed = Some(if failure.is_none() { commit } else { IN_DOUBT });
+                match failure {
+                    None => owned.on_commit_accepted(commit),
+                    Some(_) if is_renewal => owned.on_renewal_failed(now),
+                    Some(_) => owned.on_commit_failed(),
+                }
+                if answer.is_err() {
+                    owned.commit_unanswered_at = Some(now);
+                }
             }
-            if let Some((fenced, error)) = failure.filter(|_| !is_moot) {
+            if let Some((fenced, error)) = failure.filter(|_| !is_moot && !is_renewal) {
                 // A store cannot say which of its failures will pass, and this is the last chance.
                 let may_pass = is_last_call && error.kind() == ErrorKind::OffsetStore;
                 let kind = if fenced || may_pass || error.is_passing() {
@@ -184,7 +198,7 @@ impl Commits {
             self.trouble.as_ref().map(|error| now + self.backoff.after(error.refusal()));
         match (lasting, passing) {
             (Some(error), _) => {
-                let unheard = waiters.callers.is_empty();
+                let unheard = waiters.callers.iter().all(|caller| caller.is_closed());
                 self.finish(waiters, Err(error.clone()));
                 return unheard.then_some(error);
             }
@@ -209,7 +223,6 @@ impl Commits {
 
     fn finish(&mut self, waiters: Waiters, result: Result<()>) {
         self.revocation_done |= waiters.revocation;
-        let result = self.forfeited.take_if(|_| !waiters.callers.is_empty()).map_or(result, Err);
         waiters.callers.into_iter().for_each(|caller| drop(caller.send(result.clone())));
     }
 

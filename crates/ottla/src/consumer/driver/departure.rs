@@ -1,4 +1,4 @@
-//! Leaving: for good on a close, or for a while when the application has stalled.
+//! Leaving: for good on a close, or for a while until the member can take part again.
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,26 @@ use crate::group::{Assignment, Departure, Reconciler};
 
 /// Leaving only spares the others a session timeout, so it is not worth a long wait.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why a member leaves its group for a while.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Absence {
+    /// It returns with the next receive.
+    Stalled,
+    /// It returns at once, under a new member id, so that the coordinator refuses a late commit.
+    CommitInDoubt,
+}
+
+impl Absence {
+    pub(super) fn reason(self) -> &'static str {
+        match self {
+            Self::Stalled => "the application has stalled",
+            Self::CommitInDoubt => {
+                "a commit went unanswered, and could have undone a transaction's"
+            }
+        }
+    }
+}
 
 pub(super) struct Closing {
     pub(super) deadline: Instant,
@@ -59,7 +79,7 @@ impl Driver {
     /// Gives the moment at which to look again.
     pub(super) fn watch_progress(&mut self, now: Instant) -> Option<Instant> {
         let watchdog =
-            self.watchdog.as_mut().filter(|_| !self.stalled && self.closing.is_none())?;
+            self.watchdog.as_mut().filter(|_| self.absence.is_none() && self.closing.is_none())?;
         if watchdog.next_deadline() > now {
             return Some(watchdog.next_deadline());
         }
@@ -81,11 +101,23 @@ impl Driver {
         Some(look_at)
     }
 
-    fn on_stalled(&mut self, now: Instant) {
-        let Some(membership) = self.membership() else { return };
+    pub(super) fn is_stalled(&self) -> bool {
+        self.absence == Some(Absence::Stalled)
+    }
+
+    /// Gives false if the consumer is no member.
+    pub(super) fn leave_for_a_while(&mut self, now: Instant, why: Absence) -> bool {
+        let Some(membership) = self.membership() else { return false };
         membership.on_close(Departure::GiveUpPlace);
         self.reconciler.on_hurry(now, Duration::ZERO);
-        self.stalled = true;
+        self.absence = Some(why);
+        true
+    }
+
+    fn on_stalled(&mut self, now: Instant) {
+        if !self.leave_for_a_while(now, Absence::Stalled) {
+            return;
+        }
         tracing::warn!(
             group = self.group(),
             limit = ?self.inbox.settings.stall_timeout,
@@ -102,11 +134,12 @@ impl Driver {
     }
 
     pub(super) fn rejoin_if_recovered(&mut self) {
-        let Some(member) = self.member.as_mut().filter(|_| self.stalled) else { return };
-        if self.closing.is_none() && member.is_out() && self.inbox.is_receiving() {
+        let (Some(member), Some(absence)) = (&mut self.member, self.absence) else { return };
+        let has_recovered = || absence != Absence::Stalled || self.inbox.is_receiving();
+        if self.closing.is_none() && member.is_out() && has_recovered() {
             let settings = &self.inbox.settings.group;
             member.join(settings.protocol());
-            (self.reconciler, self.stalled) = (Reconciler::new(settings.revoke_timeout()), false);
+            (self.reconciler, self.absence) = (Reconciler::new(settings.revoke_timeout()), None);
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use super::Driver;
+use super::departure::Absence;
 use super::member::Member;
 use super::owned::Owned;
 use crate::consumer::feed::Feed;
 use crate::error::{Error, ErrorKind};
 use crate::group::{Assignment, Change, GroupProtocol, Step};
-
-const STALLED: &str = "the application has stalled";
 
 impl Driver {
     pub(super) fn reconcile(&mut self, now: Instant) {
@@ -73,7 +72,7 @@ impl Driver {
                 tracing::info!(group, ?partitions, "revoking partitions");
                 let feeds = self.partitions.feeds(&partitions);
                 feeds.iter().for_each(Feed::begin_revoking);
-                if !self.stalled {
+                if self.absence.is_none() {
                     self.inbox.on_revoking(feeds);
                 }
             }
@@ -83,7 +82,7 @@ impl Driver {
             },
             Step::Release(partitions) => {
                 tracing::info!(group, ?partitions, "partitions released");
-                self.release(&partitions, self.stalled.then_some(STALLED));
+                self.release(&partitions, self.absence.map(Absence::reason));
             }
             Step::Reached(owned) => {
                 self.closing.iter_mut().for_each(|closing| closing.released = owned.is_empty());
@@ -107,8 +106,17 @@ impl Driver {
                 format!("{name} went before its work was committed, so that work will be repeated");
             Error::new(ErrorKind::NotAssigned, message).about(name).because(cause.clone())
         };
-        if let Some(keeper) = &mut self.keeper {
-            let acknowledged = leaving().find(|owned| owned.has_uncommitted_work()).map(wasted);
+        let skipping = |owned: &Owned| {
+            let name = &owned.feed.name;
+            let message = format!(
+                "{name} went before its start was committed, so its next reader will look for the end again and may skip records"
+            );
+            Error::new(ErrorKind::NotAssigned, message).about(name).because(cause.clone())
+        };
+        if self.keeper.is_some() {
+            let unsaved = leaving().find(|owned| owned.has_unsaved_start()).map(skipping);
+            let acknowledged = unsaved
+                .or_else(|| leaving().find(|owned| owned.has_uncommitted_work()).map(wasted));
             let acknowledged =
                 acknowledged.or_else(|| leaving().find_map(|owned| owned.feed.stranded_work()));
             let unanswered = || {
@@ -116,8 +124,8 @@ impl Driver {
                 Some(wasted(owned).context("a message is still unanswered"))
             };
             if let Some(error) = acknowledged.clone().or_else(unanswered) {
-                tracing::warn!(%error, "records will be delivered again");
-                keeper.commits.on_forfeited(error);
+                tracing::warn!(%error, "a partition has gone uncommitted");
+                self.inbox.set_forfeited(error);
             }
             if let (Some(closing), Some(error)) = (&mut self.closing, acknowledged) {
                 closing.result = Err(error);

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -16,19 +16,26 @@ use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Snapshot};
 use crate::consumer::StoreContext;
 use crate::consumer::cursor::{Question, Token};
-use crate::consumer::feed::Feed;
+use crate::consumer::feed::{Appetite, Feed};
 use crate::consumer::inbox::Inbox;
 use crate::consumer::note::Note;
+use crate::consumer::store::Store;
 use crate::error::{Error, Refusal, Result};
-use crate::group::offsets::{Commit, Offsets, Results};
+use crate::group::offsets::{Commit, Load, Offsets, Results, Save};
+use crate::group::topic_ids::TopicIds;
 use crate::group::{Assignment, Membership};
 use crate::runtime::finish;
 use crate::types::TopicPartition;
+
+/// The ids of topics are checked no more often than this, except before a partition's last commit.
+const ID_CHECK_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper {
     pub(super) commits: Commits,
     cluster: Cluster,
     inbox: Arc<Inbox>,
+    store: Option<Store>,
+    ids_checked_at: Option<Instant>,
     /// The partitions that are being read back, with the token of those whose cursors wait.
     loading: Option<(Token, Vec<Arc<Feed>>)>,
     /// After a failure, the pause of those whose cursors do not wait.
@@ -39,8 +46,8 @@ pub(super) struct Keeper {
 }
 
 pub(super) enum Errand {
-    Load(Assignment),
-    Save(Offsets),
+    Load(Load),
+    Save(Save),
 }
 
 pub(super) enum Done {
@@ -49,10 +56,17 @@ pub(super) enum Done {
 }
 
 impl Keeper {
-    pub(super) fn new(now: Instant, cluster: Cluster, inbox: Arc<Inbox>) -> Self {
+    pub(super) fn new(
+        now: Instant,
+        cluster: Cluster,
+        inbox: Arc<Inbox>,
+        store: Option<Store>,
+    ) -> Self {
         let runtime = cluster.runtime();
         Self {
             commits: Commits::new(now, inbox.settings.commit_interval, runtime.backoff()),
+            store,
+            ids_checked_at: None,
             loading: None,
             recall_at: None,
             backoff: runtime.backoff(),
@@ -63,7 +77,7 @@ impl Keeper {
     }
 
     pub(super) fn uses_coordinator(&self) -> bool {
-        self.inbox.settings.store.is_none()
+        self.store.is_none()
     }
 
     /// What is due. Reading goes first, so that no commit erases metadata that was never read.
@@ -79,7 +93,26 @@ impl Keeper {
             _ => !owned.recalled && self.recall_at <= Some(now),
         });
         let unread: Assignment = unread.map(|(name, _)| name.clone()).collect();
-        if unread.is_empty() { due.map(Errand::Save) } else { Some(Errand::Load(unread)) }
+        if unread.is_empty() {
+            return due.map(|offsets| Errand::Save(self.plan_save(now, offsets, partitions)));
+        }
+        Some(Errand::Load(Load {
+            names: unread,
+            siblings: Assignment::new(),
+            ids: TopicIds::new(),
+        }))
+    }
+
+    /// A fetch shows that a topic was recreated, and what a commit by name did there is then undone.
+    /// So the ids need a check only for partitions that are not being fetched.
+    fn plan_save(&self, now: Instant, offsets: Offsets, partitions: &Partitions) -> Save {
+        let is_fetched = |name| {
+            self.inbox.budget.has_room() && partitions.owned[name].appetite != Appetite::None
+        };
+        let may_check = self.ids_checked_at.is_none_or(|at| now >= at + ID_CHECK_GAP);
+        let checks_ids =
+            self.commits.is_for_revocation() || (may_check && !offsets.keys().all(is_fetched));
+        Save { ids: partitions.topic_ids(offsets.keys()), offsets, checks_ids }
     }
 
     /// Marks an errand as under way, and completes it.
@@ -91,16 +124,22 @@ impl Keeper {
         snapshot: &Snapshot,
     ) -> Errand {
         match &mut errand {
-            Errand::Save(offsets) => self.commits.on_sent(now, offsets, partitions),
-            Errand::Load(names) => {
+            Errand::Save(save) => {
+                self.ids_checked_at = save.checks_ids.then_some(now).or(self.ids_checked_at);
+                self.commits.on_sent(now, &save.offsets, partitions);
+            }
+            Errand::Load(Load { names, siblings, ids }) => {
                 let waits = |name: &&TopicPartition| {
                     partitions.owned[*name].cursor.question() == Some(Question::Committed)
                 };
                 let waiting: Vec<_> = names.iter().filter(waits).collect();
                 self.loading = Some((partitions.ask(waiting), partitions.feeds(names)));
                 if self.inbox.settings.start.follows_the_end() {
-                    *names = with_siblings(names, snapshot);
+                    *siblings = siblings_of(names, snapshot);
                 }
+                // A topic that is gone is asked about by name, which gives no error.
+                let id = |topic| snapshot.topics.get(topic).filter(|t| !t.is_absent())?.id;
+                *ids = names.iter().map(|name| (name.topic.clone(), id(name.topic()))).collect();
             }
         }
         errand
@@ -115,7 +154,7 @@ impl Keeper {
         partitions: &mut Partitions,
         snapshot: &Snapshot,
     ) {
-        let store = self.inbox.settings.store.clone().filter(|_| self.call.is_none());
+        let store = self.store.clone().filter(|_| self.call.is_none());
         let Some(store) = store else { return };
         let epoch =
             membership.map(|membership| membership.credentials().map(|quoted| quoted.epoch));
@@ -130,11 +169,11 @@ impl Keeper {
         let (runtime, limit) =
             (self.cluster.runtime(), self.cluster.net().settings.request_timeout);
         self.call = Some(match errand {
-            Errand::Load(names) => {
-                store.load(runtime, limit, names, context).map(Done::Loaded).boxed()
+            Errand::Load(load) => {
+                store.load(runtime, limit, load, context).map(Done::Loaded).boxed()
             }
-            Errand::Save(offsets) => {
-                store.save(runtime, limit, offsets, context).map(Done::Saved).boxed()
+            Errand::Save(save) => {
+                store.save(runtime, limit, save.offsets, context).map(Done::Saved).boxed()
             }
         });
     }
@@ -208,10 +247,27 @@ impl Keeper {
         partitions.answer(now, token, |owned| {
             found(&owned.feed.name).map(|commit| owned.on_committed(commit.cloned()))
         });
+        if self.uses_coordinator() {
+            self.commits.on_loaded();
+        }
     }
 }
 
 impl Done {
+    /// The topics that the coordinator does not have, or has under another id.
+    pub(super) fn absent_topics(&self) -> Vec<&Arc<str>> {
+        fn absent<T>(answer: &Result<Results<T>>) -> Vec<&Arc<str>> {
+            let results = answer.iter().flatten();
+            let absent =
+                results.filter(|(_, result)| result.as_ref().is_err_and(|r| r.is_absence()));
+            absent.map(|(name, _)| &name.topic).collect()
+        }
+        match self {
+            Self::Loaded(answer) => absent(answer),
+            Self::Saved(answer) => absent(answer),
+        }
+    }
+
     /// The first refusal among its partitions.
     pub(super) fn verdict(&self) -> Result<Option<Refusal>> {
         fn first<T>(answer: &Result<Results<T>>) -> Result<Option<Refusal>> {
@@ -226,12 +282,12 @@ impl Done {
 }
 
 /// Only the commits of a partition's siblings can tell whether it was added later.
-fn with_siblings(names: &Assignment, snapshot: &Snapshot) -> Assignment {
+fn siblings_of(names: &Assignment, snapshot: &Snapshot) -> Assignment {
     let topics: BTreeMap<_, _> = names.iter().map(|name| (&name.topic, name.partition)).collect();
     let siblings = topics.into_iter().flat_map(|(topic, last)| {
         // The metadata may not have the topic yet, and an index from a peer may be absurd.
         let count = (snapshot.partition_count(topic) as i32).max(last.min(1000));
         (0..count).map(move |index| TopicPartition::sharing(topic, index))
     });
-    siblings.chain(names.iter().cloned()).collect()
+    siblings.filter(|sibling| !names.contains(sibling)).collect()
 }

@@ -147,11 +147,11 @@ impl Member {
         self.last_was_errand = true;
         Some(Box::pin(async move {
             Answer::Errand(match errand {
-                Errand::Load(names) => {
-                    Done::Loaded(offsets::fetch(&line, &profile.group, &names).await)
+                Errand::Load(load) => {
+                    Done::Loaded(offsets::fetch(&line, &profile.group, load).await)
                 }
-                Errand::Save(due) => {
-                    Done::Saved(offsets::commit(&line, &profile, credentials.as_ref(), &due).await)
+                Errand::Save(save) => {
+                    Done::Saved(offsets::commit(&line, &profile, credentials.as_ref(), save).await)
                 }
             })
         }))

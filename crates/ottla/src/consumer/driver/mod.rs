@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use departure::Closing;
+use departure::{Absence, Closing};
 use fetcher::Fetcher;
 use keeper::{Done, Keeper};
 use log_ends::LogEnds;
@@ -30,6 +30,7 @@ use subscription::{Found, Subscription};
 
 use super::inbox::{Inbox, PledgeRequest};
 use super::report::Report;
+use super::store::Store;
 use super::watchdog::Watchdog;
 use super::{Interest, Position};
 use crate::cluster::{Cluster, Doubt, MemberState, Snapshot, Watch};
@@ -52,9 +53,9 @@ pub(super) struct Driver {
     /// With a group.
     member: Option<Member>,
     watchdog: Option<Watchdog>,
-    /// The member has left, or is leaving, until the application receives again.
-    stalled: bool,
-    /// What closing returns, if that stall has wasted work.
+    /// Why the member has left for a while, or is leaving.
+    absence: Option<Absence>,
+    /// What closing returns, if a stall has wasted work.
     stalled_work: Option<Error>,
     closing: Option<Closing>,
     /// The transactions that wait to hear what to commit.
@@ -62,7 +63,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(cluster: Cluster, inbox: Arc<Inbox>, interest: Interest) -> Self {
+    pub(super) fn new(
+        cluster: Cluster,
+        inbox: Arc<Inbox>,
+        store: Option<Store>,
+        interest: Interest,
+    ) -> Self {
         let (now, settings) = (now(), &inbox.settings);
         let member = settings.group_id.clone().map(|group| {
             let (cluster, rack) = (cluster.clone(), settings.rack.clone());
@@ -78,7 +84,7 @@ impl Driver {
             subscription: Subscription::new(now, cluster.clone(), interest),
             reconciler: Reconciler::new(settings.group.revoke_timeout()),
             partitions: Partitions::new(inbox.clone(), cluster.runtime().clone()),
-            keeper: keeps_offsets.then(|| Keeper::new(now, cluster.clone(), inbox.clone())),
+            keeper: keeps_offsets.then(|| Keeper::new(now, cluster.clone(), inbox.clone(), store)),
             log_ends: LogEnds::new(now, cluster.clone(), inbox.clone()),
             fetcher: Fetcher::new(cluster, inbox.clone()),
             member,
@@ -86,7 +92,7 @@ impl Driver {
                 .stall_timeout
                 .filter(|_| keeps_offsets)
                 .map(|limit| Watchdog::new(now, limit, inbox.is_member())),
-            stalled: false,
+            absence: None,
             stalled_work: None,
             closing: None,
             pledges: Vec::new(),
@@ -133,7 +139,7 @@ impl Driver {
     /// Does all that can be done now, and gives the moment at which there is more.
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.hear_requests(now);
-        let was_stalled = self.stalled;
+        let was_stalled = self.is_stalled();
         let mut wake_at = vec![self.watch_progress(now), self.find_topics(now)];
         if !was_stalled {
             self.stalled_work = self.report_stalled_work();
@@ -164,7 +170,7 @@ impl Driver {
                 keeper.commits.on_revocation(now);
             }
         }
-        self.answer_pledges();
+        wake_at.push(self.answer_pledges(now));
         wake_at.push(self.partitions.review_retries(now));
         self.partitions.make_room();
         wake_at.push(Some(self.log_ends.ask(now, &self.partitions, &self.snapshot)));
@@ -206,7 +212,7 @@ impl Driver {
     /// If the member has just stalled with messages unanswered, their answers will come too late.
     /// Work that is always that slow would be repeated for ever, so this must not pass in silence.
     fn report_stalled_work(&self) -> Option<Error> {
-        let limit = self.inbox.settings.stall_timeout.filter(|_| self.stalled)?;
+        let limit = self.inbox.settings.stall_timeout.filter(|_| self.is_stalled())?;
         let (name, _) =
             self.partitions.owned.iter().find(|(_, owned)| owned.feed.has_work_out())?;
         let message = format!(
@@ -299,6 +305,10 @@ impl Driver {
                 && matches!(refusal.remedy(), Remedy::ForgetGeneration | Remedy::ForgetMemberId)
         });
         self.partitions.publish_commits();
+        let absent = done.absent_topics();
+        if !absent.is_empty() {
+            self.watch.doubt(Doubt::Missing, absent);
+        }
     }
 
     fn membership(&mut self) -> Option<&mut Box<dyn Membership>> {
@@ -334,7 +344,7 @@ impl Driver {
         let group =
             membership.filter(|_| self.inbox.subscribes).map(|membership| match membership {
                 _ if self.closing.is_some() => MemberState::Closed,
-                _ if self.stalled => MemberState::Stalled,
+                _ if self.is_stalled() => MemberState::Stalled,
                 Some(membership) if membership.is_settled() => MemberState::Stable,
                 Some(membership)
                     if membership.credentials().is_some() || !self.partitions.owned.is_empty() =>

@@ -1,6 +1,7 @@
 //! One partition as the driver sees it: its feed, its cursor, and what is committed for it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ottla_wire::Uuid;
 
@@ -16,6 +17,25 @@ use crate::types::Bookmark;
 
 /// However many streams share the buffer, each may ask for this much at a time.
 const LEAST_FETCH: usize = 64 << 10;
+
+/// A commit that failed may have been applied all the same. This equals no offset, so the next
+/// commit is never skipped.
+const IN_DOUBT: Commit =
+    Commit { at: Bookmark { offset: -1, epoch: None }, metadata: String::new() };
+
+/// The coordinator may drop an offset a week after its last commit. So even an unchanged one is
+/// committed again: once it has been read back, since a run may be short, and then this often.
+const RENEW_EVERY: Duration = Duration::from_secs(3600);
+const RENEW_AFTER_FAILURE: Duration = Duration::from_secs(60);
+
+/// What an earlier assignment of the same partition left behind.
+#[derive(Clone, Copy)]
+pub(super) enum Former {
+    /// A position in the topic with this id.
+    Position(Uuid),
+    /// No position, since the topic was recreated and the application had not chosen one.
+    Lost,
+}
 
 pub(super) struct Owned {
     pub(super) feed: Arc<Feed>,
@@ -34,14 +54,21 @@ pub(super) struct Owned {
     pub(super) known_end: i64,
     /// What the coordinator or the store is known to hold.
     pub(super) committed: Option<Commit>,
+    /// `None` is at once.
+    renew_at: Option<Instant>,
+    /// When a plain commit last went without a response. It may still be on its way.
+    pub(super) commit_unanswered_at: Option<Instant>,
     /// Whether that has been read once, which is done even if a seek has made the offset moot.
     pub(super) recalled: bool,
-    /// These two go into its commits' [`Note`].
+    /// It goes into its commits' [`Note`], and with a store the topic's id does too.
     origin: Option<i32>,
-    notes_topic_id: bool,
+    has_store: bool,
     /// Where to start if nothing is committed, and once known where it did start.
     start: Position,
     began_at: Option<i64>,
+    /// It began at the log's end, and no commit is known to have recorded where that was.
+    start_is_unsaved: bool,
+    pub(super) former: Option<Former>,
     /// Its topic was deleted and created again, and it has no position in the new one yet.
     recreated: bool,
     /// Whether the application has been told of the failures that are going on.
@@ -66,11 +93,15 @@ impl Owned {
             end_known: false,
             known_end: 0,
             committed: None,
+            renew_at: None,
+            commit_unanswered_at: None,
             recalled: false,
             origin: None,
-            notes_topic_id: settings.store.is_some(),
+            has_store: settings.has_store,
             start: settings.start,
             began_at: None,
+            start_is_unsaved: false,
+            former: None,
             recreated: false,
             reported: false,
             trouble: None,
@@ -91,7 +122,13 @@ impl Owned {
 
     /// Takes the answer to `Question::Committed`.
     pub(super) fn on_committed(&mut self, found: Option<Commit>) {
+        self.start_is_unsaved &= found.is_none();
         self.committed = found;
+        if self.was_lost_between_assignments() {
+            self.recreated = true;
+            self.cursor.on_stop();
+            return self.feed.on_out_of_range(self.version, self.recreation());
+        }
         let Some(Commit { at, metadata }) = &self.committed else {
             // Every record of a partition that appeared later is one "from now on".
             let is_new = self.origin.is_some_and(|origin| self.feed.name.partition >= origin);
@@ -115,17 +152,44 @@ impl Owned {
         self.on_position(*at);
     }
 
+    /// Under KIP-848 a recreated topic's partitions are revoked and assigned again, often before
+    /// the application has heard that its position is lost.
+    fn was_lost_between_assignments(&mut self) -> bool {
+        let offset = self.committed.as_ref().map(|commit| commit.at.offset);
+        match self.former.take() {
+            Some(Former::Position(id)) => {
+                offset.is_none() && self.topic_id.is_some_and(|now| now != id)
+            }
+            Some(Former::Lost) => offset.is_none_or(|offset| offset == 0),
+            None => false,
+        }
+    }
+
+    /// For the partition's next assignment to this member.
+    pub(super) fn into_former(self) -> Option<Former> {
+        let position = self.began_at.and(self.topic_id).map(Former::Position);
+        self.recreated.then_some(Former::Lost).or(position).or(self.former)
+    }
+
+    fn recreation(&self) -> Error {
+        let name = &self.feed.name;
+        let message =
+            format!("the position in {name} is lost: its topic was deleted and created again");
+        Error::new(ErrorKind::PositionLost, message).about(name)
+    }
+
     /// Gives true if this is where reading starts, with nothing committed yet.
     pub(super) fn on_position(&mut self, at: Bookmark) -> bool {
         tracing::debug!(partition = %self.feed.name, offset = at.offset, "found the position");
         self.feed.on_position(self.version, at);
-        let is_first = self.began_at.is_none();
-        self.recreated = false;
+        let is_start = self.began_at.is_none() && self.committed.is_none();
+        self.start_is_unsaved |= is_start && self.start.follows_the_end();
+        (self.recreated, self.former) = (false, None);
         self.began_at.get_or_insert(at.offset);
-        is_first && self.committed.is_none()
+        is_start
     }
 
-    /// Commits go by name, so one for the old topic may have reached a recreated one. Until the
+    /// Where commits go by name, one for the old topic may have reached a recreated one. Until the
     /// application has chosen a position there, offset 0 takes its place.
     fn offset_to_commit(&self) -> Option<Bookmark> {
         self.feed.committable().or(self.recreated.then(|| Bookmark::at(0)))
@@ -137,7 +201,7 @@ impl Owned {
 
     pub(super) fn commit_at(&self, at: Bookmark) -> Commit {
         let text = self.feed.text();
-        let topic_id = self.topic_id.filter(|_| self.notes_topic_id);
+        let topic_id = self.topic_id.filter(|_| self.has_store);
         let note =
             Note { origin: self.origin, topic_id, text: text.as_deref().unwrap_or_default() };
         Commit { at, metadata: note.write() }
@@ -145,11 +209,41 @@ impl Owned {
 
     /// What to commit, if the coordinator or the store may not have it.
     pub(super) fn uncommitted(&self) -> Option<Commit> {
-        self.committable().filter(|new| {
-            let same =
-                |old: &Commit| old.at.offset == new.at.offset && old.metadata == new.metadata;
-            !self.committed.as_ref().is_some_and(same)
-        })
+        self.committable().filter(|commit| !self.is_committed(commit))
+    }
+
+    pub(super) fn is_committed(&self, new: &Commit) -> bool {
+        let is_same = |old: &Commit| old.at.offset == new.at.offset && old.metadata == new.metadata;
+        self.committed.as_ref().is_some_and(is_same)
+    }
+
+    /// What to commit again, if that is due. A store is not given back what it has just loaded.
+    pub(super) fn renewal(&self, now: Instant) -> Option<Commit> {
+        if self.renew_at.map_or(self.has_store, |at| at > now) {
+            return None;
+        }
+        self.committable().filter(|commit| self.is_committed(commit))
+    }
+
+    pub(super) fn on_commit_sent(&mut self, now: Instant) {
+        self.renew_at = Some(now + RENEW_EVERY);
+    }
+
+    pub(super) fn on_commit_accepted(&mut self, commit: Commit) {
+        (self.committed, self.start_is_unsaved) = (Some(commit), false);
+    }
+
+    pub(super) fn on_commit_failed(&mut self) {
+        self.committed = Some(IN_DOUBT);
+    }
+
+    pub(super) fn on_renewal_failed(&mut self, now: Instant) {
+        self.renew_at = Some(now + RENEW_AFTER_FAILURE);
+    }
+
+    /// Whether giving it up now would make its next owner look for the end again, and skip records.
+    pub(super) fn has_unsaved_start(&self) -> bool {
+        self.start_is_unsaved && !self.feed.has_committed_a_transaction()
     }
 
     /// Whether giving it up now would make its next owner repeat acknowledged work.
@@ -171,7 +265,7 @@ impl Owned {
             Some(Restart::Seek(position)) => self.cursor.on_seek(position),
             Some(Restart::Resume { at, not_before }) => {
                 self.began_at.get_or_insert(at.offset);
-                self.recreated = false;
+                (self.recreated, self.former) = (false, None);
                 self.cursor.on_resume(at, not_before);
             }
             Some(Restart::Stop) => self.cursor.on_stop(),
@@ -185,11 +279,9 @@ impl Owned {
         let is_found = !topic.partitions.is_empty();
         let old_id = is_found.then(|| std::mem::replace(&mut self.topic_id, topic.id)).flatten();
         if old_id.zip(topic.id).is_some_and(|(old, new)| old != new) {
-            let message =
-                format!("the position in {name} is lost: its topic was deleted and created again");
-            self.feed.on_recreated(Error::new(ErrorKind::PositionLost, message).about(name));
-            self.recreated = self.began_at.take().is_some();
-            (self.committed, self.end_known) = (None, false);
+            self.feed.on_recreated(self.recreation());
+            self.recreated |= self.began_at.take().is_some();
+            (self.committed, self.end_known, self.start_is_unsaved) = (None, false, false);
             self.origin = self.origin.map(|_| 0);
             self.cursor.on_leader(Leader::default());
         }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::owned::Owned;
+use super::owned::{Former, Owned};
 use crate::cluster::Snapshot;
 use crate::consumer::cursor::Token;
 use crate::consumer::feed::{Appetite, Feed};
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, ErrorKind};
 use crate::group::Assignment;
+use crate::group::topic_ids::TopicIds;
 use crate::runtime::Runtime;
 use crate::types::TopicPartition;
 
@@ -18,6 +19,8 @@ pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, Owned>,
     /// Those that have gone back, and wait for a delay or for records that they had let go.
     pub(super) retrying: BTreeMap<TopicPartition, Arc<Feed>>,
+    /// Those that the group has taken away, for as long as their topics are followed.
+    former: BTreeMap<TopicPartition, Former>,
     /// Set when any is given up.
     pub(super) has_released: bool,
     inbox: Arc<Inbox>,
@@ -30,6 +33,7 @@ impl Partitions {
         Self {
             owned: BTreeMap::new(),
             retrying: BTreeMap::new(),
+            former: BTreeMap::new(),
             has_released: false,
             inbox,
             runtime,
@@ -41,6 +45,7 @@ impl Partitions {
         let feeds = self.inbox.adopt(names);
         for feed in &feeds {
             let mut owned = Owned::new(feed.clone(), &self.inbox.settings, self.runtime.backoff());
+            owned.former = self.former.remove(&feed.name);
             owned.follow_metadata(snapshot);
             self.owned.insert(feed.name.clone(), owned);
         }
@@ -51,9 +56,23 @@ impl Partitions {
         names.iter().filter_map(|name| Some(self.owned.get(name)?.feed.clone())).collect()
     }
 
+    /// The ids of the topics that these partitions' offsets belong to.
+    pub(super) fn topic_ids<'a>(
+        &self,
+        names: impl Iterator<Item = &'a TopicPartition>,
+    ) -> TopicIds {
+        let id = |name| self.owned.get(name)?.topic_id;
+        names.map(|name| (name.topic.clone(), id(name))).collect()
+    }
+
     pub(super) fn remove(&mut self, names: &Assignment, lost: bool) {
         let feeds = self.feeds(names);
-        self.owned.retain(|name, _| !names.contains(name));
+        for name in names {
+            let former = self.owned.remove(name).and_then(Owned::into_former);
+            if let Some(former) = former.filter(|_| self.inbox.is_member()) {
+                self.former.insert(name.clone(), former);
+            }
+        }
         self.has_released = true;
         feeds.iter().for_each(Feed::close);
         self.inbox.on_released(feeds, lost);
@@ -128,6 +147,7 @@ impl Partitions {
 
     pub(super) fn follow_metadata(&mut self, snapshot: &Snapshot) {
         self.owned.values_mut().for_each(|owned| owned.follow_metadata(snapshot));
+        self.former.retain(|name, _| snapshot.topics.contains_key(name.topic()));
     }
 
     /// Marks `names` as waiting for one request, and gives its token.

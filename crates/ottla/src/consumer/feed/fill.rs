@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::buffer::Item;
-use super::{Appetite, Feed, Phase, Restart};
+use super::{Appetite, Feed, Phase, Restart, Transacted};
 use crate::consumer::Position;
 use crate::consumer::watchdog::Vitals;
 use crate::error::Error;
@@ -62,15 +62,21 @@ impl Feed {
         });
     }
 
-    /// Replaces a position that has to be looked up with another.
+    /// Nothing is committed, not even by a transaction whose end was in doubt, so it starts at `position`.
     pub(in crate::consumer) fn redirect(self: &Arc<Self>, version: u64, position: Position) {
-        self.change(|state, after| (state.version == version).then(|| state.seek(position, after)));
+        self.change(|state, after| {
+            if state.version == version {
+                state.transacted.iter_mut().for_each(Transacted::on_pledge_void);
+                state.seek(position, after);
+            }
+        });
     }
 
     pub(in crate::consumer) fn on_position(self: &Arc<Self>, version: u64, at: Bookmark) {
         self.change(|state, after| {
             if state.version == version {
                 state.ledger.restart(Some(at));
+                state.transacted.iter_mut().for_each(Transacted::on_position);
                 after.tell_waiters = true;
             }
         });
@@ -160,6 +166,7 @@ impl Feed {
     pub(in crate::consumer) fn on_recreated(self: &Arc<Self>, error: Error) {
         self.change(|state, after| {
             (state.lag, state.first_end, state.first_high_watermark) = Default::default();
+            state.transacted = None;
             if state.ledger.position().is_some() {
                 state.ledger.restart(None);
                 state.start_over(Restart::Stop, after);

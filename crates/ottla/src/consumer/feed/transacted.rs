@@ -1,4 +1,4 @@
-//! A transaction's side of a feed. Once one has held a receipt of it, only transactions commit its offset.
+//! A transaction's side of a feed. Once one has held a receipt of it, only transactions commit what is delivered.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,9 @@ pub(super) struct Transacted {
     /// The offset that the latest transaction was given, and that of the last one to commit.
     pledged: i64,
     committed: i64,
+    has_committed: bool,
+    /// What was finished before the first transaction. Until one commits, a plain commit may hold it.
+    start: Option<Bookmark>,
     /// How far acknowledgements outside a transaction reach. Only a later one can commit them.
     plain_end: i64,
 }
@@ -19,6 +22,16 @@ pub(super) struct Transacted {
 impl Transacted {
     pub(super) fn on_seek(&mut self) {
         self.plain_end = 0;
+    }
+
+    /// No transaction that was given an offset can still commit.
+    pub(super) fn on_pledge_void(&mut self) {
+        self.pledged = self.committed;
+    }
+
+    /// The position was read back or looked up, and a transaction may have committed unseen.
+    pub(super) fn on_position(&mut self) {
+        self.start = None;
     }
 }
 
@@ -43,22 +56,35 @@ impl Feed {
     pub(in crate::consumer) fn committable(&self) -> Option<Bookmark> {
         let state = &mut *self.state.lock();
         state.pass_hidden();
-        match &state.transacted {
+        match &mut state.transacted {
             None => state.ledger.commit_point(),
-            // No transaction will hold the markers and aborted records that follow the last one.
-            Some(own) if own.pledged == own.committed => state.ledger.past_hidden(own.committed),
+            Some(own) if own.pledged == own.committed => {
+                // No transaction will hold the markers and aborted records that follow the last one.
+                let past_hidden = state.ledger.past_hidden(own.committed);
+                own.start = own.start.map(|start| past_hidden.unwrap_or(start));
+                past_hidden.or(own.start)
+            }
             Some(_) => None,
         }
     }
 
+    pub(in crate::consumer) fn has_committed_a_transaction(&self) -> bool {
+        self.state.lock().transacted.as_ref().is_some_and(|own| own.has_committed)
+    }
+
     pub(in crate::consumer) fn on_transacted(&self) {
         let mut state = self.state.lock();
-        let floor = state.ledger.committable().map_or(0, |at| at.offset);
-        state.transacted.get_or_insert(Transacted {
-            pledged: floor,
-            committed: floor,
-            plain_end: 0,
-        });
+        if state.transacted.is_none() {
+            let start = state.ledger.commit_point();
+            let floor = state.ledger.committable().map_or(0, |at| at.offset);
+            state.transacted = Some(Transacted {
+                pledged: floor,
+                committed: floor,
+                has_committed: false,
+                start,
+                plain_end: 0,
+            });
+        }
     }
 
     /// What a transaction that holds `claims` is to commit.
@@ -87,7 +113,9 @@ impl Feed {
     pub(in crate::consumer) fn on_committed(self: &Arc<Self>, claims: Vec<Claim>) {
         self.change(|state, after| {
             claims.into_iter().for_each(|claim| state.ledger.ack(claim));
-            state.transacted.iter_mut().for_each(|own| own.committed = own.pledged);
+            if let Some(own) = &mut state.transacted {
+                (own.committed, own.has_committed, own.start) = (own.pledged, true, None);
+            }
             state.lag.committed = state.transacted.as_ref().map(|own| own.committed);
             state.ledger.commit_point();
             after.tell_driver = state.lets_revocation_proceed();
@@ -97,6 +125,12 @@ impl Feed {
     /// The transaction that held `claim` has aborted.
     pub(in crate::consumer) fn give_back(self: &Arc<Self>, claim: Claim) {
         let is_spent = self.change(|state, after| {
+            // A claim is void if the transaction's end is in doubt, and then its pledge stands.
+            let live = state.ledger.live(claim);
+            let own = state.transacted.as_mut();
+            if let Some(own) = own.filter(|own| !live.is_empty() && live.start < own.pledged) {
+                own.on_pledge_void();
+            }
             let is_spent = state.ledger.is_spent(claim);
             if is_spent && claim.needs_answer {
                 state.ledger.ack(claim);

@@ -90,6 +90,14 @@ impl OffsetStore for FileOffsetStore {
         })
     }
 
+    fn peek<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        self.load(partitions, context)
+    }
+
     fn save<'a>(&'a self, offsets: &'a StoredOffsets, _: &'a StoreContext) -> UserFuture<'a, ()> {
         Box::pin(async move {
             offsets.keys().try_for_each(|name| check_topic_name(name.topic()))?;

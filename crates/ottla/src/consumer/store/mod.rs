@@ -13,8 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::error::{BoxError, Error, ErrorKind, Result, UserFuture};
-use crate::group::Assignment;
-use crate::group::offsets::{Commit, Offsets, Results};
+use crate::group::offsets::{Commit, Load, Offsets, Results};
 use crate::runtime::Runtime;
 use crate::types::{Bookmark, TopicPartition, known};
 
@@ -66,6 +65,19 @@ pub trait OffsetStore: Send + Sync + 'static {
         context: &'a StoreContext,
     ) -> UserFuture<'a, StoredOffsets>;
 
+    /// The offsets that are stored for partitions that are not being assigned, and that another
+    /// member may own. Their metadata shows whether a partition was added after reading began at the
+    /// end, so that it must be read from its start. It is called only for such a consumer. By
+    /// default it gives none, and only the consumer's own partitions can show that.
+    fn peek<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        let _ = (partitions, context);
+        Box::pin(async { Ok(StoredOffsets::new()) })
+    }
+
     /// Stores these offsets durably, and leaves those of other partitions alone. It is called for
     /// each commit. By default it does nothing.
     fn save<'a>(
@@ -85,6 +97,14 @@ impl<S: OffsetStore + ?Sized> OffsetStore for Arc<S> {
         context: &'a StoreContext,
     ) -> UserFuture<'a, StoredOffsets> {
         (**self).load(partitions, context)
+    }
+
+    fn peek<'a>(
+        &'a self,
+        partitions: &'a [TopicPartition],
+        context: &'a StoreContext,
+    ) -> UserFuture<'a, StoredOffsets> {
+        (**self).peek(partitions, context)
     }
 
     fn save<'a>(
@@ -140,13 +160,17 @@ impl Store {
         &self,
         runtime: &Runtime,
         limit: Duration,
-        names: Assignment,
+        Load { names, siblings, .. }: Load,
         context: StoreContext,
     ) -> BoxFuture<'static, Result<Results<Option<Commit>>>> {
         let store = self.0.clone();
         call(runtime, limit, async move {
             let mut found = store.load(&Vec::from_iter(names.clone()), &context).await?;
-            let results = names.into_iter().map(|name| match found.remove(&name) {
+            if !siblings.is_empty() {
+                let peeked = store.peek(&Vec::from_iter(siblings.clone()), &context).await?;
+                found.extend(peeked.into_iter().filter(|(name, _)| siblings.contains(name)));
+            }
+            let results = names.into_iter().chain(siblings).map(|name| match found.remove(&name) {
                 Some(StoredOffset { offset: offset @ ..0, .. }) => {
                     Err(format!("it gave the negative offset {offset} for {name}").into())
                 }

@@ -14,6 +14,7 @@ use crate::cluster::{Desk, Line};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::group::offsets::{Commit, Pledge};
 use crate::group::payload::indexes;
+use crate::group::topic_ids::Naming;
 use crate::producer::partition::Identity;
 use crate::runtime::now;
 use crate::types::{by_topic, known, millis};
@@ -86,8 +87,9 @@ impl Session {
     }
 
     pub(super) async fn commit_offsets(&self, line: Line, pledge: &Pledge) -> Result<()> {
-        let version = line.connection().version::<TxnOffsetCommitRequest>()?;
-        if pledge.member.is_some() && version < FIRST_WITH_MEMBERS {
+        let naming =
+            Naming::choose::<TxnOffsetCommitRequest>(&line, self.newest_version(), &pledge.ids)?;
+        if pledge.member.is_some() && naming.version < FIRST_WITH_MEMBERS {
             let message = "a group member's offsets are safe in a transaction only from Kafka 2.5";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -100,7 +102,9 @@ impl Session {
             (name, entry)
         });
         let topics = by_topic(partitions).into_iter().map(|(name, partitions)| {
-            TxnOffsetCommitRequestTopic::default().with_name(text(name)).with_partitions(partitions)
+            TxnOffsetCommitRequestTopic::default()
+                .with_name(naming.to_wire(name))
+                .with_partitions(partitions)
         });
         let (topics, member) = (topics.collect(), pledge.member.as_ref());
         let request = |own: Identity| {
@@ -114,7 +118,7 @@ impl Session {
                 .with_group_instance_id(member.and(pledge.instance_id.as_deref()).map(text))
                 .with_topics(topics)
         };
-        let answer = self.ask(&line, self.newest_version(), request).await?;
+        let answer = self.ask_at(&line, naming.version, request).await?;
         let codes = answer.topics.iter().flat_map(|t| &t.partitions).map(|p| p.error_code);
         all_accepted(ApiKey::TxnOffsetCommit, pledge.offsets.len(), codes)
     }
@@ -158,20 +162,26 @@ impl Session {
         if self.is_v2() { i16::MAX } else { LAST_OF_OLDER_PROTOCOL }
     }
 
-    /// Sends a request that belongs to the open transaction.
+    /// Sends a request that belongs to the open transaction, in a version up to `cap`.
     async fn ask<R: Request>(
         &self,
         line: &Line,
         cap: i16,
         build: impl FnOnce(Identity) -> R,
     ) -> Result<R::Response> {
+        self.ask_at(line, line.connection().version_up_to::<R>(cap)?, build).await
+    }
+
+    async fn ask_at<R: Request>(
+        &self,
+        line: &Line,
+        version: i16,
+        build: impl FnOnce(Identity) -> R,
+    ) -> Result<R::Response> {
         let own = self.standing.lock().identity;
         let own = own.ok_or_else(|| Error::new(ErrorKind::Closed, "the producer has no id"))?;
-        let request = |_| {
-            self.standing.lock().on_asked(now());
-            build(own)
-        };
-        let answer = line.call_up_to(cap, Duration::ZERO, request).await?;
+        self.standing.lock().on_asked(now());
+        let answer = line.send(&build(own), version, Duration::ZERO).await?;
         self.standing.lock().on_answered();
         Ok(answer)
     }
