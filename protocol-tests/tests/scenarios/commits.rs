@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla::{Consumer, ErrorKind, Position};
+use ottla::{Consumer, ErrorKind, Position, TopicPartition};
 use ottla_testkit::Cluster;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Embedded, eventually, kafka_scenarios, scenarios, simulate, within};
@@ -33,7 +33,7 @@ async fn a_commit_does_not_reach_a_recreated_topic(cx: &Context) {
     for _ in 0..100 {
         messages.push(next(&mut consumer).await);
     }
-    consumer.control().pause([(&topic[..], 0)]).unwrap();
+    consumer.control().pause(&TopicPartition::new(&*topic, 0)).unwrap();
     recreate(cx, &topic).await;
     write(&cx.client(), &topic, 1000..1150).await;
     messages.into_iter().for_each(|message| message.ack());
@@ -51,7 +51,7 @@ async fn a_transactions_commit_does_not_reach_a_recreated_topic(cx: &Context) {
     let mut producer =
         client.producer().transactional_id(cx.name()).build_transactional().await.unwrap();
     let receipt = next(&mut consumer).await.into_receipt();
-    consumer.control().pause([(&topic[..], 0)]).unwrap();
+    consumer.control().pause(&TopicPartition::new(&*topic, 0)).unwrap();
     recreate(cx, &topic).await;
     let mut transaction = producer.begin().await.unwrap();
     transaction.ack(receipt);
@@ -83,7 +83,7 @@ async fn a_member_hears_every_time_that_its_topic_was_recreated(cx: &Context) {
         assert_eq!(next_failure(&mut consumer).await, ErrorKind::PositionLost);
         let control = consumer.control();
         eventually("a seek", || async {
-            control.seek((&topic[..], 0), Position::Earliest).await.ok()
+            control.seek(&TopicPartition::new(&*topic, 0), Position::Earliest).await.ok()
         })
         .await;
         assert_once_in_order(&read(&mut consumer, 5).await, 100..105);

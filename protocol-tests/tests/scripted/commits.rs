@@ -43,7 +43,8 @@ fn a_plain_commit_that_comes_late_does_not_undo_a_transactions() {
         cluster.create_topic("out", 1);
         let client = cx.builder(cx.seeds()).request_timeout(2 * SECOND).build().unwrap();
         let builder = client.consumer().group("g");
-        let consumer = if is_member { builder.subscribe(["t"]) } else { builder.assign([("t", 0)]) };
+        let consumer =
+            if is_member { builder.subscribe(["t"]) } else { builder.assign([("t", 0)]) };
         let (mut consumer, mut producer) = (consumer.unwrap(), transactional(&client).await);
         cluster.inject(Fault::new(Api::OffsetCommit, Effect::Delay(25 * SECOND)));
         while cluster.requests_seen(Api::OffsetCommit) < 2 {
@@ -97,7 +98,7 @@ fn an_older_broker_is_asked_for_the_topics_id_before_a_paused_partitions_commit(
             write(&client, "t", 0..1).await;
             let mut consumer = client.consumer().group("g").subscribe(["t"]).unwrap();
             let message = next(&mut consumer).await;
-            consumer.control().pause([("t", 0)]).unwrap();
+            consumer.control().pause(&TopicPartition::new("t", 0)).unwrap();
             sleep(6 * SECOND).await;
             cluster.delete_topic("t");
             cluster.create_topic("t", 1);

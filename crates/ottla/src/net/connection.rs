@@ -8,11 +8,11 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ottla_wire::WireError;
 use ottla_wire::api::Request;
 use ottla_wire::frame::{self, RequestHead};
 use ottla_wire::messages::ProduceRequest;
 use ottla_wire::version::Versions;
-use ottla_wire::{WireError, guard};
 use tokio::sync::{mpsc, oneshot};
 
 use super::liveness::{Liveness, SILENCE};
