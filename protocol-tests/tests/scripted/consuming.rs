@@ -1,13 +1,13 @@
 use ottla::{ErrorKind, Event, GroupProtocol, OffsetReset, Position, TopicPartition};
-use ottla_testkit::{Api, Effect, Fault};
+use ottla_testkit::{Api, Cluster, Effect, Fault, Release};
 use ottla_wire::ResponseError::*;
 use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
 use ottla_wire::compression::Codec;
 use protocol_tests::workload::*;
-use protocol_tests::{eventually, within};
+use protocol_tests::{Context, Embedded, eventually, within};
 use tokio::time::{sleep, timeout};
 
-use crate::{SECOND, script, script_both};
+use crate::{SECOND, script, script_both, script_on};
 
 pub(crate) fn partition() -> TopicPartition {
     ("t", 0).into()
@@ -264,17 +264,23 @@ fn unchanged_offsets_are_committed_again_every_hour() {
 
 #[test]
 fn an_old_topics_commit_does_not_stay_in_its_successor() {
-    script_both(async |cluster, cx| {
+    let test = async |cluster: &Embedded, cx: &Context, commits_by_id: bool| {
         write(&cx.client(), "t", 0..10).await;
         // With its buffer full it fetches nothing, and so does not notice the change.
         let mut consumer =
             cx.client().consumer().group("g").buffer_size(1).subscribe(["t"]).unwrap();
-        read(&mut consumer, 5).await;
+        read(&mut consumer, 4).await;
+        // This uses up the check of the topic's id for one second.
+        consumer.control().commit().await.unwrap();
+        read(&mut consumer, 1).await;
         cluster.delete_topic("t");
         cluster.create_topic("t", 1);
         write(&cx.client(), "t", 100..120).await;
         consumer.control().commit().await.unwrap();
-        read(&mut consumer, 5).await;
+        assert_eq!(cluster.committed("g", "t", 0) == Some(5), !commits_by_id);
+        if !commits_by_id {
+            read(&mut consumer, 5).await;
+        }
         assert_eq!(
             within("an error", consumer.recv()).await.unwrap_err().kind(),
             ErrorKind::PositionLost
@@ -284,7 +290,10 @@ fn an_old_topics_commit_does_not_stay_in_its_successor() {
             read(&mut cx.client().consumer().group("g").subscribe(["t"]).unwrap(), 1).await,
             [100]
         );
-    });
+    };
+    script_both(async |cluster, cx| test(cluster, cx, true).await);
+    let older = Cluster::builder().pose_as(Release::Kafka2_8);
+    script_on(older, async |cluster, cx| test(cluster, cx, false).await);
 }
 
 #[test]

@@ -228,9 +228,11 @@ fn offsets_that_hold_no_record_need_no_transaction() {
         let aborted = producer.begin().await.unwrap();
         aborted.send(numbered("t", 1)).await.unwrap().await.unwrap();
         aborted.abort().await.unwrap();
-        tokio::time::timeout(5 * SECOND, consumer.recv()).await.unwrap_err();
-        assert!(consumer.control().position(&("t", 0).into()) > cluster.committed("g", "t", 0));
+        tokio::time::timeout(SECOND, consumer.recv()).await.unwrap_err();
+        let position = consumer.control().position(&("t", 0).into());
+        assert!(position > cluster.committed("g", "t", 0));
         consumer.close().await.unwrap();
+        assert_eq!(cluster.committed("g", "t", 0), position);
     });
 }
 

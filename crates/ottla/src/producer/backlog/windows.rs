@@ -3,7 +3,8 @@
 //! A broker's *window* is a modest start, plus what it has confirmed in about the last quarter of
 //! the delivery timeout. So a full window drains in about that time, whatever the link, and on a
 //! fast link it doubles with each round trip. It counts bytes rather than measuring a rate, because
-//! a quota lets its first ten seconds' worth through at full speed.
+//! a quota lets its first ten seconds' worth through at full speed. Until a broker has shown that it
+//! can drain the start in time, it gets only what the slowest link could.
 //!
 //! A broker that is down, or a partition that refuses writes, confirms nothing. Holding senders
 //! back for it would also hold back their records for the others. So a partition that stays
@@ -17,10 +18,14 @@ use std::time::{Duration, Instant};
 use crate::producer::slot::SlotId;
 use crate::types::NodeId;
 
-/// The rate, in bytes a second, that a link is assumed to have before anything is confirmed.
-const ASSUMED_RATE: f64 = 4096.0;
-/// The least that all windows together start with, however short the delivery timeout.
+/// All windows together start with at most this many bytes for each second of the delivery timeout.
+const START_RATE: f64 = 4096.0;
+/// The same for one window before anything is confirmed: half of what the slowest link carries.
+const UNPROVEN_START_RATE: f64 = 512.0;
+/// Neither start is smaller, however short the delivery timeout.
 const LEAST_START: f64 = 65_536.0;
+/// A *spell* is a twelfth of the delivery timeout. A start may be this many spells' worth.
+const SPELLS_IN_START: f64 = 5.0;
 /// The least that one window starts with, however many brokers share the link.
 const LEAST_SHARE: f64 = 16_384.0;
 /// A confirmation that takes longer than this is late. Trouble that lasts longer is more than the
@@ -42,13 +47,26 @@ pub(crate) struct Windows {
 struct Window {
     /// The unconfirmed bytes of its slots, but for those that are exempt.
     queued: usize,
-    /// When it last confirmed a batch, and how much it had lately confirmed by then.
-    confirmed: Option<(Instant, f64)>,
+    confirmed: Option<Confirmed>,
     /// Whether that confirmation was late with much still waiting: the broker sets the pace.
     is_slow: bool,
     /// When one of its slots was first and last seen blocked.
     trouble: Option<(Instant, Instant)>,
     holds_senders: bool,
+}
+
+/// Confirmed bytes fade exponentially, so at a steady rate they add up to that rate times the
+/// length of the memory.
+#[derive(Clone, Copy)]
+struct Confirmed {
+    /// When the last batch was.
+    at: Instant,
+    /// With a memory of a quarter of the delivery timeout.
+    lately: f64,
+    /// With a memory of one spell.
+    in_spell: f64,
+    /// The most that `in_spell` has been since the broker was last slow. It does not fade.
+    best_spell: f64,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -93,7 +111,7 @@ impl Windows {
     /// Whether the slot's leader has lately been unable to keep up.
     pub(crate) fn is_slow(&self, now: Instant, slot: SlotId) -> bool {
         let window = &self.windows[&self.slot(slot).leader];
-        let is_recent = |(at, _)| now < at + self.delivery_timeout / 2;
+        let is_recent = |last: Confirmed| now < last.at + self.delivery_timeout / 2;
         window.is_slow && window.confirmed.is_some_and(is_recent)
     }
 
@@ -145,11 +163,13 @@ impl Windows {
     ) {
         let leader = self.slot(slot).leader;
         let is_slow = latency > self.patience() && self.fullness(now, leader) >= 0.5;
-        let confirmed = self.lately_confirmed(now, leader) + bytes as f64;
+        let Confirmed { lately, in_spell, best_spell, .. } = self.confirmed(now, leader);
         // More than a buffer's worth would only keep the window wide for longer after a pause.
-        let confirmed = confirmed.min(self.buffer_size as f64);
+        let lately = (lately + bytes as f64).min(self.buffer_size as f64);
+        let in_spell = in_spell + bytes as f64;
+        let best_spell = if is_slow { in_spell } else { best_spell.max(in_spell) };
         let window = self.window_mut(leader);
-        window.confirmed = Some((now, confirmed));
+        window.confirmed = Some(Confirmed { at: now, lately, in_spell, best_spell });
         window.is_slow = is_slow;
         let held_senders = std::mem::take(&mut window.holds_senders);
         self.must_wake |= held_senders;
@@ -165,19 +185,33 @@ impl Windows {
 
     /// The share of its window that a leader's unconfirmed records take.
     fn fullness(&self, now: Instant, leader: Option<NodeId>) -> f64 {
-        let start = (ASSUMED_RATE * self.delivery_timeout.as_secs_f64()).max(LEAST_START);
-        // The slow link may be the client's own, which all brokers share.
-        let sharers = if leader.is_some() { self.windows.len() - 1 } else { 1 };
-        let start = (start / sharers as f64).max(LEAST_SHARE);
-        self.windows[&leader].queued as f64 / (start + self.lately_confirmed(now, leader))
+        let size = self.start(leader) + self.confirmed(now, leader).lately;
+        self.windows[&leader].queued as f64 / size
     }
 
-    /// Confirmed bytes fade exponentially, so at a steady rate they add up to that rate times
-    /// `memory`.
-    fn lately_confirmed(&self, now: Instant, leader: Option<NodeId>) -> f64 {
-        let Some((at, bytes)) = self.windows[&leader].confirmed else { return 0.0 };
-        let memory = self.delivery_timeout / 4;
-        bytes * (-now.saturating_duration_since(at).div_duration_f64(memory)).exp()
+    fn start(&self, leader: Option<NodeId>) -> f64 {
+        let at_rate = |rate: f64| (rate * self.delivery_timeout.as_secs_f64()).max(LEAST_START);
+        let best_spell = |window: &Window| window.confirmed.map_or(0.0, |last| last.best_spell);
+        // The slow link may be the client's own, which all brokers share.
+        let (sharers, best_spell) = match leader {
+            Some(_) => (self.windows.len() - 1, best_spell(&self.windows[&leader])),
+            None => (1, self.windows.values().map(best_spell).sum()),
+        };
+        let share = (at_rate(START_RATE) / sharers as f64).max(LEAST_SHARE);
+        share.min(at_rate(UNPROVEN_START_RATE).max(SPELLS_IN_START * best_spell))
+    }
+
+    /// What a leader has confirmed, as it has faded by `now`.
+    fn confirmed(&self, now: Instant, leader: Option<NodeId>) -> Confirmed {
+        let nothing = Confirmed { at: now, lately: 0.0, in_spell: 0.0, best_spell: 0.0 };
+        let last = self.windows[&leader].confirmed.unwrap_or(nothing);
+        let age = now.saturating_duration_since(last.at);
+        let left_of = |memory: Duration| (-age.div_duration_f64(memory)).exp();
+        Confirmed {
+            lately: last.lately * left_of(self.delivery_timeout / 4),
+            in_spell: last.in_spell * left_of(self.delivery_timeout / 12),
+            ..last
+        }
     }
 
     fn patience(&self) -> Duration {
@@ -250,10 +284,21 @@ mod tests {
     #[test]
     fn a_window_doubles_with_each_round_trip() {
         let (mut windows, now) = with_one_leader();
-        for expected in [50, 100, 200] {
+        for expected in [7, 42, 99, 198] {
             assert_eq!(fill(&mut windows, now, SLOT), expected);
             windows.on_confirmed(now, SLOT, expected * BATCH, Duration::ZERO);
             assert!(windows.take_wake_up());
+        }
+    }
+
+    #[test]
+    fn the_slowest_link_drains_a_full_window_within_the_delivery_timeout() {
+        let (mut windows, mut now) = with_one_leader();
+        for _ in 0..100 {
+            fill(&mut windows, now, SLOT);
+            assert!(windows.slot(SLOT).bytes <= 110_000);
+            now += 10 * SECOND;
+            windows.on_confirmed(now, SLOT, BATCH, 10 * SECOND);
         }
     }
 
