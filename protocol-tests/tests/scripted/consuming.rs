@@ -1,13 +1,14 @@
 use ottla::{ErrorKind, Event, GroupProtocol, OffsetReset, Position, TopicPartition};
-use ottla_testkit::{Api, Cluster, Effect, Fault, Release};
+use ottla_testkit::{Api, Effect, Fault};
 use ottla_wire::ResponseError::*;
 use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
 use ottla_wire::compression::Codec;
+use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Embedded, eventually, within};
 use tokio::time::{sleep, timeout};
 
-use crate::{SECOND, script, script_both, script_on};
+use crate::{SECOND, script, script_both};
 
 pub(crate) fn partition() -> TopicPartition {
     ("t", 0).into()
@@ -266,9 +267,15 @@ fn unchanged_offsets_are_committed_again_every_hour() {
 fn an_old_topics_commit_does_not_stay_in_its_successor() {
     let test = async |cluster: &Embedded, cx: &Context, commits_by_id: bool| {
         write(&cx.client(), "t", 0..10).await;
+        let (client, tap) = cx.tapped();
+        tap.rewrite_answers::<ApiVersionsRequest>(move |response| {
+            let commit =
+                response.api_keys.iter_mut().find(|api| api.api_key == ApiKey::OffsetCommit as i16);
+            commit.unwrap().max_version = if commits_by_id { 10 } else { 9 };
+        });
         // With its buffer full it fetches nothing, and so does not notice the change.
         let mut consumer =
-            cx.client().consumer().group("g").buffer_size(1).subscribe(["t"]).unwrap();
+            client.build().unwrap().consumer().group("g").buffer_size(1).subscribe(["t"]).unwrap();
         read(&mut consumer, 4).await;
         // This uses up the check of the topic's id for one second.
         consumer.control().commit().await.unwrap();
@@ -292,8 +299,7 @@ fn an_old_topics_commit_does_not_stay_in_its_successor() {
         );
     };
     script_both(async |cluster, cx| test(cluster, cx, true).await);
-    let older = Cluster::builder().pose_as(Release::Kafka2_8);
-    script_on(older, async |cluster, cx| test(cluster, cx, false).await);
+    script_both(async |cluster, cx| test(cluster, cx, false).await);
 }
 
 #[test]

@@ -25,7 +25,7 @@ const UNPROVEN_START_RATE: f64 = 512.0;
 /// Neither start is smaller, however short the delivery timeout.
 const LEAST_START: f64 = 65_536.0;
 /// A *spell* is a twelfth of the delivery timeout. A start may be this many spells' worth.
-const SPELLS_IN_START: f64 = 5.0;
+const SPELLS_IN_START: f64 = 4.0;
 /// The least that one window starts with, however many brokers share the link.
 const LEAST_SHARE: f64 = 16_384.0;
 /// A confirmation that takes longer than this is late. Trouble that lasts longer is more than the
@@ -284,7 +284,7 @@ mod tests {
     #[test]
     fn a_window_doubles_with_each_round_trip() {
         let (mut windows, now) = with_one_leader();
-        for expected in [7, 42, 99, 198] {
+        for expected in [7, 35, 92, 184] {
             assert_eq!(fill(&mut windows, now, SLOT), expected);
             windows.on_confirmed(now, SLOT, expected * BATCH, Duration::ZERO);
             assert!(windows.take_wake_up());
@@ -308,7 +308,8 @@ mod tests {
         for _ in 0..300 {
             fill(&mut windows, now, SLOT);
             now += SECOND;
-            windows.on_confirmed(now, SLOT, 30 * BATCH, 30 * SECOND);
+            let bytes = windows.slot(SLOT).bytes.min(30 * BATCH);
+            windows.on_confirmed(now, SLOT, bytes, 30 * SECOND);
         }
         let seconds_queued = windows.slot(SLOT).bytes / (30 * BATCH);
         assert!((29..=33).contains(&seconds_queued), "{seconds_queued}");
