@@ -15,6 +15,7 @@ use ottla_wire::api::Request;
 use ottla_wire::batch::RawBatch;
 use ottla_wire::frame::{self, Incoming};
 use ottla_wire::messages::{ApiKey, ProduceRequest};
+use ottla_wire::version::TYPED;
 use ottla_wire::{Encodable, guard};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -263,6 +264,8 @@ impl Tap {
                 let frame = read_frame(&mut from_broker).await?;
                 let (key, version) =
                     asked.lock().remove(&frame[4..8]).expect("an answer has a request");
+                // ApiVersions v5 is answered as v4 is.
+                let version = if key == ApiKey::ApiVersions { version.min(TYPED) } else { version };
                 let frame = self.shared.0.lock().on_answer(Exchange {
                     address: address.clone(),
                     key,

@@ -2,13 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiVersionsResponse;
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::Encodable;
 
 use crate::api::Request;
+use crate::frame::{self, RequestHead};
 use crate::reader::Reader;
-use crate::{WireError, guard};
+use crate::{WireError, guard, varint};
+
+/// The newest ApiVersions whose types are at hand.
+pub const TYPED: i16 = 4;
+/// From this version ApiVersions can name the broker that is meant, and any other refuses it
+/// (KIP-1242). It is v4 with two more fields, and has v4's answer.
+pub const FIRST_WITH_ADDRESSEE: i16 = 5;
+
+/// The broker that a connection is meant to reach.
+#[derive(Debug, Clone, Copy)]
+pub struct Addressee<'a> {
+    /// The id of its cluster.
+    pub cluster_id: &'a str,
+    /// Its own id.
+    pub node_id: i32,
+}
 
 /// The versions that one broker accepts.
 #[derive(Debug, Clone, Default)]
@@ -59,6 +76,25 @@ impl Versions {
     }
 }
 
+/// Encodes a whole ApiVersions frame. Only v5 has an `addressee`, and it must.
+pub fn encode_api_versions(
+    head: RequestHead<'_>,
+    request: &ApiVersionsRequest,
+    addressee: Option<Addressee<'_>>,
+) -> Result<Bytes, WireError> {
+    let Some(Addressee { cluster_id, node_id }) = addressee else {
+        return frame::encode_request(head, request);
+    };
+    let mut out = head.begin::<ApiVersionsRequest>();
+    request.encode(&mut out, TYPED).map_err(WireError::message)?;
+    let no_tagged_fields = out.pop();
+    varint::write(&mut out, cluster_id.len() as u64 + 1);
+    out.put_slice(cluster_id.as_bytes());
+    out.put_i32(node_id);
+    out.extend(no_tagged_fields);
+    frame::finish(out, 0)
+}
+
 /// Decodes the answer to ApiVersions. A broker that does not know the version asked for says so
 /// in a v0 body (KIP-511).
 pub fn decode_api_versions(
@@ -67,5 +103,5 @@ pub fn decode_api_versions(
     cap: usize,
 ) -> Result<ApiVersionsResponse, WireError> {
     let refused = Reader(&body).i16()? == ResponseError::UnsupportedVersion.code();
-    guard::decode_within(body, if refused { 0 } else { version }, cap)
+    guard::decode_within(body, if refused { 0 } else { version.min(TYPED) }, cap)
 }

@@ -33,6 +33,7 @@ kafka_scenarios! {
     alone an_unclean_election_is_noticed since "2.4";
     alone a_write_that_fails_after_its_append_is_unknown;
     shared a_producer_that_the_broker_has_forgotten_carries_on;
+    shared a_broker_confirms_its_cluster_without_a_metadata_request since "4.4";
     shared a_compacted_topic_is_read_to_its_end;
     shared throttling_is_no_timeout since "2.6";
     shared an_added_partition_is_read_from_its_beginning in both;
@@ -100,6 +101,14 @@ async fn another_cluster_on_the_same_address_is_refused(cx: &Context) {
         "{error}"
     );
     assert_eq!(tap.requests(ApiKey::Produce), produced);
+}
+
+async fn a_broker_confirms_its_cluster_without_a_metadata_request(cx: &Context) {
+    let (topic, (client, tap)) = (cx.topic(1).await, cx.tapped());
+    let producer = client.build().unwrap().producer().build().unwrap();
+    producer.send(numbered(&topic, 0)).await.unwrap().await.unwrap();
+    let (metadata, dials) = (tap.requests(ApiKey::Metadata), tap.dials());
+    assert!(metadata < dials, "{metadata} Metadata requests on {dials} connections");
 }
 
 async fn a_refused_batch_does_not_take_those_behind_it_along(cx: &Context) {

@@ -371,3 +371,24 @@ fn a_malformed_refusal_of_api_versions_is_followed_by_version_0() {
         within("a connection", client.connect()).await.unwrap();
     });
 }
+
+#[test]
+fn a_backlog_for_three_brokers_on_one_link_goes_in_full_requests_and_blames_nobody() {
+    script(async |cluster, cx| {
+        cluster.create_topic("six", 6);
+        let (client, tap) = cx.tapped_over(&Link::new(10 * MEGABIT, Duration::from_millis(40)));
+        let client = client.build().unwrap();
+        let mut producer = client.producer().build().unwrap();
+        let work = async {
+            for key in 0..6000_u64 {
+                let record = Record::new("six").key(key.to_string()).value(vec![7; 10_000]);
+                producer.send(record).await.unwrap();
+            }
+            producer.flush().await.unwrap();
+        };
+        never_silent(&client, work).await;
+        // 61 requests could carry it. The first ones to each broker are small.
+        assert!(tap.requests(ApiKey::Produce) <= 90, "{}", tap.requests(ApiKey::Produce));
+        assert_eq!(refreshes(&tap), 0);
+    });
+}

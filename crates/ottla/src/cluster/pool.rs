@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ottla_wire::messages::MetadataRequest;
+use ottla_wire::version::Addressee;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -66,7 +67,7 @@ impl Lane {
 
     /// A connection of the caller's own, to a seed.
     pub(super) async fn dial_seed(&self, address: &Address) -> Result<Connection> {
-        let dialled = self.dialing.net.dial(address, BOOTSTRAP).await;
+        let dialled = self.dialing.net.dial(address, None, BOOTSTRAP).await;
         dialled.inspect_err(|error| tracing::warn!(%error, "a seed is unreachable"))
     }
 
@@ -144,10 +145,8 @@ impl Dialing {
                         _ => {}
                     }
                     sleep_until(Some(retry_at)).await;
-                    let outcome = self
-                        .dial(&broker.address)
-                        .await
-                        .map_err(|error| self.explain(&broker, error));
+                    let outcome =
+                        self.dial(&broker).await.map_err(|error| self.explain(&broker, error));
                     match &outcome {
                         Ok(connection) => {
                             handshake_responses = connection.history().0;
@@ -206,8 +205,14 @@ impl Dialing {
     }
 
     /// Another cluster's broker may have taken over the address, so each connection asks first.
-    async fn dial(&self, address: &Address) -> Result<Connection> {
-        let connection = self.net.dial(address, self.lane).await?;
+    /// A broker that can be asked during the handshake needs no Metadata request for that.
+    async fn dial(&self, Broker { id, address }: &Broker) -> Result<Connection> {
+        let addressee =
+            self.cluster_id.get().map(|cluster_id| Addressee { cluster_id, node_id: id.0 });
+        let connection = self.net.dial(address, addressee, self.lane).await?;
+        if connection.has_reached_addressee() {
+            return Ok(connection);
+        }
         let answer =
             connection.call(|_| MetadataRequest::default().with_topics(Some(Vec::new()))).await?;
         self.check_cluster(address, answer.cluster_id.as_deref())?;

@@ -29,6 +29,7 @@ pub(crate) struct Connection {
     calls: mpsc::UnboundedSender<Command>,
     shared: Arc<Shared>,
     versions: Arc<Versions>,
+    has_reached_addressee: bool,
 }
 
 struct Shared {
@@ -69,11 +70,16 @@ impl Connection {
         let (calls, inbox) = mpsc::unbounded_channel();
         net.runtime.spawn(pump::run(net.clone(), status.clone(), socket, inbox));
         let shared = Arc::new(Shared { net, status, next_id: AtomicI32::new(0) });
-        Self { calls, shared, versions: Arc::default() }
+        Self { calls, shared, versions: Arc::default(), has_reached_addressee: false }
     }
 
-    pub(super) fn speaking(self, versions: Versions) -> Self {
-        Self { versions: Arc::new(versions), ..self }
+    pub(super) fn speaking(self, versions: Versions, has_reached_addressee: bool) -> Self {
+        Self { versions: Arc::new(versions), has_reached_addressee, ..self }
+    }
+
+    /// Whether the broker has confirmed the cluster id and node id for which it was dialled.
+    pub(crate) fn has_reached_addressee(&self) -> bool {
+        self.has_reached_addressee
     }
 
     /// Authenticates, if the client uses SASL. The connection's task renews that by itself.

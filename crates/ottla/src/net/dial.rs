@@ -3,11 +3,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use ottla_wire::ResponseError;
 use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
-use ottla_wire::version::{Versions, decode_api_versions};
-use ottla_wire::{ResponseError, frame};
+use ottla_wire::version::{
+    Addressee, FIRST_WITH_ADDRESSEE, TYPED, Versions, decode_api_versions, encode_api_versions,
+};
 use tokio::time::timeout_at;
 
 use super::status::Status;
@@ -17,20 +20,20 @@ use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::runtime::now;
 use crate::types::Address;
 
-/// The newest ApiVersions that the wire crate encodes.
-const NEWEST: i16 = 4;
 /// A broker that is starting may refuse a valid login for a moment, as MSK's do in a rolling
 /// restart. For so long that is taken for a failed connection, and the application is not told.
 const LOGIN_GRACE: Duration = Duration::from_secs(10);
 
 impl Net {
     /// Resolves `address` afresh, and connects to whichever of its IP addresses answers first.
+    /// [`Connection::has_reached_addressee`] tells whether the broker has confirmed who it is.
     pub(crate) async fn dial(
         self: &Arc<Self>,
         address: &Address,
+        addressee: Option<Addressee<'_>>,
         lane: &'static str,
     ) -> Result<Connection> {
-        let outcome = self.resolve_and_open(address, lane).await;
+        let outcome = self.resolve_and_open(address, addressee, lane).await;
         self.peers.on_dialled(address, &outcome);
         outcome.inspect(|connection| {
             connection.status().state().is_ready = true;
@@ -41,6 +44,7 @@ impl Net {
     async fn resolve_and_open(
         self: &Arc<Self>,
         address: &Address,
+        addressee: Option<Addressee<'_>>,
         lane: &'static str,
     ) -> Result<Connection> {
         let deadline = now() + self.settings.connect_timeout;
@@ -65,7 +69,8 @@ impl Net {
         let attempts = found.iter().map(|&ip| {
             let several = found.len() > 1;
             (|| tokio::time::sleep(STAGGER), async move {
-                let opened = self.before(deadline, self.open(address, target, ip, lane)).await;
+                let opened =
+                    self.before(deadline, self.open(address, addressee, target, ip, lane)).await;
                 opened.map_err(|error| if several { error.context(ip) } else { error })
             })
         });
@@ -93,11 +98,15 @@ impl Net {
     async fn open(
         self: &Arc<Self>,
         address: &Address,
+        addressee: Option<Addressee<'_>>,
         target: DialTarget<'_>,
         ip: SocketAddr,
         lane: &'static str,
     ) -> Result<Connection> {
-        let (mut version, mut may_log_in_again) = (NEWEST, true);
+        let (mut version, mut may_log_in_again) = (TYPED, true);
+        // Before a login, Kafka accepts any addressee without looking at it.
+        let mut addressee =
+            addressee.filter(|_| self.sasl.is_none() && self.offers_addressees.load(Relaxed));
         loop {
             let (status, began) = (self.track(address, lane), now());
             let socket = self.settings.dialer.connect(target, ip).await.map_err(broken)?;
@@ -111,8 +120,12 @@ impl Net {
                 None => socket,
             };
             let connection = Connection::start(self.clone(), status, socket, round_trip);
-            let connection = match negotiate(&connection, version).await {
-                Ok(versions) => connection.speaking(versions),
+            let connection = match negotiate(&connection, version, addressee.take()).await {
+                Ok((versions, has_reached_addressee)) => {
+                    let is_offered = versions.accepts::<ApiVersionsRequest>(FIRST_WITH_ADDRESSEE);
+                    self.offers_addressees.store(is_offered, Relaxed);
+                    connection.speaking(versions, has_reached_addressee)
+                }
                 // Some servers meet a version that they do not know by hanging up, and some, such
                 // as librdkafka's mock, with a refusal that is not in v0's format.
                 Err(error)
@@ -151,21 +164,35 @@ pub(crate) fn api_versions_request() -> ApiVersionsRequest {
         .with_client_software_version(env!("CARGO_PKG_VERSION").into())
 }
 
-async fn negotiate(connection: &Connection, mut version: i16) -> Result<Versions> {
+/// Gives the broker's versions, and whether it has confirmed that it is `addressee`.
+async fn negotiate(
+    connection: &Connection,
+    mut version: i16,
+    addressee: Option<Addressee<'_>>,
+) -> Result<(Versions, bool)> {
     let request = api_versions_request();
-    loop {
-        let encode = |head| frame::encode_request(head, &request).map(|frame| vec![frame]);
-        let reply = connection.send_with::<ApiVersionsRequest>(
+    let ask = |version, addressee| {
+        let encode = |head| encode_api_versions(head, &request, addressee).map(|frame| vec![frame]);
+        connection.send_with::<ApiVersionsRequest>(
             version,
-            Default::default(),
+            Duration::ZERO,
             encode,
             decode_api_versions,
-        );
-        let response = reply.await?;
+        )
+    };
+    // A refusal does not say what is wrong, and behind a proxy another broker of the cluster will do.
+    if addressee.is_some() {
+        let response = ask(FIRST_WITH_ADDRESSEE, addressee).await?;
+        if response.error_code == 0 {
+            return Ok((Versions::new(&response), true));
+        }
+    }
+    loop {
+        let response = ask(version, None).await?;
         let offered = Versions::new(&response);
         if response.error_code != ResponseError::UnsupportedVersion.code() || version == 0 {
             Refusal::check(ApiKey::ApiVersions, response.error_code)?;
-            return Ok(offered);
+            return Ok((offered, false));
         }
         // Brokers before 2.4 refuse without saying what they would accept.
         version = offered.pick_up_to::<ApiVersionsRequest>(version - 1).unwrap_or(0);

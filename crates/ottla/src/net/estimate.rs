@@ -14,6 +14,7 @@ const FIRST_SIZE: usize = 32 << 10;
 const SIZE_GROWTH: usize = 16;
 /// Once a link has shown its limit, one quick transfer raises the rate by no more than this.
 const RATE_GROWTH: f64 = 4.0;
+const CAUTIOUS_GROWTH: f64 = 1.25;
 /// A transfer that takes longer shows the link's limit. A quicker one shows only a lower bound.
 const SLOW_TRANSFER: Duration = Duration::from_millis(500);
 /// A request up to this size takes no time worth counting, so its delay is all round trip.
@@ -26,6 +27,9 @@ pub(crate) struct LinkEstimate {
     /// In bytes a second. It is a lower bound until `has_shown_limit`.
     rate: f64,
     has_shown_limit: bool,
+    /// It falls with `rate`, and rises more slowly. A transfer may have had the link to itself,
+    /// and the next one may have to share it with those to all other brokers.
+    cautious_rate: f64,
     /// The most bytes that one request and its response have moved.
     largest: usize,
     /// It includes the broker's own time, such as waiting for replicas under `acks=all`.
@@ -39,6 +43,7 @@ impl Default for LinkEstimate {
         Self {
             rate: SLOWEST_RATE,
             has_shown_limit: false,
+            cautious_rate: SLOWEST_RATE,
             largest: 0,
             round_trip: Duration::ZERO,
             timeouts: 0,
@@ -60,7 +65,7 @@ impl LinkEstimate {
 
     /// How long `bytes` should take, beyond the round trip.
     pub(super) fn time_for(&self, bytes: usize) -> Duration {
-        Duration::from_secs_f64(bytes.saturating_sub(SMALL_REQUEST) as f64 / self.rate)
+        Duration::from_secs_f64(bytes.saturating_sub(SMALL_REQUEST) as f64 / self.cautious_rate)
     }
 
     pub(super) fn timeouts(&self) -> u32 {
@@ -81,7 +86,10 @@ impl LinkEstimate {
         self.largest = self.largest.max(bytes);
         let rate_in = |time: Duration| bytes as f64 / time.as_secs_f64().max(0.001);
         let moving = time.saturating_sub(latency);
-        let highest = if self.has_shown_limit { self.rate * RATE_GROWTH } else { f64::MAX };
+        let (highest, highest_cautious) = match self.has_shown_limit {
+            true => (self.rate * RATE_GROWTH, self.cautious_rate * CAUTIOUS_GROWTH),
+            false => (f64::MAX, f64::MAX),
+        };
         let rate = if moving > SLOW_TRANSFER {
             self.has_shown_limit = true;
             rate_in(moving)
@@ -89,12 +97,14 @@ impl LinkEstimate {
             rate_in(time).max(self.rate)
         };
         self.rate = rate.clamp(SLOWEST_RATE, highest);
+        self.cautious_rate = self.rate.min(highest_cautious);
     }
 
     /// A request has timed out after moving at most `bytes` in `time`. Sizes at least halve.
     pub(super) fn on_timeout(&mut self, bytes: usize, time: Duration) {
         let at_most = bytes as f64 / time.as_secs_f64().max(0.001);
         self.rate = (self.rate / 2.0).min(at_most).max(SLOWEST_RATE);
+        self.cautious_rate = self.cautious_rate.min(self.rate);
         self.has_shown_limit = true;
         self.timeouts = self.timeouts.saturating_add(1);
     }

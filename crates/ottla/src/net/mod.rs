@@ -16,6 +16,7 @@ mod status;
 pub(crate) mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result, check_duration, check_size};
@@ -120,6 +121,8 @@ pub(crate) struct Net {
     #[cfg(feature = "tls")]
     tls: Option<tls::Connector>,
     sasl: Option<Sasl>,
+    /// Whether the broker that was dialled last can confirm who it is (KIP-1242).
+    offers_addressees: AtomicBool,
 }
 
 impl Net {
@@ -133,6 +136,7 @@ impl Net {
             settings,
             runtime,
             peers: Default::default(),
+            offers_addressees: AtomicBool::new(false),
         })
     }
 }

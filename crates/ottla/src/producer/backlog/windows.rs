@@ -26,6 +26,9 @@ const UNPROVEN_START_RATE: f64 = 512.0;
 const LEAST_START: f64 = 65_536.0;
 /// A *spell* is a twelfth of the delivery timeout. A start may be this many spells' worth.
 const SPELLS_IN_START: f64 = 4.0;
+/// Up to `RAMP_END` bytes a window may be this many spells' worth, so that requests are soon full.
+const SPELLS_IN_RAMP: f64 = 6.0;
+const RAMP_END: f64 = (4 << 20) as f64;
 /// The least that one window starts with, however many brokers share the link.
 const LEAST_SHARE: f64 = 16_384.0;
 /// A confirmation that takes longer than this is late. Trouble that lasts longer is more than the
@@ -185,7 +188,8 @@ impl Windows {
 
     /// The share of its window that a leader's unconfirmed records take.
     fn fullness(&self, now: Instant, leader: Option<NodeId>) -> f64 {
-        let size = self.start(leader) + self.confirmed(now, leader).lately;
+        let Confirmed { lately, in_spell, .. } = self.confirmed(now, leader);
+        let size = (self.start(leader) + lately).max((SPELLS_IN_RAMP * in_spell).min(RAMP_END));
         self.windows[&leader].queued as f64 / size
     }
 
@@ -282,9 +286,9 @@ mod tests {
     }
 
     #[test]
-    fn a_window_doubles_with_each_round_trip() {
+    fn a_window_grows_quickly_at_first_and_then_doubles() {
         let (mut windows, now) = with_one_leader();
-        for expected in [7, 35, 92, 184] {
+        for expected in [7, 42, 294, 420, 813] {
             assert_eq!(fill(&mut windows, now, SLOT), expected);
             windows.on_confirmed(now, SLOT, expected * BATCH, Duration::ZERO);
             assert!(windows.take_wake_up());

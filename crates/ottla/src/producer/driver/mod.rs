@@ -59,6 +59,8 @@ pub(super) struct Driver {
     timers: BTreeSet<(Instant, SlotId)>,
     patrol_at: Option<Instant>,
     sweep_at: Option<Instant>,
+    /// When a sender last found no room, unless there has been a flush since.
+    cramped_at: Option<Instant>,
     /// Batches that wait to be handed to a job, to be compressed.
     to_compress: Vec<(SlotId, Token, Batch)>,
     jobs: FuturesUnordered<BoxFuture<'static, Job>>,
@@ -120,6 +122,7 @@ impl Driver {
             timers: BTreeSet::new(),
             patrol_at: None,
             sweep_at: None,
+            cramped_at: None,
             to_compress: Vec::new(),
             jobs: FuturesUnordered::new(),
         }
@@ -176,11 +179,13 @@ impl Driver {
             self.on_slot(slot, now);
         }
         if hurry {
+            self.cramped_at = None;
             if let Some(doom) = self.session.as_ref().and_then(|session| session.doom()) {
                 self.fail_waiting(&doom);
             }
             self.review_all(self.busy.clone(), now);
         } else if cramped {
+            self.cramped_at = Some(now);
             // This can follow every answer, so it must not visit every partition.
             let lingered = now + self.accumulator.settings.linger;
             let lingering = self.timers.iter().take_while(|(at, _)| *at <= lingered);

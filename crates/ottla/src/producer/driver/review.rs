@@ -56,7 +56,16 @@ impl Driver {
         let lingers_until =
             lingers_until.filter(|until| *until > now && !self.accumulator.is_cramped(id));
         if let Some(link) = queue.link() {
-            let line = &mut self.links.entry(link).or_default().line;
+            let (lane, leader) = (&self.lanes[link.lane], link.node);
+            let link = self.links.entry(link).or_default();
+            // It is dialled while the producer id is on its way.
+            if busy
+                && !numbered
+                && let Some(leader) = self.snapshot.broker(leader)
+            {
+                link.connection(lane, leader);
+            }
+            let line = &mut link.line;
             match queue.machine.ready(now) {
                 Some(_) => line.join(id, true),
                 None if open.is_some() && queue.machine.wants_more(now) => {

@@ -10,6 +10,9 @@ use crate::producer::link::{LinkId, request_size};
 use crate::producer::request::{Attempt, Request, Versions};
 use crate::producer::slot::SlotId;
 
+/// So many partitions are worth a request, however little they hold.
+const MANY_PARTITIONS: usize = 64;
+
 /// What came of a partition's turn.
 enum Turn {
     Sends(Attempt),
@@ -39,7 +42,10 @@ impl Driver {
     }
 
     fn send_one(&mut self, via: LinkId, now: Instant) -> Option<()> {
-        let link = self.links.get_mut(&via).filter(|link| link.wants_to_send(now))?;
+        if !self.links.get(&via)?.wants_to_send(now) || self.awaits_more(via, now) {
+            return None;
+        }
+        let link = self.links.get_mut(&via)?;
         let connection = link.connection(&self.lanes[via.lane], self.snapshot.broker(via.node)?)?;
         let versions = Versions::of(&connection, self.session.as_ref().is_some_and(|s| !s.is_v2()))
             .inspect_err(|error| self.fail_at(via, error))
@@ -77,6 +83,26 @@ impl Driver {
         }
         served.into_iter().for_each(|id| self.review(id, now));
         Some(())
+    }
+
+    /// A sender that was held back brings more records after the next answer. The few that it left
+    /// behind can wait for those, rather than take a request of their own.
+    fn awaits_more(&mut self, via: LinkId, now: Instant) -> bool {
+        let link = &self.links[&via];
+        let Some(last) = link.in_flight.back().filter(|last| Some(last.sent) <= self.cramped_at)
+        else {
+            return false;
+        };
+        let worthwhile = last.bytes;
+        let due: Vec<_> = link.line.due().take(MANY_PARTITIONS).collect();
+        let mut bytes = 0;
+        for id in &due {
+            bytes += self.collect(*id, |_| false).map_or(0, |open| open.len);
+            if bytes >= worthwhile || !self.queues[id].machine.wants_more(now) {
+                return false;
+            }
+        }
+        due.len() < MANY_PARTITIONS
     }
 
     fn take_turn(
