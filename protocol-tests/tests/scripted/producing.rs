@@ -1,4 +1,5 @@
 mod extremes;
+mod pacing;
 mod slow_links;
 
 use std::sync::Arc;

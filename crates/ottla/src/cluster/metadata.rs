@@ -160,6 +160,8 @@ pub(crate) struct Snapshot {
     pub(crate) brokers: BTreeMap<NodeId, Address>,
     pub(crate) controller: Option<NodeId>,
     pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    /// When a response last told of each topic. Most refreshes ask about only a few.
+    pub(crate) described_at: BTreeMap<Arc<str>, Instant>,
     /// The number of the latest refresh that has ended.
     pub(crate) round: u64,
     /// Why that refresh failed.
@@ -210,6 +212,7 @@ impl Snapshot {
         for name in asked {
             let topic = self.topics.entry(name.clone()).or_default();
             let Some(description) = described.get(&**name) else { continue };
+            self.described_at.insert(name.clone(), now);
             let merged = if unconfirmed.contains(name) {
                 Topic { behind_since: topic.behind_since.or(Some(now)), ..Topic::clone(topic) }
             } else {

@@ -89,6 +89,7 @@ impl Refresher {
         let mut after = Snapshot::clone(&before);
         for name in &unwatched {
             after.topics.remove(name);
+            after.described_at.remove(name);
         }
         let hinted: Topics = hints.iter().map(|hint| hint.partition.topic.clone()).collect();
         for hint in hints {

@@ -17,6 +17,9 @@ const RATE_GROWTH: f64 = 4.0;
 const CAUTIOUS_GROWTH: f64 = 1.25;
 /// A transfer that takes longer shows the link's limit. A quicker one shows only a lower bound.
 const SLOW_TRANSFER: Duration = Duration::from_millis(500);
+/// A request may double if its own bytes took less than the first of these, and it took less than
+/// the second in all.
+const ROOM_TO_DOUBLE: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(15));
 /// A request up to this size takes no time worth counting, so its delay is all round trip.
 const SMALL_REQUEST: usize = 512;
 /// One response that a paused broker kept back must not excuse any silence after it.
@@ -34,6 +37,12 @@ pub(crate) struct LinkEstimate {
     largest: usize,
     /// It includes the broker's own time, such as waiting for replicas under `acks=all`.
     round_trip: Duration,
+    /// The part of a transfer's time that does not grow with its size, as when the broker waits
+    /// for a lagging replica. It comes from comparing a transfer with `compared`.
+    fixed_time: Duration,
+    compared: Option<(usize, Duration)>,
+    /// Twice the largest transfer that had room to double, since the last that had none.
+    next_size: usize,
     /// How many requests in a row have timed out.
     timeouts: u32,
 }
@@ -46,6 +55,9 @@ impl Default for LinkEstimate {
             cautious_rate: SLOWEST_RATE,
             largest: 0,
             round_trip: Duration::ZERO,
+            fixed_time: Duration::ZERO,
+            compared: None,
+            next_size: 0,
             timeouts: 0,
         }
     }
@@ -61,6 +73,12 @@ impl LinkEstimate {
         let bytes = (self.rate * window.as_secs_f64()) as usize;
         let bytes = if self.has_shown_limit { bytes } else { bytes.max(FIRST_SIZE) };
         bytes.min(self.largest.saturating_mul(SIZE_GROWTH).max(FIRST_SIZE))
+    }
+
+    /// A size that is worth trying whatever the rate, since a slow broker looks like a slow link
+    /// until a request of another size has taken the same time.
+    pub(crate) fn next_size(&self) -> usize {
+        self.next_size
     }
 
     /// How long `bytes` should take, beyond the round trip.
@@ -84,6 +102,10 @@ impl LinkEstimate {
     pub(super) fn on_transfer(&mut self, bytes: usize, time: Duration, latency: Duration) {
         self.timeouts = 0;
         self.largest = self.largest.max(bytes);
+        self.compare(bytes, time);
+        let may_double =
+            time.saturating_sub(self.fixed_time) < ROOM_TO_DOUBLE.0 && time < ROOM_TO_DOUBLE.1;
+        self.next_size = if may_double { self.next_size.max(2 * bytes) } else { 0 };
         let rate_in = |time: Duration| bytes as f64 / time.as_secs_f64().max(0.001);
         let moving = time.saturating_sub(latency);
         let (highest, highest_cautious) = match self.has_shown_limit {
@@ -100,11 +122,24 @@ impl LinkEstimate {
         self.cautious_rate = self.rate.min(highest_cautious);
     }
 
+    /// Draws a line through two transfers of clearly different sizes, to find the fixed time.
+    fn compare(&mut self, bytes: usize, time: Duration) {
+        let other = *self.compared.get_or_insert((bytes, time));
+        let (small, large) = (other.min((bytes, time)), other.max((bytes, time)));
+        if 2 * large.0 > 3 * small.0 {
+            let per_small = small.0 as f64 / (large.0 - small.0) as f64;
+            let growing = large.1.saturating_sub(small.1).mul_f64(per_small);
+            self.fixed_time = small.1.saturating_sub(growing).min(large.1);
+            self.compared = Some((bytes, time));
+        }
+    }
+
     /// A request has timed out after moving at most `bytes` in `time`. Sizes at least halve.
     pub(super) fn on_timeout(&mut self, bytes: usize, time: Duration) {
         let at_most = bytes as f64 / time.as_secs_f64().max(0.001);
         self.rate = (self.rate / 2.0).min(at_most).max(SLOWEST_RATE);
         self.cautious_rate = self.cautious_rate.min(self.rate);
+        self.next_size = 0;
         self.has_shown_limit = true;
         self.timeouts = self.timeouts.saturating_add(1);
     }

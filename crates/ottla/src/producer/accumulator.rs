@@ -18,6 +18,7 @@ use super::report::Report;
 use super::routes::{Route, Routes, TopicState};
 use super::slot::{Appending, Entry, HeaderList, Memory, RawBatch, Slot, SlotId, Supplies};
 use super::tally::Tally;
+use super::turns::Turns;
 use super::{ProducerSettings, Record};
 use crate::error::{Error, ErrorKind, Result, WriteOutcome};
 use crate::runtime::{Budget, BufferPool, Runtime, now};
@@ -33,6 +34,7 @@ pub(super) struct Accumulator {
     pub(super) budget: Arc<Budget>,
     pub(super) backlog: Arc<Backlog>,
     pub(super) tally: Arc<Tally>,
+    pub(super) turns: Turns,
     pub(super) news: Mutex<News>,
     pub(super) wake_driver: Notify,
     closed: AtomicBool,
@@ -96,6 +98,7 @@ impl Accumulator {
             delivery_timeout,
             runtime,
             routes: Routes::default(),
+            turns: Turns::default(),
             news: Mutex::default(),
             wake_driver: Notify::new(),
             closed: AtomicBool::new(false),

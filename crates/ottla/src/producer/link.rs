@@ -125,5 +125,5 @@ impl Link {
 /// The most that the next request on `connection` should carry, whatever the settings allow.
 pub(super) fn request_size(connection: &Connection) -> usize {
     let link = connection.link();
-    link.bytes_in(UPLOAD + 2 * link.round_trip())
+    link.bytes_in(UPLOAD + 2 * link.round_trip()).max(link.next_size())
 }

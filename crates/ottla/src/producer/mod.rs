@@ -21,6 +21,7 @@ mod session;
 mod settings;
 mod slot;
 mod tally;
+mod turns;
 
 use std::fmt;
 use std::sync::Arc;
@@ -96,7 +97,8 @@ impl Producer {
     /// for that, or flush.
     ///
     /// It waits only for room: while the buffer is full, or while more is queued for the record's
-    /// leader than that is likely to confirm well within the delivery timeout.
+    /// leader than that is likely to confirm well within the delivery timeout. One task's
+    /// records keep the order in which their sends were first polled.
     ///
     /// # Errors
     ///
@@ -114,15 +116,24 @@ impl Producer {
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
         // A loop that never has to wait must still let the driver run.
         tokio::task::coop::consume_budget().await;
-        match self.accumulator.append(&record, true)? {
-            Some(delivery) => Ok(delivery),
-            None => Box::pin(self.send_when_there_is_room(&record)).await,
+        if !self.accumulator.turns.has_earlier_send()
+            && let Some(delivery) = self.accumulator.append(&record, true)?
+        {
+            return Ok(delivery);
         }
+        Box::pin(self.send_when_there_is_room(&record)).await
     }
 
     async fn send_when_there_is_room(&self, record: &Record<'_>) -> Result<Delivery> {
         let (accumulator, timeout) = (&self.accumulator, self.accumulator.delivery_timeout);
         let attempts = async {
+            let (is_first, place) =
+                (!accumulator.turns.has_earlier_send(), accumulator.turns.join());
+            let _turn = place.turn().await;
+            // Tasks that were woken along with this one get in line ahead of it, so none starves.
+            if is_first {
+                tokio::task::yield_now().await;
+            }
             loop {
                 let freed = accumulator.budget.freed.notified();
                 if let Some(delivery) = accumulator.append(record, true)? {

@@ -17,7 +17,7 @@ pub struct PartitionContext<'a> {
 /// Chooses the partition of each record that names none. Any suitable closure is one.
 ///
 /// It runs inside `send`, so it should be quick. For records that were sent before their topic
-/// was known, it runs later on another thread.
+/// was known, it runs later on another thread. A record that has to wait for room is put to it again.
 pub trait Partitioner: Send + Sync + 'static {
     /// A partition from 0 to `record.partitions - 1`, or `None` to treat the record as keyless.
     fn partition(&self, record: &PartitionContext<'_>) -> Option<i32>;

@@ -15,13 +15,13 @@ use tokio::time::{Instant, sleep};
 use crate::{SECOND, script, script_on};
 
 const MEGABYTE: usize = 1_000_000;
-const VALUE: &[u8] = &[7; 10_000];
+pub(super) const VALUE: &[u8] = &[7; 10_000];
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 /// Rates in bytes a second.
 const THREE_MEGABITS: u64 = 375_000;
 const TWO_HUNDRED_KILOBITS: u64 = 25_000;
 
-fn producer_over(cx: &Context, link: &Link) -> ProducerBuilder {
+pub(super) fn producer_over(cx: &Context, link: &Link) -> ProducerBuilder {
     cx.tapped_over(link).0.build().unwrap().producer()
 }
 

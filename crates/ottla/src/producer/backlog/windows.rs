@@ -26,7 +26,8 @@ const UNPROVEN_START_RATE: f64 = 512.0;
 const LEAST_START: f64 = 65_536.0;
 /// A *spell* is a twelfth of the delivery timeout. A start may be this many spells' worth.
 const SPELLS_IN_START: f64 = 4.0;
-/// Up to `RAMP_END` bytes a window may be this many spells' worth, so that requests are soon full.
+/// While a broker keeps up, its window may be this many spells' worth, up to `RAMP_END` bytes, so
+/// that requests are soon full.
 const SPELLS_IN_RAMP: f64 = 6.0;
 const RAMP_END: f64 = (4 << 20) as f64;
 /// The least that one window starts with, however many brokers share the link.
@@ -166,10 +167,17 @@ impl Windows {
     ) {
         let leader = self.slot(slot).leader;
         let is_slow = latency > self.patience() && self.fullness(now, leader) >= 0.5;
+        // The batch has been on its way since the one before it was confirmed, and has faded since.
+        let last = self.windows[&leader].confirmed;
+        let took = last.map_or(latency, |last| latency.min(now.saturating_duration_since(last.at)));
+        let credit = |memory: Duration| {
+            let memories = took.div_duration_f64(memory).max(f64::EPSILON);
+            bytes as f64 * -(-memories).exp_m1() / memories
+        };
         let Confirmed { lately, in_spell, best_spell, .. } = self.confirmed(now, leader);
         // More than a buffer's worth would only keep the window wide for longer after a pause.
-        let lately = (lately + bytes as f64).min(self.buffer_size as f64);
-        let in_spell = in_spell + bytes as f64;
+        let lately = (lately + credit(self.memory())).min(self.buffer_size as f64);
+        let in_spell = in_spell + credit(self.spell());
         let best_spell = if is_slow { in_spell } else { best_spell.max(in_spell) };
         let window = self.window_mut(leader);
         window.confirmed = Some(Confirmed { at: now, lately, in_spell, best_spell });
@@ -189,7 +197,11 @@ impl Windows {
     /// The share of its window that a leader's unconfirmed records take.
     fn fullness(&self, now: Instant, leader: Option<NodeId>) -> f64 {
         let Confirmed { lately, in_spell, .. } = self.confirmed(now, leader);
-        let size = (self.start(leader) + lately).max((SPELLS_IN_RAMP * in_spell).min(RAMP_END));
+        let size = if self.windows[&leader].is_slow {
+            self.start(leader).min(in_spell.max(LEAST_SHARE)) + lately
+        } else {
+            (self.start(leader) + lately).max((SPELLS_IN_RAMP * in_spell).min(RAMP_END))
+        };
         self.windows[&leader].queued as f64 / size
     }
 
@@ -212,10 +224,18 @@ impl Windows {
         let age = now.saturating_duration_since(last.at);
         let left_of = |memory: Duration| (-age.div_duration_f64(memory)).exp();
         Confirmed {
-            lately: last.lately * left_of(self.delivery_timeout / 4),
-            in_spell: last.in_spell * left_of(self.delivery_timeout / 12),
+            lately: last.lately * left_of(self.memory()),
+            in_spell: last.in_spell * left_of(self.spell()),
             ..last
         }
+    }
+
+    fn memory(&self) -> Duration {
+        self.delivery_timeout / 4
+    }
+
+    fn spell(&self) -> Duration {
+        self.delivery_timeout / 12
     }
 
     fn patience(&self) -> Duration {

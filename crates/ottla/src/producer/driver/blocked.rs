@@ -24,7 +24,8 @@ impl Driver {
             let queue = &self.queues[id];
             let is_cut_off = queue.link().is_none_or(|link| unreachable.contains(&link));
             let lacks_identity = self.identity.trouble.is_some() && self.stalled.contains(id);
-            if is_cut_off || lacks_identity || queue.machine.is_backing_off() {
+            let must_wait = queue.machine.is_backing_off() || queue.machine.awaits_former_leader();
+            if is_cut_off || lacks_identity || must_wait {
                 blocked.push(*id);
             }
         }

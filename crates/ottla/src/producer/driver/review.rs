@@ -140,7 +140,8 @@ impl Driver {
             .machine
             .on_tick(now, || timed_out("confirm the record", timeout).because(obstacle.clone()));
         if let Some(error) = problem
-            && let Some(opened_by) = doomed_if_opened_by(&error, now)
+            && let Some(described_at) = self.snapshot.described_at.get(queue.name.topic())
+            && let Some(opened_by) = doomed_if_opened_by(&error, *described_at)
         {
             if !queue.machine.is_idle() {
                 self.watch.doubt(Doubt::Missing, [&queue.name.topic]);
@@ -317,10 +318,10 @@ fn cannot_write(partition: &TopicPartition, error: Error) -> Error {
     error.context(format_args!("cannot write to {partition}")).about(partition)
 }
 
-/// The latest moment at which a batch may have opened, for `problem` to be final for it. What the
-/// cache says may predate a younger batch, and the topic may have been put right since.
-pub(super) fn doomed_if_opened_by(problem: &Error, now: Instant) -> Option<Instant> {
-    now.checked_sub(if problem.kind() == ErrorKind::UnknownTopic {
+/// The latest moment at which a batch may have opened, for `problem` to be final for it. The topic
+/// may have been put right since a broker last `reported` that, and brokers lag behind one another.
+pub(super) fn doomed_if_opened_by(problem: &Error, reported: Instant) -> Option<Instant> {
+    reported.checked_sub(if problem.kind() == ErrorKind::UnknownTopic {
         MISSING_GRACE
     } else {
         Duration::from_millis(500)

@@ -168,8 +168,10 @@ impl Driver {
         for (slot, metadata) in self.waiting_slots() {
             slot.fill_if_opened_by(now.checked_sub(self.longest_open(false)));
             let lasting = self.snapshot.trouble.clone().filter(|error| !error.is_passing());
-            if let Some(problem) = metadata.problem(&slot.topic, now).or(lasting) {
-                fail(slot.take_opened_by(doomed_if_opened_by(&problem, now)).0, &problem);
+            let described_at = self.snapshot.described_at.get(&slot.topic).copied();
+            let problem = metadata.problem(&slot.topic, now).zip(described_at);
+            if let Some((problem, reported)) = lasting.zip(Some(now)).or(problem) {
+                fail(slot.take_opened_by(doomed_if_opened_by(&problem, reported)).0, &problem);
             }
             let (expired, left) = slot.take_opened_by(now.checked_sub(timeout));
             if !expired.is_empty() {

@@ -153,6 +153,8 @@ pub(super) struct Partition<B> {
     /// Where attempts are in flight, and how many. Some may be of batches that have expired.
     in_flight: Option<(NodeId, usize)>,
     proven_until: Option<Instant>,
+    /// After invalid records, batches go one at a time: those behind a rejected one are sent in vain.
+    wary_until: Option<Instant>,
     backoff: Backoff,
     retry_at: Option<Instant>,
     last_error: Option<Error>,
@@ -175,6 +177,7 @@ impl<B: Records> Partition<B> {
             leader: None,
             in_flight: None,
             proven_until: None,
+            wary_until: None,
             backoff,
             retry_at: None,
             last_error: None,
@@ -256,7 +259,8 @@ impl<B: Records> Partition<B> {
         match answer {
             Answer::Appended(appended) => {
                 if first && node == self.leader {
-                    self.proven_until = (!self.goes_alone(&batch)).then(|| now + PROOF_LASTS);
+                    let may_pipeline = !self.goes_alone(&batch) && self.wary_until <= Some(now);
+                    self.proven_until = may_pipeline.then(|| now + PROOF_LASTS);
                     self.last_error = None;
                     self.backoff.reset();
                 }
@@ -271,7 +275,10 @@ impl<B: Records> Partition<B> {
             {
                 self.defer(index, batch);
             }
-            Answer::Rejected { error, records } => self.on_rejected(index, batch, error, records),
+            Answer::Rejected { error, records } => {
+                self.wary_until = Some(now + PROOF_LASTS);
+                self.on_rejected(index, batch, error, records);
+            }
             Answer::Failed { error, then, doubt } => {
                 self.proven_until = None;
                 let entry = &mut self.queue[index];
@@ -387,6 +394,11 @@ impl<B: Records> Partition<B> {
     /// Whether it waits to send a batch again that has failed.
     pub(super) fn is_backing_off(&self) -> bool {
         self.retry_at.is_some()
+    }
+
+    /// Whether it has to hear from a former leader before it can send to the new one.
+    pub(super) fn awaits_former_leader(&self) -> bool {
+        self.in_flight.is_some_and(|(node, _)| Some(node) != self.leader)
     }
 
     /// The batch that may be sent now.
