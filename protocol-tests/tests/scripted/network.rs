@@ -129,8 +129,9 @@ fn a_response_that_has_begun_is_not_cut_off_for_a_resumed_partition() {
         fill(cx, "t", 6, 500, 50).await;
         let (client, tap) = cx.tapped_over(&Link::new(10 * MEGABIT, FAR));
         let mut consumer = client.build().unwrap().consumer().subscribe(["t"]).unwrap();
+        tap.record();
         drain(&mut consumer, 1).await;
-        let (control, dials) = (consumer.control(), tap.dials());
+        let control = consumer.control();
         let toggle = async {
             loop {
                 for change in [ottla::Control::pause, ottla::Control::resume] {
@@ -144,7 +145,9 @@ fn a_response_that_has_begun_is_not_cut_off_for_a_resumed_partition() {
             read = timeout(20 * SECOND, drain(&mut consumer, 1400)) => read.unwrap(),
             () = toggle => {}
         }
-        assert_eq!(tap.dials(), dials);
+        sleep(5 * SECOND).await;
+        let answered = tap.recorded().iter().filter(|answer| answer.key == ApiKey::Fetch).count();
+        assert_eq!(answered as u64, tap.requests(ApiKey::Fetch));
     });
 }
 

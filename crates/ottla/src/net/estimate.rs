@@ -17,9 +17,11 @@ const RATE_GROWTH: f64 = 4.0;
 const CAUTIOUS_GROWTH: f64 = 1.25;
 /// A transfer that takes longer shows the link's limit. A quicker one shows only a lower bound.
 const SLOW_TRANSFER: Duration = Duration::from_millis(500);
-/// A request may double if its own bytes took less than the first of these, and it took less than
-/// the second in all.
-const ROOM_TO_DOUBLE: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(15));
+/// A request may double if its own bytes took less than this. It is more than the time for which a
+/// producer sizes requests, so that their sizes never stay the same on a slow link.
+const ROOM_TO_DOUBLE: Duration = Duration::from_millis(4500);
+/// Nor may it if it took this long in all.
+const LONGEST_TO_DOUBLE: Duration = Duration::from_secs(15);
 /// A request up to this size takes no time worth counting, so its delay is all round trip.
 const SMALL_REQUEST: usize = 512;
 /// One response that a paused broker kept back must not excuse any silence after it.
@@ -41,7 +43,9 @@ pub(crate) struct LinkEstimate {
     /// for a lagging replica. It comes from comparing a transfer with `compared`.
     fixed_time: Duration,
     compared: Option<(usize, Duration)>,
-    /// Twice the largest transfer that had room to double, since the last that had none.
+    last_time: Duration,
+    /// Twice the largest transfer that had room to double, since the last that had none. It is four
+    /// times one whose time was nearly all fixed.
     next_size: usize,
     /// How many requests in a row have timed out.
     timeouts: u32,
@@ -57,6 +61,7 @@ impl Default for LinkEstimate {
             round_trip: Duration::ZERO,
             fixed_time: Duration::ZERO,
             compared: None,
+            last_time: Duration::ZERO,
             next_size: 0,
             timeouts: 0,
         }
@@ -81,6 +86,11 @@ impl LinkEstimate {
         self.next_size
     }
 
+    /// Whether the last transfer took much longer than a quick one.
+    pub(crate) fn is_slow_to_answer(&self) -> bool {
+        self.last_time > 2 * SLOW_TRANSFER
+    }
+
     /// How long `bytes` should take, beyond the round trip.
     pub(super) fn time_for(&self, bytes: usize) -> Duration {
         Duration::from_secs_f64(bytes.saturating_sub(SMALL_REQUEST) as f64 / self.cautious_rate)
@@ -103,9 +113,11 @@ impl LinkEstimate {
         self.timeouts = 0;
         self.largest = self.largest.max(bytes);
         self.compare(bytes, time);
-        let may_double =
-            time.saturating_sub(self.fixed_time) < ROOM_TO_DOUBLE.0 && time < ROOM_TO_DOUBLE.1;
-        self.next_size = if may_double { self.next_size.max(2 * bytes) } else { 0 };
+        self.last_time = time;
+        let may_double = time.saturating_sub(self.fixed_time) < ROOM_TO_DOUBLE + 2 * latency
+            && time < LONGEST_TO_DOUBLE;
+        let growth = if time.abs_diff(self.fixed_time) < time / 10 { 4 } else { 2 };
+        self.next_size = if may_double { self.next_size.max(growth * bytes) } else { 0 };
         let rate_in = |time: Duration| bytes as f64 / time.as_secs_f64().max(0.001);
         let moving = time.saturating_sub(latency);
         let (highest, highest_cautious) = match self.has_shown_limit {
@@ -129,7 +141,11 @@ impl LinkEstimate {
         if 2 * large.0 > 3 * small.0 {
             let per_small = small.0 as f64 / (large.0 - small.0) as f64;
             let growing = large.1.saturating_sub(small.1).mul_f64(per_small);
-            self.fixed_time = small.1.saturating_sub(growing).min(large.1);
+            self.fixed_time = small.1.saturating_sub(growing);
+            // A larger transfer that was much quicker shows only that the link has changed.
+            if large.1 < small.1 * 9 / 10 {
+                self.fixed_time = Duration::ZERO;
+            }
             self.compared = Some((bytes, time));
         }
     }

@@ -10,7 +10,7 @@ use ottla_wire::batch::{Attributes, HEADER_LEN, NewRecord, RecordLayout};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::backlog::{Backlog, Windows};
+use super::backlog::{Backlog, Ticket, Windows};
 use super::batch::BOOKKEEPING;
 use super::delivery::{Delivery, Promise};
 use super::partitioner::{PartitionContext, java_partition};
@@ -68,7 +68,7 @@ struct Origin {
 #[derive(Clone, Copy)]
 enum Caller {
     /// A full buffer, or a leader that has enough waiting for it.
-    Send,
+    Send(Ticket),
     /// Only a full buffer.
     TrySend,
     /// Nothing: the record was accepted while it waited for its topic.
@@ -105,10 +105,14 @@ impl Accumulator {
         }
     }
 
-    /// Gives `None` if the buffer has no room. One that `can_wait` is also told to while the
+    /// Gives `None` if the buffer has no room. One with a `ticket` can wait, and is also told to while the
     /// record's leader has enough waiting for it. Likewise while earlier records move to their
     /// partitions, or else it could keep that going, and be copied twice too.
-    pub(super) fn append(&self, record: &Record<'_>, can_wait: bool) -> Result<Option<Delivery>> {
+    pub(super) fn append(
+        &self,
+        record: &Record<'_>,
+        ticket: Option<Ticket>,
+    ) -> Result<Option<Delivery>> {
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let headers =
             record.header_list().iter().map(|header| (header.name_bytes(), header.value()));
@@ -125,7 +129,7 @@ impl Accumulator {
         {
             return Err(self.refusal(record, len));
         }
-        let caller = if can_wait { Caller::Send } else { Caller::TrySend };
+        let caller = ticket.map_or(Caller::TrySend, Caller::Send);
         loop {
             let published = self.routes.published();
             let latest;
@@ -137,7 +141,7 @@ impl Accumulator {
                 }
             };
             let placing = if route.topic.is_waiting.load(Ordering::Acquire) {
-                if can_wait && route.topic.is_moving.load(Ordering::SeqCst) {
+                if ticket.is_some() && route.topic.is_moving.load(Ordering::SeqCst) {
                     return Ok(None);
                 }
                 self.place(&route.topic, &route.topic.waiting, &entry, caller)?
@@ -231,16 +235,22 @@ impl Accumulator {
         })
     }
 
-    /// Whether a batch may be opened or enlarged in `slot`.
-    fn has_room(&self, slot: SlotId, caller: Caller) -> bool {
-        match caller {
-            Caller::Send => {
+    /// The bytes that `slot` has room for, unless a batch may not be opened or grow by `growth`.
+    /// A batch may be opened with any record while there is room at all.
+    fn room(&self, slot: SlotId, growth: usize, caller: Caller) -> Option<usize> {
+        let room = match caller {
+            Caller::Rehome(_) => Some(usize::MAX),
+            _ if !self.budget.has_room() => None,
+            Caller::TrySend => Some(usize::MAX),
+            Caller::Send(ticket) => {
                 let now = now();
-                self.budget.has_room() && !self.backlog.with(|windows| windows.hold_back(now, slot))
+                self.backlog.with(|windows| windows.admit(now, slot, growth, ticket))
             }
-            Caller::TrySend => self.budget.has_room(),
-            Caller::Rehome(_) => true,
+        };
+        if room.is_none() && !std::mem::replace(&mut self.news.lock().cramped, true) {
+            self.wake_driver.notify_one();
         }
+        room
     }
 
     /// Whether senders may be waiting for the room that the slot's open batch takes.
@@ -272,17 +282,16 @@ impl Accumulator {
                     topic.is_waiting.store(false, Ordering::Release);
                     break Placing::Again;
                 }
-                _ if !self.has_room(slot.id, caller) => {
-                    if !std::mem::replace(&mut self.news.lock().cramped, true) {
-                        self.wake_driver.notify_one();
-                    }
-                    break Placing::NoRoom;
-                }
-                Appending::NeedsRoom(len) => len,
+                // Its buffer doubles, and so grows by about as much as it holds.
+                Appending::NeedsRoom(len) => match self.room(slot.id, len, caller) {
+                    Some(_) => len,
+                    None => break Placing::NoRoom,
+                },
                 Appending::NeedsBatch { least, likely } => {
+                    let Some(room) = self.room(slot.id, 0, caller) else { break Placing::NoRoom };
                     let origin = match caller {
                         Caller::Rehome(origin) => Some(origin),
-                        Caller::Send | Caller::TrySend => None,
+                        Caller::Send(_) | Caller::TrySend => None,
                     };
                     let promise = Promise::new(&self.tally, origin.map(|origin| origin.generation));
                     let promise = promise.ok_or_else(|| not_written(closed()))?;
@@ -291,7 +300,7 @@ impl Accumulator {
                     if self.budget.is_half_used() && likely < self.settings.batch_size / 2 {
                         least
                     } else {
-                        likely
+                        likely.min(room).max(least)
                     }
                 }
             };

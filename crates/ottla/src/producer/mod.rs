@@ -28,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use accumulator::{Accumulator, not_written};
+use backlog::Ticket;
 pub use delivery::{Delivery, Written};
 use driver::Driver;
 pub use partitioner::{KeyHash, PartitionContext, Partitioner};
@@ -98,7 +99,7 @@ impl Producer {
     ///
     /// It waits only for room: while the buffer is full, or while more is queued for the record's
     /// leader than that is likely to confirm well within the delivery timeout. One task's
-    /// records keep the order in which their sends were first polled.
+    /// records for a topic keep the order in which their sends were first polled.
     ///
     /// # Errors
     ///
@@ -116,8 +117,8 @@ impl Producer {
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
         // A loop that never has to wait must still let the driver run.
         tokio::task::coop::consume_budget().await;
-        if !self.accumulator.turns.has_earlier_send()
-            && let Some(delivery) = self.accumulator.append(&record, true)?
+        if !self.accumulator.turns.has_earlier_send(&record.topic)
+            && let Some(delivery) = self.accumulator.append(&record, Some(Ticket::NEWCOMER))?
         {
             return Ok(delivery);
         }
@@ -127,16 +128,12 @@ impl Producer {
     async fn send_when_there_is_room(&self, record: &Record<'_>) -> Result<Delivery> {
         let (accumulator, timeout) = (&self.accumulator, self.accumulator.delivery_timeout);
         let attempts = async {
-            let (is_first, place) =
-                (!accumulator.turns.has_earlier_send(), accumulator.turns.join());
+            let place = accumulator.turns.join(&record.topic);
             let _turn = place.turn().await;
-            // Tasks that were woken along with this one get in line ahead of it, so none starves.
-            if is_first {
-                tokio::task::yield_now().await;
-            }
+            let _claim = accumulator.backlog.claim(place.ticket);
             loop {
                 let freed = accumulator.budget.freed.notified();
-                if let Some(delivery) = accumulator.append(record, true)? {
+                if let Some(delivery) = accumulator.append(record, Some(place.ticket))? {
                     return Ok(delivery);
                 }
                 freed.await;
@@ -163,7 +160,7 @@ impl Producer {
     pub fn try_send<'a>(&self, record: Record<'a>) -> Result<Delivery, TrySendError<'a>> {
         let appended = self
             .accumulator
-            .append(&record, false)
+            .append(&record, None)
             .and_then(|delivery| delivery.ok_or_else(|| self.buffer_full()));
         appended.map_err(|error| TrySendError(Box::new((record, error))))
     }

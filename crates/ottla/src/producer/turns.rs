@@ -1,27 +1,29 @@
-//! Keeps one task's sends in order while some of them wait for room.
+//! Keeps one task's sends to a topic in order while some of them wait for room.
 //!
 //! A task may have many sends under way, as with `join_all`. Once one has to wait, those that the
 //! task starts later wait behind it. Other tasks do not, since their records have no order anyway.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
 
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as FairLock, MutexGuard};
 use tokio::task;
 
+use super::backlog::Ticket;
+
+/// A hash of a task and a topic. If two collide, their sends merely share a line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Sender {
-    Task(task::Id),
-    /// One that is in `block_on`.
-    Thread(ThreadId),
-}
+struct Sender(u64);
 
 impl Sender {
-    fn current() -> Self {
-        task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    fn current(topic: &str) -> Self {
+        // A future in `block_on` has no task.
+        let task = task::try_id().ok_or_else(|| thread::current().id());
+        Self(foldhash::fast::FixedState::default().hash_one((task, topic)))
     }
 }
 
@@ -31,28 +33,32 @@ pub(super) struct Turns {
     waiting: Mutex<HashMap<Sender, (usize, Arc<FairLock<()>>)>>,
     /// It spares each record the lookup.
     is_anyone_waiting: AtomicBool,
+    tickets_issued: AtomicU64,
 }
 
 /// One send's place behind the earlier ones of its task.
 pub(super) struct Place<'a> {
+    pub(super) ticket: Ticket,
     turns: &'a Turns,
     sender: Sender,
     lock: Arc<FairLock<()>>,
 }
 
 impl Turns {
-    /// Whether an earlier send of the current task is waiting.
+    /// Whether an earlier send of the current task to `topic` is waiting.
     #[inline]
-    pub(super) fn has_earlier_send(&self) -> bool {
-        self.is_anyone_waiting.load(Relaxed) && self.waiting.lock().contains_key(&Sender::current())
+    pub(super) fn has_earlier_send(&self, topic: &str) -> bool {
+        self.is_anyone_waiting.load(Relaxed)
+            && self.waiting.lock().contains_key(&Sender::current(topic))
     }
 
-    pub(super) fn join(&self) -> Place<'_> {
-        let (sender, mut waiting) = (Sender::current(), self.waiting.lock());
+    pub(super) fn join(&self, topic: &str) -> Place<'_> {
+        let (sender, mut waiting) = (Sender::current(topic), self.waiting.lock());
         let (count, lock) = waiting.entry(sender).or_default();
         *count += 1;
         self.is_anyone_waiting.store(true, Relaxed);
-        Place { turns: self, sender, lock: lock.clone() }
+        let ticket = Ticket(self.tickets_issued.fetch_add(1, Relaxed));
+        Place { ticket, turns: self, sender, lock: lock.clone() }
     }
 }
 

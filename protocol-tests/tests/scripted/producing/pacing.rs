@@ -66,7 +66,7 @@ fn a_broker_that_takes_seconds_to_answer_keeps_its_large_requests() {
             let began = Instant::now();
             let error = bulk(&mut producer, 3000, 1000).await;
             let (took, requests) = (began.elapsed(), cluster.requests_seen(Api::Produce));
-            if error.is_some() || took > 15 * seconds * SECOND {
+            if error.is_some() || requests > 25 {
                 failures.push(format!(
                     "{seconds} s: 3 MB took {took:?}, {requests} requests, {error:?}"
                 ));
@@ -91,7 +91,7 @@ fn a_broker_that_becomes_slow_to_answer_loses_no_record() {
 fn a_partition_stuck_at_its_frozen_old_leader_does_not_hold_back_its_new_one() {
     script(async |cluster, cx| {
         cluster.create_topic("bulk", 3);
-        let mut producer = cx.client().producer().acks(Acks::Leader).build().unwrap();
+        let producer = cx.client().producer().acks(Acks::Leader).build().unwrap();
         let record = |partition| Record::new("bulk").partition(partition).value(VALUE);
         for partition in 0..3 {
             producer.send(record(partition)).await.unwrap().await.unwrap();

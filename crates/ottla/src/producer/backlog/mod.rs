@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-pub(super) use windows::Windows;
+pub(super) use windows::{Ticket, Windows};
 
 use super::slot::SlotId;
 use crate::runtime::Budget;
@@ -38,9 +38,22 @@ impl Backlog {
         output
     }
 
+    /// For as long as this lasts, a window that has turned `ticket` away may keep its next room for it.
+    pub(super) fn claim(&self, ticket: Ticket) -> Claim<'_> {
+        Claim(self, ticket)
+    }
+
     pub(super) fn add(self: &Arc<Self>, slot: SlotId, bytes: usize) -> Unconfirmed {
         self.with(|windows| windows.add(slot, bytes));
         Unconfirmed { backlog: self.clone(), slot, bytes }
+    }
+}
+
+pub(super) struct Claim<'a>(&'a Backlog, Ticket);
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.with(|windows| windows.on_left(self.1));
     }
 }
 

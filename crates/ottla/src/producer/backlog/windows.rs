@@ -38,6 +38,15 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Trouble that is seen again within this time has lasted: a retry may have been in flight.
 const TROUBLE_GAP: Duration = Duration::from_secs(1);
 
+/// A send that has waited longer has a lower one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(pub(crate) u64);
+
+impl Ticket {
+    /// For a send that has not waited.
+    pub(crate) const NEWCOMER: Self = Self(u64::MAX);
+}
+
 pub(crate) struct Windows {
     delivery_timeout: Duration,
     buffer_size: usize,
@@ -57,6 +66,8 @@ struct Window {
     /// When one of its slots was first and last seen blocked.
     trouble: Option<(Instant, Instant)>,
     holds_senders: bool,
+    /// The oldest send that it has turned away. That gets the next room, so that none starves.
+    first_in_line: Option<Ticket>,
 }
 
 /// Confirmed bytes fade exponentially, so at a steady rate they add up to that rate times the
@@ -65,6 +76,8 @@ struct Window {
 struct Confirmed {
     /// When the last batch was.
     at: Instant,
+    /// How long that had been ready to leave.
+    latency: Duration,
     /// With a memory of a quarter of the delivery timeout.
     lately: f64,
     /// With a memory of one spell.
@@ -92,14 +105,38 @@ impl Windows {
         }
     }
 
-    /// Whether a sender must wait before it opens or enlarges a batch in `slot`. If so, a wake-up
-    /// follows when that may have changed.
-    pub(crate) fn hold_back(&mut self, now: Instant, slot: SlotId) -> bool {
-        let is_full = self.is_full(now, slot);
-        if is_full {
-            self.window_mut(self.slot(slot).leader).holds_senders = true;
+    /// The room in the slot's window, unless a sender must wait before it adds `growth` bytes to it.
+    /// A wake-up then follows when that may have changed.
+    pub(crate) fn admit(
+        &mut self,
+        now: Instant,
+        slot: SlotId,
+        growth: usize,
+        ticket: Ticket,
+    ) -> Option<usize> {
+        let SlotBacklog { leader, is_exempt, .. } = self.slot(slot);
+        if is_exempt {
+            return Some(usize::MAX);
         }
-        is_full
+        let size = self.size(now, leader) as usize;
+        let window = self.window_mut(leader);
+        let room = size.saturating_sub(window.queued);
+        let is_behind = window.first_in_line.is_some_and(|first| first < ticket);
+        if room > growth && !is_behind {
+            return Some(room);
+        }
+        if !is_behind && ticket != Ticket::NEWCOMER {
+            window.first_in_line = Some(ticket);
+        }
+        window.holds_senders = true;
+        None
+    }
+
+    /// A send that waited has ended, one way or another.
+    pub(super) fn on_left(&mut self, ticket: Ticket) {
+        for window in self.windows.values_mut() {
+            self.must_wake |= window.first_in_line.take_if(|first| *first == ticket).is_some();
+        }
     }
 
     /// Whether a sender waits for room in the window that `slot` counts against.
@@ -180,7 +217,7 @@ impl Windows {
         let in_spell = in_spell + credit(self.spell());
         let best_spell = if is_slow { in_spell } else { best_spell.max(in_spell) };
         let window = self.window_mut(leader);
-        window.confirmed = Some(Confirmed { at: now, lately, in_spell, best_spell });
+        window.confirmed = Some(Confirmed { at: now, latency, lately, in_spell, best_spell });
         window.is_slow = is_slow;
         let held_senders = std::mem::take(&mut window.holds_senders);
         self.must_wake |= held_senders;
@@ -196,13 +233,16 @@ impl Windows {
 
     /// The share of its window that a leader's unconfirmed records take.
     fn fullness(&self, now: Instant, leader: Option<NodeId>) -> f64 {
-        let Confirmed { lately, in_spell, .. } = self.confirmed(now, leader);
-        let size = if self.windows[&leader].is_slow {
+        self.windows[&leader].queued as f64 / self.size(now, leader)
+    }
+
+    fn size(&self, now: Instant, leader: Option<NodeId>) -> f64 {
+        let Confirmed { latency, lately, in_spell, .. } = self.confirmed(now, leader);
+        if latency > self.memory() / 2 {
             self.start(leader).min(in_spell.max(LEAST_SHARE)) + lately
         } else {
             (self.start(leader) + lately).max((SPELLS_IN_RAMP * in_spell).min(RAMP_END))
-        };
-        self.windows[&leader].queued as f64 / size
+        }
     }
 
     fn start(&self, leader: Option<NodeId>) -> f64 {
@@ -219,7 +259,13 @@ impl Windows {
 
     /// What a leader has confirmed, as it has faded by `now`.
     fn confirmed(&self, now: Instant, leader: Option<NodeId>) -> Confirmed {
-        let nothing = Confirmed { at: now, lately: 0.0, in_spell: 0.0, best_spell: 0.0 };
+        let nothing = Confirmed {
+            at: now,
+            latency: Duration::ZERO,
+            lately: 0.0,
+            in_spell: 0.0,
+            best_spell: 0.0,
+        };
         let last = self.windows[&leader].confirmed.unwrap_or(nothing);
         let age = now.saturating_duration_since(last.at);
         let left_of = |memory: Duration| (-age.div_duration_f64(memory)).exp();
@@ -290,7 +336,7 @@ mod tests {
     /// Adds batches until a sender is held back, and gives their number.
     fn fill(windows: &mut Windows, now: Instant, slot: SlotId) -> usize {
         let mut batches = 0;
-        while !windows.hold_back(now, slot) {
+        while windows.admit(now, slot, 0, Ticket::NEWCOMER).is_some() {
             windows.add(slot, BATCH);
             batches += 1;
         }

@@ -93,7 +93,9 @@ impl Driver {
         else {
             return false;
         };
-        let worthwhile = last.bytes;
+        // Two slow requests keep the link and the broker busy, so a third may as well be full.
+        let is_busy = link.in_flight.len() > 1 && last.connection.link().is_slow_to_answer();
+        let worthwhile = if is_busy { request_size(&last.connection) } else { last.bytes };
         let due: Vec<_> = link.line.due().take(MANY_PARTITIONS).collect();
         let mut bytes = 0;
         for id in &due {
