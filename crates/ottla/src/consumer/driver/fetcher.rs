@@ -225,6 +225,9 @@ impl Fetcher {
         let ids_allowed = connection
             .version::<FetchRequest>()
             .is_ok_and(|newest| newest >= FIRST_FETCH_WITH_TOPIC_IDS);
+        let has_backlog = lacks_end
+            || (asked.records.iter())
+                .any(|(name, wanted)| wanted.offset < partitions.owned[name].known_end);
         let delta = source.session.next_request(asked.records, ids_allowed);
         let max_bytes = source.polling.max_bytes(settings, share, connection.link());
         let rack = settings.rack.as_deref().filter(|_| !asked.shuns_followers);
@@ -247,7 +250,7 @@ impl Fetcher {
             connection,
             since,
             wait,
-            has_backlog: asked.is_behind && !source.needs_wait,
+            has_backlog: has_backlog && !source.needs_wait,
             by_id: delta.by_id,
             cut_off: false,
             reserved,
