@@ -251,6 +251,14 @@ impl Cursor {
         self.question().filter(|_| self.asked.is_none() && self.not_before <= Some(now))
     }
 
+    /// Whether it asks a leader for records, with no failure or delay in the way.
+    pub(super) fn is_fetching(&self, now: Instant) -> bool {
+        matches!(self.question(), Some(Question::RecordsFrom(_)))
+            && self.leader.node.is_some()
+            && !self.failing
+            && self.not_before <= Some(now)
+    }
+
     /// When its pause ends, if it is in one.
     pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
         self.not_before.filter(|at| *at > now)

@@ -61,6 +61,24 @@ pub(crate) struct Save {
     pub(crate) ids: TopicIds,
     /// Whether to ask for the ids first, where the coordinator cannot commit by id.
     pub(crate) checks_ids: bool,
+    /// The partitions whose offsets repeat what is committed, so that nothing is lost if they fail.
+    pub(crate) renewals: Assignment,
+}
+
+/// How one plain commit has ended.
+pub(crate) struct Saved {
+    pub(crate) results: Result<Results<()>>,
+    /// It was sent and got no response, so it may still take effect.
+    pub(crate) is_unanswered: bool,
+    /// It was sent by name with no check of the ids, so it may have reached a recreated topic.
+    pub(crate) is_unchecked: bool,
+}
+
+impl Saved {
+    /// For a commit that did not go to the coordinator.
+    pub(crate) fn unsent(results: Result<Results<()>>) -> Self {
+        Self { results, is_unanswered: false, is_unchecked: false }
+    }
 }
 
 /// Without credentials, it commits as a consumer that is no member.
@@ -68,20 +86,40 @@ pub(crate) async fn commit(
     line: &Line,
     profile: &Profile,
     member: Option<&Credentials>,
-    Save { mut offsets, ids, checks_ids }: Save,
-) -> Result<Results<()>> {
-    let naming = Naming::choose::<OffsetCommitRequest>(line, i16::MAX, &ids)?;
-    let mut results = Results::new();
+    Save { mut offsets, ids, checks_ids, .. }: Save,
+) -> Saved {
+    let naming = match Naming::choose::<OffsetCommitRequest>(line, i16::MAX, &ids) {
+        Ok(naming) => naming,
+        Err(error) => return Saved::unsent(Err(error)),
+    };
+    let mut refused = Results::new();
     if checks_ids && !naming.is_by_id() {
-        let recreated = topic_ids::recreated(line, &ids).await?;
-        let refused = Refusal::check(ApiKey::OffsetCommit, ResponseError::UnknownTopicId.code());
+        let recreated = match topic_ids::recreated(line, &ids).await {
+            Ok(recreated) => recreated,
+            Err(error) => return Saved::unsent(Err(error)),
+        };
+        let refusal = Refusal::check(ApiKey::OffsetCommit, ResponseError::UnknownTopicId.code());
         let stale = offsets.extract_if(.., |name, _| recreated.contains(name.topic()));
-        results.extend(stale.map(|(name, _)| (name, refused)));
+        refused.extend(stale.map(|(name, _)| (name, refusal)));
         if offsets.is_empty() {
-            return Ok(results);
+            return Saved::unsent(Ok(refused));
         }
     }
+    let mut results = send_commit(line, profile, member, &naming, &offsets).await;
+    if let Ok(results) = &mut results {
+        results.append(&mut refused);
+    }
+    let is_unchecked = !checks_ids && !naming.is_by_id();
+    Saved { is_unanswered: results.is_err(), is_unchecked, results }
+}
 
+async fn send_commit(
+    line: &Line,
+    profile: &Profile,
+    member: Option<&Credentials>,
+    naming: &Naming<'_>,
+    offsets: &Offsets,
+) -> Result<Results<()>> {
     let partitions = offsets.iter().map(|(partition, Commit { at, metadata })| {
         let entry = OffsetCommitRequestPartition::default()
             .with_partition_index(partition.partition)
@@ -103,6 +141,7 @@ pub(crate) async fn commit(
         .with_generation_id_or_member_epoch(member.map_or(-1, |member| member.epoch))
         .with_topics(topics.collect());
 
+    let mut results = Results::new();
     for topic in line.send(&request, naming.version, Duration::ZERO).await?.topics {
         for partition in topic.partitions {
             let name = TopicPartition::new(naming.to_name(&topic.name), partition.partition_index);

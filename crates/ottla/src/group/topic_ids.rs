@@ -7,10 +7,10 @@ use std::time::Duration;
 use ottla_wire::api::Request;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::{MetadataRequest, TopicName};
-use ottla_wire::{Uuid, text, topic_ids};
+use ottla_wire::{ResponseError, Uuid, text, topic_ids};
 
 use crate::cluster::Line;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The id of each topic in a request, where it is known. Brokers before 2.8 have none.
 pub(crate) type TopicIds = BTreeMap<Arc<str>, Option<Uuid>>;
@@ -55,6 +55,11 @@ impl<'a> Naming<'a> {
     pub(crate) fn to_name<'b>(&'b self, on_wire: &'b TopicName) -> &'b str {
         self.names.get(on_wire.as_str()).copied().unwrap_or(on_wire.as_str())
     }
+}
+
+/// Whether a commit failed because the coordinator has no topic with the id that its offset belongs to.
+pub(crate) fn is_unknown_id(error: &Error) -> bool {
+    error.broker_code() == Some(ResponseError::UnknownTopicId.code())
 }
 
 /// The topics that the coordinator knows under another id, which it would not say of a commit by name.

@@ -8,12 +8,19 @@ use tokio::sync::oneshot;
 
 use super::owned::Owned;
 use super::partitions::{Partitions, left_out};
+use super::unanswered::UnansweredCommits;
 use crate::backoff::Backoff;
-use crate::cluster::Snapshot;
 use crate::consumer::feed::Feed;
 use crate::error::{Error, ErrorKind, Refusal, Result};
-use crate::group::offsets::{Commit, Offsets, Results};
-use crate::types::TopicPartition;
+use crate::group::Assignment;
+use crate::group::offsets::{Commit, Offsets, Save, Saved};
+use crate::group::topic_ids::is_unknown_id;
+
+/// A revocation waits this long for a commit that is only a precaution, and saves no work.
+const PRECAUTION_PATIENCE: Duration = Duration::from_secs(3);
+/// The pauses before a renewal is tried again. A run may be short, so the first is too.
+const RENEW_AFTER_PASSING_FAILURE: Duration = Duration::from_secs(1);
+const RENEW_AFTER_LASTING_FAILURE: Duration = Duration::from_secs(60);
 
 /// An offset that has been sent, with the assignment that it belongs to.
 struct Sent {
@@ -33,8 +40,11 @@ struct Waiters {
 pub(super) struct Commits {
     interval: Option<Duration>,
     due: Option<Instant>,
-    /// Offsets have just been read back, and are to be renewed without waiting for a commit.
-    renews_now: bool,
+    /// When to send the renewals that are due, if no commit has taken them along by then.
+    renew_at: Option<Instant>,
+    /// Until when the latest revocation waits for precautions.
+    precautions_until: Option<Instant>,
+    pub(super) unanswered: UnansweredCommits,
     not_before: Option<Instant>,
     backoff: Backoff,
     waiting: Waiters,
@@ -49,7 +59,9 @@ impl Commits {
         Self {
             interval,
             due: interval.map(|interval| now + interval),
-            renews_now: false,
+            renew_at: None,
+            precautions_until: None,
+            unanswered: UnansweredCommits::default(),
             not_before: None,
             backoff,
             waiting: Waiters::default(),
@@ -72,16 +84,12 @@ impl Commits {
     pub(super) fn on_revocation(&mut self, now: Instant) {
         self.in_flight.iter_mut().for_each(|(_, waiters)| waiters.revocation = false);
         (self.waiting.revocation, self.revocation_done) = (true, false);
+        self.precautions_until = Some(now + PRECAUTION_PATIENCE);
         self.on_wanted(now);
     }
 
-    pub(super) fn on_loaded(&mut self) {
-        self.renews_now = true;
-    }
-
-    /// Whether the next commit is the last for some partitions.
-    pub(super) fn is_for_revocation(&self) -> bool {
-        self.waiting.revocation
+    pub(super) fn renew_by(&mut self, at: Instant) {
+        self.renew_at = Some(self.renew_at.map_or(at, |earlier| earlier.min(at)));
     }
 
     pub(super) fn is_in_flight(&self) -> bool {
@@ -93,56 +101,102 @@ impl Commits {
         std::mem::take(&mut self.revocation_done)
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.due
-            .filter(|_| self.in_flight.is_none())
-            .map(|due| due.max(self.not_before.unwrap_or(due)))
+    /// The moments at which `due` may have something new, some of which may have passed.
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = Instant> {
+        let renewal = self.sendable_at(self.renew_at);
+        let repair = self.unanswered.next_deadline();
+        [self.sendable_at(self.due), renewal, repair, self.precautions_until].into_iter().flatten()
     }
 
-    /// The offsets that are due. If nothing needs committing, the waiters are answered at once.
-    pub(super) fn due(
-        &mut self,
-        now: Instant,
-        partitions: &Partitions,
-        snapshot: &Snapshot,
-    ) -> Option<Offsets> {
-        let is_due = self.is_due(now);
-        let may_send = self.in_flight.is_none() && self.not_before <= Some(now);
-        if !(is_due || (self.renews_now && may_send)) {
-            return None;
-        }
-        // A deleted topic takes no commits, and must not hold up those of the others.
-        let exists = |name: &TopicPartition| {
-            snapshot.topics.get(name.topic()).is_none_or(|topic| !topic.partitions.is_empty())
-        };
-        let owned = partitions.owned.iter().filter(|(name, _)| exists(name));
-        let select = |which: &dyn Fn(&Owned) -> Option<Commit>| -> Offsets {
-            owned.clone().filter_map(|(name, own)| Some((name.clone(), which(own)?))).collect()
-        };
-        let mut offsets = if is_due { select(&Owned::uncommitted) } else { Offsets::new() };
-        if is_due && offsets.is_empty() {
-            let waiters = self.begin(now);
-            self.finish(waiters, Ok(()));
-        }
-        offsets.extend(select(&|owned| owned.renewal(now)));
-        self.renews_now &= !offsets.is_empty();
-        Some(offsets).filter(|offsets| !offsets.is_empty())
+    fn sendable_at(&self, wanted_at: Option<Instant>) -> Option<Instant> {
+        let wanted_at = wanted_at.filter(|_| self.in_flight.is_none())?;
+        Some(wanted_at.max(self.not_before.unwrap_or(wanted_at)))
     }
 
     fn is_due(&self, now: Instant) -> bool {
-        self.next_deadline().is_some_and(|at| at <= now)
+        self.sendable_at(self.due).is_some_and(|at| at <= now)
     }
 
-    pub(super) fn on_sent(&mut self, now: Instant, offsets: &Offsets, partitions: &mut Partitions) {
-        let sent = offsets.iter().filter_map(|(name, commit)| {
+    /// The commit that is due. If nothing needs committing, the waiters are answered at once.
+    pub(super) fn due(&mut self, now: Instant, partitions: &mut Partitions) -> Option<Save> {
+        self.repair_unanswered(now, partitions);
+        self.give_up_precautions(now, partitions);
+        let is_due = self.is_due(now);
+        if !is_due && self.sendable_at(self.renew_at).is_none_or(|at| at > now) {
+            return None;
+        }
+        // A deleted partition takes no commits, and must not hold up those of the others.
+        let owned = partitions.owned.iter().filter(|(_, owned)| !owned.is_deleted);
+        let select = |which: &dyn Fn(&Owned) -> Option<Commit>| -> Offsets {
+            owned.clone().filter_map(|(name, own)| Some((name.clone(), which(own)?))).collect()
+        };
+        let mut offsets = Offsets::new();
+        let mut repeats = Offsets::new();
+        if is_due {
+            offsets = select(&Owned::uncommitted);
+            repeats = select(&|owned| self.precaution(owned));
+            if offsets.is_empty() && repeats.is_empty() {
+                let waiters = self.begin(now);
+                self.finish(waiters, Ok(()));
+            }
+        }
+        repeats.extend(select(&|owned| owned.renewal(now)));
+        repeats.retain(|name, _| !offsets.contains_key(name));
+        let renewals: Assignment = repeats.keys().cloned().collect();
+        offsets.append(&mut repeats);
+        if offsets.is_empty() {
+            self.renew_at.take_if(|at| *at <= now);
+            return None;
+        }
+        let checks_ids = self.waiting.revocation
+            || offsets.keys().any(|name| partitions.owned[name].needs_id_check(now));
+        Some(Save { ids: partitions.topic_ids(offsets.keys()), offsets, checks_ids, renewals })
+    }
+
+    /// A commit that came late may have moved an offset back, so that offset is committed again.
+    fn repair_unanswered(&mut self, now: Instant, partitions: &mut Partitions) {
+        for name in self.unanswered.review(now) {
+            if let Some(owned) = partitions.owned.get_mut(&name) {
+                owned.renew_at = Some(now);
+                self.renew_by(now);
+            }
+        }
+    }
+
+    /// What a revocation commits again, because an earlier commit may have done harm: by reaching a
+    /// recreated topic, or by coming late.
+    fn precaution(&self, owned: &Owned) -> Option<Commit> {
+        let is_last_chance = self.waiting.revocation && self.precautions_until.is_some();
+        let is_in_doubt =
+            owned.id_check.was_skipped() || self.unanswered.awaits_repair(&owned.feed.name);
+        if is_last_chance && is_in_doubt { owned.unchanged() } else { None }
+    }
+
+    /// Keeps a coordinator that is down from holding up a revocation that has no work to save.
+    fn give_up_precautions(&mut self, now: Instant, partitions: &Partitions) {
+        let has_work = |owned: &Owned| !owned.is_deleted && owned.uncommitted().is_some();
+        if self.precautions_until.take_if(|until| *until <= now).is_none()
+            || partitions.owned.values().any(has_work)
+        {
+            return;
+        }
+        self.revocation_done |= std::mem::take(&mut self.waiting.revocation);
+        if let Some((_, waiters)) = &mut self.in_flight {
+            self.revocation_done |= std::mem::take(&mut waiters.revocation);
+        }
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant, save: &Save, partitions: &mut Partitions) {
+        let sent = save.offsets.iter().filter_map(|(name, commit)| {
             let owned = partitions.owned.get_mut(name)?;
             owned.on_commit_sent(now);
-            let (feed, is_renewal) = (owned.feed.clone(), owned.is_committed(commit));
-            Some(Sent { feed, commit: commit.clone(), is_renewal })
+            let is_renewal = save.renewals.contains(name);
+            Some(Sent { feed: owned.feed.clone(), commit: commit.clone(), is_renewal })
         });
         let sent = sent.collect();
         let waiters = if self.is_due(now) { self.begin(now) } else { Waiters::default() };
-        (self.in_flight, self.renews_now) = (Some((sent, waiters)), false);
+        self.in_flight = Some((sent, waiters));
+        self.renew_at.take_if(|at| *at <= now);
     }
 
     /// Gives an error for the application, if nobody was waiting to hear it. `is_fence` says which
@@ -150,7 +204,7 @@ impl Commits {
     pub(super) fn on_answer(
         &mut self,
         now: Instant,
-        answer: &Result<Results<()>>,
+        saved: &Saved,
         partitions: &mut Partitions,
         is_fence: impl Fn(Refusal) -> bool,
     ) -> Option<Error> {
@@ -158,28 +212,38 @@ impl Commits {
         let (mut passing, mut lasting) = (None, None);
         // Nothing can be saved for a topic that is gone, and to wait could save it into its successor.
         let is_last_call = waiters.revocation && waiters.callers.is_empty();
-        for Sent { feed, commit, is_renewal } in sent {
-            let result = answer
-                .as_ref()
-                .map_err(Error::clone)
+        for Sent { feed, commit, mut is_renewal } in sent {
+            let result = (saved.results.as_ref().map_err(Error::clone))
                 .and_then(|results| results.get(&feed.name).copied().ok_or_else(left_out));
-            let is_moot =
+            let mut is_moot =
                 is_last_call && matches!(result, Ok(Err(refusal)) if refusal.is_absence());
             let failure = match result {
                 Ok(Ok(())) => None,
                 Ok(Err(refusal)) => Some((is_fence(refusal), Error::from(refusal))),
                 Err(error) => Some((false, error)),
             };
+            if saved.is_unanswered {
+                self.unanswered.insert(now, feed.name.clone());
+            }
             if let Some(owned) =
                 partitions.owned.get_mut(&feed.name).filter(|owned| Arc::ptr_eq(&owned.feed, &feed))
             {
-                match failure {
-                    None => owned.on_commit_accepted(commit),
-                    Some(_) if is_renewal => owned.on_renewal_failed(now),
-                    Some(_) => owned.on_commit_failed(),
+                let error = failure.as_ref().map(|(_, error)| error);
+                if error.is_some_and(is_unknown_id) {
+                    owned.id_check.on_refused();
+                    // An earlier commit may be in the new topic. To undo it, wait for the new id.
+                    if waiters.revocation && owned.id_check.was_skipped() {
+                        (is_moot, is_renewal) = (false, false);
+                    }
+                } else if saved.is_unchecked && owned.topic_id.is_some() {
+                    owned.id_check.on_skipped();
+                } else if error.is_none() {
+                    owned.id_check.on_passed(now);
                 }
-                if answer.is_err() {
-                    owned.commit_unanswered_at = Some(now);
+                match error {
+                    None => owned.on_commit_accepted(commit),
+                    Some(error) if is_renewal => self.on_renewal_failed(now, owned, error),
+                    Some(_) => owned.on_commit_failed(),
                 }
             }
             if let Some((fenced, error)) = failure.filter(|_| !is_moot && !is_renewal) {
@@ -214,6 +278,15 @@ impl Commits {
             }
         }
         None
+    }
+
+    fn on_renewal_failed(&mut self, now: Instant, owned: &mut Owned, error: &Error) {
+        if error.is_passing() {
+            owned.renew_at = Some(now + RENEW_AFTER_PASSING_FAILURE);
+            self.renew_by(now + RENEW_AFTER_PASSING_FAILURE);
+        } else {
+            owned.renew_at = Some(now + RENEW_AFTER_LASTING_FAILURE);
+        }
     }
 
     fn begin(&mut self, now: Instant) -> Waiters {

@@ -65,8 +65,14 @@ impl Driver {
         match step {
             Step::Start(partitions) => {
                 tracing::info!(group, ?partitions, "partitions assigned");
+                // The group has a newer epoch than that of any commit from an earlier assignment.
+                if let Some(keeper) = self.keeper.as_mut().filter(|_| self.inbox.is_member()) {
+                    keeper.commits.unanswered.on_fenced(&partitions);
+                }
                 self.partitions.add(partitions, &self.snapshot);
                 self.partitions.note_origins(|topic| self.subscription.origin(topic));
+                // The cursors must be waiting by the first OffsetFetch, or they need a second.
+                self.partitions.follow_feeds();
             }
             Step::Stop(partitions) => {
                 tracing::info!(group, ?partitions, "revoking partitions");

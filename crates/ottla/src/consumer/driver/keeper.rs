@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -16,26 +16,22 @@ use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Snapshot};
 use crate::consumer::StoreContext;
 use crate::consumer::cursor::{Question, Token};
-use crate::consumer::feed::{Appetite, Feed};
+use crate::consumer::feed::Feed;
 use crate::consumer::inbox::Inbox;
 use crate::consumer::note::Note;
 use crate::consumer::store::Store;
 use crate::error::{Error, Refusal, Result};
-use crate::group::offsets::{Commit, Load, Offsets, Results, Save};
+use crate::group::offsets::{Commit, Load, Results, Save, Saved};
 use crate::group::topic_ids::TopicIds;
 use crate::group::{Assignment, Membership};
 use crate::runtime::finish;
 use crate::types::TopicPartition;
-
-/// The ids of topics are checked no more often than this, except before a partition's last commit.
-const ID_CHECK_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper {
     pub(super) commits: Commits,
     cluster: Cluster,
     inbox: Arc<Inbox>,
     store: Option<Store>,
-    ids_checked_at: Option<Instant>,
     /// The partitions that are being read back, with the token of those whose cursors wait.
     loading: Option<(Token, Vec<Arc<Feed>>)>,
     /// After a failure, the pause of those whose cursors do not wait.
@@ -52,7 +48,7 @@ pub(super) enum Errand {
 
 pub(super) enum Done {
     Loaded(Result<Results<Option<Commit>>>),
-    Saved(Result<Results<()>>),
+    Saved(Saved),
 }
 
 impl Keeper {
@@ -66,7 +62,6 @@ impl Keeper {
         Self {
             commits: Commits::new(now, inbox.settings.commit_interval, runtime.backoff()),
             store,
-            ids_checked_at: None,
             loading: None,
             recall_at: None,
             backoff: runtime.backoff(),
@@ -84,35 +79,22 @@ impl Keeper {
     pub(super) fn next_errand(
         &mut self,
         now: Instant,
-        partitions: &Partitions,
-        snapshot: &Snapshot,
+        partitions: &mut Partitions,
     ) -> Option<Errand> {
-        let due = self.commits.due(now, partitions, snapshot);
+        let due = self.commits.due(now, partitions);
         let unread = partitions.owned.iter().filter(|(_, owned)| match owned.cursor.question() {
             Some(Question::Committed) => owned.cursor.next_action(now).is_some(),
             _ => !owned.recalled && self.recall_at <= Some(now),
         });
         let unread: Assignment = unread.map(|(name, _)| name.clone()).collect();
         if unread.is_empty() {
-            return due.map(|offsets| Errand::Save(self.plan_save(now, offsets, partitions)));
+            return due.map(Errand::Save);
         }
         Some(Errand::Load(Load {
             names: unread,
             siblings: Assignment::new(),
             ids: TopicIds::new(),
         }))
-    }
-
-    /// A fetch shows that a topic was recreated, and what a commit by name did there is then undone.
-    /// So the ids need a check only for partitions that are not being fetched.
-    fn plan_save(&self, now: Instant, offsets: Offsets, partitions: &Partitions) -> Save {
-        let is_fetched = |name| {
-            self.inbox.budget.has_room() && partitions.owned[name].appetite != Appetite::None
-        };
-        let may_check = self.ids_checked_at.is_none_or(|at| now >= at + ID_CHECK_GAP);
-        let checks_ids =
-            self.commits.is_for_revocation() || (may_check && !offsets.keys().all(is_fetched));
-        Save { ids: partitions.topic_ids(offsets.keys()), offsets, checks_ids }
     }
 
     /// Marks an errand as under way, and completes it.
@@ -124,10 +106,7 @@ impl Keeper {
         snapshot: &Snapshot,
     ) -> Errand {
         match &mut errand {
-            Errand::Save(save) => {
-                self.ids_checked_at = save.checks_ids.then_some(now).or(self.ids_checked_at);
-                self.commits.on_sent(now, &save.offsets, partitions);
-            }
+            Errand::Save(save) => self.commits.on_sent(now, save, partitions),
             Errand::Load(Load { names, siblings, ids }) => {
                 let waits = |name: &&TopicPartition| {
                     partitions.owned[*name].cursor.question() == Some(Question::Committed)
@@ -158,7 +137,7 @@ impl Keeper {
         let Some(store) = store else { return };
         let epoch =
             membership.map(|membership| membership.credentials().map(|quoted| quoted.epoch));
-        let errand = self.next_errand(now, partitions, snapshot);
+        let errand = self.next_errand(now, partitions);
         let Some(errand) = errand.filter(|e| matches!(e, Errand::Load(_)) || epoch != Some(None))
         else {
             return;
@@ -173,7 +152,8 @@ impl Keeper {
                 store.load(runtime, limit, load, context).map(Done::Loaded).boxed()
             }
             Errand::Save(save) => {
-                store.save(runtime, limit, save.offsets, context).map(Done::Saved).boxed()
+                let results = store.save(runtime, limit, save.offsets, context);
+                results.map(|results| Done::Saved(Saved::unsent(results))).boxed()
             }
         });
     }
@@ -184,7 +164,7 @@ impl Keeper {
     }
 
     pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        self.commits.next_deadline().into_iter().chain(self.recall_at).filter(|at| *at > now).min()
+        self.commits.deadlines().chain(self.recall_at).filter(|at| *at > now).min()
     }
 
     /// `is_fence` says which refusals cost the member its partitions.
@@ -197,8 +177,8 @@ impl Keeper {
         is_fence: impl Fn(Refusal) -> bool,
     ) {
         match done {
-            Done::Saved(answer) => {
-                let unheard = self.commits.on_answer(now, answer, partitions, is_fence);
+            Done::Saved(saved) => {
+                let unheard = self.commits.on_answer(now, saved, partitions, is_fence);
                 unheard.into_iter().for_each(|error| self.inbox.report(error));
             }
             Done::Loaded(answer) => {
@@ -248,7 +228,7 @@ impl Keeper {
             found(&owned.feed.name).map(|commit| owned.on_committed(commit.cloned()))
         });
         if self.uses_coordinator() {
-            self.commits.on_loaded();
+            self.commits.renew_by(now);
         }
     }
 }
@@ -264,7 +244,7 @@ impl Done {
         }
         match self {
             Self::Loaded(answer) => absent(answer),
-            Self::Saved(answer) => absent(answer),
+            Self::Saved(saved) => absent(&saved.results),
         }
     }
 
@@ -276,7 +256,7 @@ impl Done {
         }
         match self {
             Self::Loaded(answer) => first(answer),
-            Self::Saved(answer) => first(answer),
+            Self::Saved(saved) => first(&saved.results),
         }
     }
 }

@@ -13,9 +13,11 @@ use crate::backoff::Backoff;
 use crate::cluster::{Coordinator, Line, Snapshot};
 use crate::consumer::inbox::Inbox;
 use crate::error::{Error, Refusal, Remedy, Result};
+use crate::group::offsets::Saved;
 use crate::group::requests::{Basis, Profile};
 use crate::group::{
-    Classic, GroupProtocol, Heartbeat, Membership, Outcome, RepeatedFailures, Token, Wish, offsets,
+    Assignment, Classic, GroupProtocol, Heartbeat, Membership, Outcome, RepeatedFailures, Token,
+    Wish, offsets,
 };
 use crate::runtime::finish;
 
@@ -35,6 +37,8 @@ pub(super) struct Member {
     reconnect_at: Option<Instant>,
     backoff: Backoff,
     last_was_errand: bool,
+    /// The partitions that the latest commit only renews. Their refusal is no trouble.
+    renewals: Assignment,
     /// These three are kept apart, since one kind of request may succeed while another never does.
     lookup_failures: RepeatedFailures,
     membership_failures: RepeatedFailures,
@@ -63,6 +67,7 @@ impl Member {
             reconnect_at: None,
             backoff: profile.cluster.runtime().backoff(),
             last_was_errand: false,
+            renewals: Assignment::new(),
             lookup_failures: RepeatedFailures::default(),
             membership_failures: RepeatedFailures::default(),
             offset_fetch_failures: RepeatedFailures::default(),
@@ -105,8 +110,7 @@ impl Member {
         partitions: &mut Partitions,
         snapshot: &Snapshot,
     ) -> Option<Instant> {
-        let errand =
-            keeper.uses_coordinator().then(|| keeper.next_errand(now, partitions, snapshot));
+        let errand = keeper.uses_coordinator().then(|| keeper.next_errand(now, partitions));
         let errand = errand.flatten();
         if self.call.is_none() {
             self.line.take_if(|line| !line.connection().is_open());
@@ -145,6 +149,9 @@ impl Member {
         }
         let (errand, credentials) = (begin(errand?), credentials.flatten());
         self.last_was_errand = true;
+        if let Errand::Save(save) = &errand {
+            self.renewals.clone_from(&save.renewals);
+        }
         Some(Box::pin(async move {
             Answer::Errand(match errand {
                 Errand::Load(load) => {
@@ -211,6 +218,12 @@ impl Member {
                     }
                 }
                 self.judge_line(now, verdict);
+                if let Done::Saved(Saved { results: Ok(results), .. }) = &errand
+                    && self.line.is_some()
+                {
+                    let mut news = results.iter().filter(|(name, _)| !self.renewals.contains(name));
+                    self.trouble = news.find_map(|(_, result)| result.err()).map(Error::from);
+                }
                 done = Some(errand);
             }
             Answer::News => {}

@@ -6,6 +6,7 @@ mod departure;
 mod exchange;
 mod fetcher;
 mod handover;
+mod id_check;
 mod keeper;
 mod log_ends;
 mod lookup;
@@ -15,6 +16,7 @@ mod partitions;
 mod pledges;
 mod questions;
 mod subscription;
+mod unanswered;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -259,6 +261,7 @@ impl Driver {
 
     /// A topic that is no longer wanted is followed until its partitions have gone.
     fn watch_topics(&mut self) {
+        self.partitions.forget_former_outside(&self.subscription.topics);
         let mut topics = self.subscription.topics.clone();
         topics.extend(self.partitions.owned.keys().map(|name| name.topic.clone()));
         self.watch.set(&topics);

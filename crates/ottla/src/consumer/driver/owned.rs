@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use ottla_wire::Uuid;
 
+use super::id_check::IdCheck;
 use crate::backoff::Backoff;
 use crate::cluster::{Leader, Snapshot};
-use crate::consumer::cursor::Cursor;
+use crate::consumer::cursor::{Cursor, Question};
 use crate::consumer::feed::{Appetite, Feed, Restart};
 use crate::consumer::note::Note;
 use crate::consumer::{ConsumerSettings, Position};
@@ -26,7 +27,6 @@ const IN_DOUBT: Commit =
 /// The coordinator may drop an offset a week after its last commit. So even an unchanged one is
 /// committed again: once it has been read back, since a run may be short, and then this often.
 const RENEW_EVERY: Duration = Duration::from_secs(3600);
-const RENEW_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// What an earlier assignment of the same partition left behind.
 #[derive(Clone, Copy)]
@@ -41,6 +41,9 @@ pub(super) struct Owned {
     pub(super) feed: Arc<Feed>,
     pub(super) cursor: Cursor,
     pub(super) topic_id: Option<Uuid>,
+    pub(super) id_check: IdCheck,
+    /// Its topic is missing, or has been recreated without it.
+    pub(super) is_deleted: bool,
     /// The feed's version that the cursor follows.
     pub(super) version: u64,
     pub(super) appetite: Appetite,
@@ -54,12 +57,10 @@ pub(super) struct Owned {
     pub(super) known_end: i64,
     /// What the coordinator or the store is known to hold.
     pub(super) committed: Option<Commit>,
-    /// `None` is at once.
-    renew_at: Option<Instant>,
-    /// When a plain commit last went without a response. It may still be on its way.
-    pub(super) commit_unanswered_at: Option<Instant>,
     /// Whether that has been read once, which is done even if a seek has made the offset moot.
     pub(super) recalled: bool,
+    /// When to commit it again though it has not changed. `None` is at once.
+    pub(super) renew_at: Option<Instant>,
     /// It goes into its commits' [`Note`], and with a store the topic's id does too.
     origin: Option<i32>,
     has_store: bool,
@@ -68,7 +69,9 @@ pub(super) struct Owned {
     began_at: Option<i64>,
     /// It began at the log's end, and no commit is known to have recorded where that was.
     start_is_unsaved: bool,
-    pub(super) former: Option<Former>,
+    former: Option<Former>,
+    /// Whether this member has had a position in it under an earlier assignment.
+    was_owned_before: bool,
     /// Its topic was deleted and created again, and it has no position in the new one yet.
     recreated: bool,
     /// Whether the application has been told of the failures that are going on.
@@ -86,6 +89,8 @@ impl Owned {
             feed,
             cursor: Cursor::new(backoff),
             topic_id: None,
+            id_check: IdCheck::default(),
+            is_deleted: false,
             version: 0,
             appetite: Appetite::None,
             max_bytes: settings.partition_max_bytes,
@@ -94,7 +99,6 @@ impl Owned {
             known_end: 0,
             committed: None,
             renew_at: None,
-            commit_unanswered_at: None,
             recalled: false,
             origin: None,
             has_store: settings.has_store,
@@ -102,10 +106,16 @@ impl Owned {
             began_at: None,
             start_is_unsaved: false,
             former: None,
+            was_owned_before: false,
             recreated: false,
             reported: false,
             trouble: None,
         }
+    }
+
+    pub(super) fn inherit(&mut self, former: Option<Former>) {
+        self.former = former;
+        self.was_owned_before = former.is_some();
     }
 
     pub(super) fn note_origin(&mut self, origin: Option<i32>) {
@@ -192,7 +202,8 @@ impl Owned {
     /// Where commits go by name, one for the old topic may have reached a recreated one. Until the
     /// application has chosen a position there, offset 0 takes its place.
     fn offset_to_commit(&self) -> Option<Bookmark> {
-        self.feed.committable().or(self.recreated.then(|| Bookmark::at(0)))
+        let undoing = (self.recreated && !self.is_deleted).then(|| Bookmark::at(0));
+        self.feed.committable().or(undoing)
     }
 
     pub(super) fn committable(&self) -> Option<Commit> {
@@ -212,7 +223,7 @@ impl Owned {
         self.committable().filter(|commit| !self.is_committed(commit))
     }
 
-    pub(super) fn is_committed(&self, new: &Commit) -> bool {
+    fn is_committed(&self, new: &Commit) -> bool {
         let is_same = |old: &Commit| old.at.offset == new.at.offset && old.metadata == new.metadata;
         self.committed.as_ref().is_some_and(is_same)
     }
@@ -222,9 +233,37 @@ impl Owned {
         if self.renew_at.map_or(self.has_store, |at| at > now) {
             return None;
         }
+        self.unchanged().or_else(|| self.left_by_transaction(now))
+    }
+
+    /// The last transaction's offset, while fetches show no record after it. If there were any, a
+    /// successor that has fenced this one's producer could have committed them.
+    fn left_by_transaction(&self, now: Instant) -> Option<Commit> {
+        let at = self.feed.committed_by_transaction()?;
+        let is_quiet = self.is_being_fetched(now) && at.offset >= self.known_end;
+        is_quiet.then(|| self.commit_at(at))
+    }
+
+    /// What the coordinator or the store is taken to hold, if there is nothing newer to commit.
+    pub(super) fn unchanged(&self) -> Option<Commit> {
         self.committable().filter(|commit| self.is_committed(commit))
     }
 
+    /// Until a fetch has succeeded the id may come from a stale cache, so it is always checked.
+    pub(super) fn needs_id_check(&self, now: Instant) -> bool {
+        !self.end_known || self.id_check.is_needed(now, self.is_being_fetched(now))
+    }
+
+    fn is_being_fetched(&self, now: Instant) -> bool {
+        let is_wanted = match self.appetite {
+            Appetite::None | Appetite::Sated => false,
+            Appetite::Normal => self.feed.inbox().budget.has_room(),
+            Appetite::Starving => true,
+        };
+        is_wanted && self.cursor.is_fetching(now)
+    }
+
+    /// A plain commit or a transaction has been given its offset.
     pub(super) fn on_commit_sent(&mut self, now: Instant) {
         self.renew_at = Some(now + RENEW_EVERY);
     }
@@ -235,10 +274,6 @@ impl Owned {
 
     pub(super) fn on_commit_failed(&mut self) {
         self.committed = Some(IN_DOUBT);
-    }
-
-    pub(super) fn on_renewal_failed(&mut self, now: Instant) {
-        self.renew_at = Some(now + RENEW_AFTER_FAILURE);
     }
 
     /// Whether giving it up now would make its next owner look for the end again, and skip records.
@@ -278,17 +313,37 @@ impl Owned {
         let Some(topic) = snapshot.topics.get(name.topic()) else { return };
         let is_found = !topic.partitions.is_empty();
         let old_id = is_found.then(|| std::mem::replace(&mut self.topic_id, topic.id)).flatten();
-        if old_id.zip(topic.id).is_some_and(|(old, new)| old != new) {
-            self.feed.on_recreated(self.recreation());
-            self.recreated |= self.began_at.take().is_some();
-            (self.committed, self.end_known, self.start_is_unsaved) = (None, false, false);
-            self.origin = self.origin.map(|_| 0);
-            self.cursor.on_leader(Leader::default());
-        }
+        let is_recreated = old_id.zip(topic.id).is_some_and(|(old, new)| old != new);
+        // Otherwise a partition that the metadata lacks has just been added.
+        let may_be_deleted = !is_found || is_recreated || self.is_deleted;
+        self.is_deleted = may_be_deleted && name.partition as usize >= topic.partitions.len();
         let leader = topic.leader(name.partition);
+        if is_recreated {
+            self.on_recreated();
+        }
         self.cursor.on_leader(Leader {
             node: leader.node.filter(|node| snapshot.brokers.contains_key(node)),
             ..leader
         });
+    }
+
+    fn on_recreated(&mut self) {
+        // If nothing was read under the old id, that id may have been stale all along, and the
+        // commit may belong to the new topic. The coordinator knows, since it deletes a topic's
+        // offsets with the topic. A store does not.
+        let may_reload = !self.was_owned_before && !(self.has_store && self.committed.is_some());
+        let reloads = self.feed.on_recreated(self.recreation(), may_reload);
+        let had_begun = self.began_at.take().is_some();
+        self.recreated |= had_begun && !reloads;
+        // A response that is on its way may hold the old topic's offset.
+        if self.cursor.question() == Some(Question::Committed) {
+            self.cursor.on_seek(Position::Committed);
+        } else if reloads {
+            self.cursor.on_stop();
+        }
+        (self.committed, self.end_known, self.start_is_unsaved) = (None, false, false);
+        self.id_check = IdCheck::default();
+        self.origin = self.origin.map(|_| 0);
+        self.cursor.on_leader(Leader::default());
     }
 }

@@ -1,6 +1,6 @@
 //! The partitions that a consumer has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, Owned>,
     /// Those that have gone back, and wait for a delay or for records that they had let go.
     pub(super) retrying: BTreeMap<TopicPartition, Arc<Feed>>,
-    /// Those that the group has taken away, for as long as their topics are followed.
+    /// Those that the group has taken away, for as long as their topics are subscribed to.
     former: BTreeMap<TopicPartition, Former>,
     /// Set when any is given up.
     pub(super) has_released: bool,
@@ -45,7 +45,7 @@ impl Partitions {
         let feeds = self.inbox.adopt(names);
         for feed in &feeds {
             let mut owned = Owned::new(feed.clone(), &self.inbox.settings, self.runtime.backoff());
-            owned.former = self.former.remove(&feed.name);
+            owned.inherit(self.former.remove(&feed.name));
             owned.follow_metadata(snapshot);
             self.owned.insert(feed.name.clone(), owned);
         }
@@ -147,7 +147,10 @@ impl Partitions {
 
     pub(super) fn follow_metadata(&mut self, snapshot: &Snapshot) {
         self.owned.values_mut().for_each(|owned| owned.follow_metadata(snapshot));
-        self.former.retain(|name, _| snapshot.topics.contains_key(name.topic()));
+    }
+
+    pub(super) fn forget_former_outside(&mut self, subscribed: &BTreeSet<Arc<str>>) {
+        self.former.retain(|name, _| subscribed.contains(name.topic()));
     }
 
     /// Marks `names` as waiting for one request, and gives its token.

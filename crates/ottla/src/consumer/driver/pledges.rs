@@ -1,16 +1,14 @@
 //! Telling a transaction what to commit for its input, and in whose name.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Driver;
 use super::departure::Absence;
+use super::unanswered::DOUBT_LASTS;
 use crate::consumer::input::Claims;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::offsets::{Offsets, Pledge};
-
-/// How long a plain commit that got no response is taken to be on its way, where it cannot be fenced.
-const DOUBT_LASTS: Duration = Duration::from_secs(30);
 
 impl Driver {
     /// A plain commit that reached the coordinator after a transaction's would undo it. So a pledge
@@ -29,6 +27,11 @@ impl Driver {
                 self.pledges.push((claims, caller));
                 continue;
             }
+            for name in offsets.iter().flat_map(Offsets::keys) {
+                if let Some(owned) = self.partitions.owned.get_mut(name) {
+                    owned.on_commit_sent(now);
+                }
+            }
             let _ = caller.send(offsets.map(|offsets| Pledge {
                 group: self.group().unwrap_or_default().into(),
                 member: member.clone().flatten(),
@@ -41,8 +44,8 @@ impl Driver {
     }
 
     fn unanswered_commit(&self, claims: &Claims) -> Option<Instant> {
-        let owned = claims.iter().filter_map(|(feed, _)| self.partitions.owned.get(&feed.name));
-        owned.filter_map(|owned| owned.commit_unanswered_at).max()
+        let unanswered = &self.keeper.as_ref()?.commits.unanswered;
+        claims.iter().filter_map(|(feed, _)| unanswered.failed_at(&feed.name)).max()
     }
 
     /// A member fences its own commit by joining afresh, which costs it its partitions and so aborts

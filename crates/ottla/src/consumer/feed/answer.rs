@@ -73,6 +73,7 @@ impl Feed {
     /// Gives false if the partition is no longer this consumer's.
     pub(in crate::consumer) fn seek(self: &Arc<Self>, position: Position) -> bool {
         self.change(|state, after| {
+            state.was_sought = true;
             (state.phase == Phase::Live).then(|| state.seek(position, after)).is_some()
         })
     }

@@ -93,6 +93,13 @@ impl Buffer {
         self.reading.is_none() && self.queue.is_empty()
     }
 
+    /// Whether a receive would get something. A chunk stays until the receive after its last record.
+    pub(super) fn has_unread(&self) -> bool {
+        let is_used_up = |item: &Item| matches!(item, Item::Records(rest, _) if rest.is_empty());
+        self.reading.as_ref().is_some_and(|reading| reading.place.left > 0)
+            || !self.queue.iter().all(is_used_up)
+    }
+
     /// Whether emptying it would free memory.
     pub(super) fn holds_memory(&self) -> bool {
         self.reading.is_some() || self.queued > 0 || self.gap.is_some()

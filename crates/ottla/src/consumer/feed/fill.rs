@@ -31,7 +31,7 @@ impl Feed {
     /// A stream may no longer be polled, so it is woken, and counts again only if it waits again.
     pub(in crate::consumer) fn take_vitals(&self) -> Vitals {
         let mut state = self.state.lock();
-        let is_ignored = state.holds > 0 || (state.is_deliverable() && state.has_records());
+        let is_ignored = state.holds > 0 || (state.is_deliverable() && state.buffer.has_unread());
         let waker = state.outlet.as_mut().and_then(|outlet| outlet.waker.take());
         let activity = state.ledger.take_activity();
         let mut vitals = Vitals {
@@ -163,16 +163,30 @@ impl Feed {
     }
 
     /// Offsets of the old topic mean nothing in the new one, and must not be committed to it.
-    pub(in crate::consumer) fn on_recreated(self: &Arc<Self>, error: Error) {
+    ///
+    /// With `may_reload`, a position that was neither fetched from nor chosen by the application is
+    /// not lost: it starts from the committed offset again, and this gives true.
+    pub(in crate::consumer) fn on_recreated(
+        self: &Arc<Self>,
+        error: Error,
+        may_reload: bool,
+    ) -> bool {
         self.change(|state, after| {
+            let is_unused = state.first_end.is_none() && !state.was_sought;
             (state.lag, state.first_end, state.first_high_watermark) = Default::default();
             state.transacted = None;
-            if state.ledger.position().is_some() {
-                state.ledger.restart(None);
-                state.start_over(Restart::Stop, after);
-                state.buffer.push_back(Item::Lost(error, None));
+            if state.ledger.position().is_none() {
+                return false;
             }
-        });
+            if may_reload && is_unused && state.phase == Phase::Live {
+                state.seek(Position::Committed, after);
+                return true;
+            }
+            state.ledger.restart(None);
+            state.start_over(Restart::Stop, after);
+            state.buffer.push_back(Item::Lost(error, None));
+            false
+        })
     }
 
     /// Gives up records that nobody can receive now, to be fetched again later.

@@ -95,6 +95,8 @@ struct State {
     /// Raised when the front of the buffer changes under a decoding, whose result is then dropped.
     decoding_turn: u64,
     retry: retry::Retry,
+    /// Whether the application has ever chosen its position.
+    was_sought: bool,
     paused: bool,
     withdrawn: bool,
     /// How many `Assigned` and `Revoked` events for it are still alive.
@@ -179,7 +181,9 @@ impl State {
             _ => None,
         };
         self.ledger.restart(at);
-        self.transacted.iter_mut().for_each(Transacted::on_seek);
+        if let Some(transacted) = &mut self.transacted {
+            transacted.on_seek(at);
+        }
         self.retry.on_seek();
         (self.arrivals, self.halted_by) = Default::default();
         self.start_over(

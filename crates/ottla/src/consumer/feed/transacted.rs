@@ -15,13 +15,26 @@ pub(super) struct Transacted {
     has_committed: bool,
     /// What was finished before the first transaction. Until one commits, a plain commit may hold it.
     start: Option<Bookmark>,
+    /// What the coordinator holds since the last transaction, for renewals. A seek forgets it,
+    /// since one follows a transaction whose end is in doubt.
+    latest: Option<Bookmark>,
     /// How far acknowledgements outside a transaction reach. Only a later one can commit them.
     plain_end: i64,
 }
 
 impl Transacted {
-    pub(super) fn on_seek(&mut self) {
+    /// `to` is the new position, unless that has to be looked up.
+    pub(super) fn on_seek(&mut self, to: Option<Bookmark>) {
         self.plain_end = 0;
+        self.latest = None;
+        // What lies after the new position is no longer finished.
+        if let Some(to) = to.filter(|to| self.start.is_some_and(|start| to.offset < start.offset)) {
+            if self.pledged == self.committed {
+                self.pledged = to.offset;
+            }
+            self.committed = to.offset;
+            self.start = Some(to);
+        }
     }
 
     /// No transaction that was given an offset can still commit.
@@ -58,14 +71,22 @@ impl Feed {
         state.pass_hidden();
         match &mut state.transacted {
             None => state.ledger.commit_point(),
-            Some(own) if own.pledged == own.committed => {
+            Some(own) if own.pledged == own.committed && state.ledger.position().is_some() => {
                 // No transaction will hold the markers and aborted records that follow the last one.
                 let past_hidden = state.ledger.past_hidden(own.committed);
                 own.start = own.start.map(|start| past_hidden.unwrap_or(start));
+                own.latest = own.latest.map(|latest| past_hidden.unwrap_or(latest));
                 past_hidden.or(own.start)
             }
             Some(_) => None,
         }
+    }
+
+    /// What the last transaction committed, unless another has been given an offset since. A plain
+    /// commit may repeat it, because the next transaction waits for that commit's response.
+    pub(in crate::consumer) fn committed_by_transaction(&self) -> Option<Bookmark> {
+        let state = self.state.lock();
+        state.transacted.as_ref().filter(|own| own.pledged == own.committed)?.latest
     }
 
     pub(in crate::consumer) fn has_committed_a_transaction(&self) -> bool {
@@ -82,6 +103,7 @@ impl Feed {
                 committed: floor,
                 has_committed: false,
                 start,
+                latest: None,
                 plain_end: 0,
             });
         }
@@ -115,6 +137,7 @@ impl Feed {
             claims.into_iter().for_each(|claim| state.ledger.ack(claim));
             if let Some(own) = &mut state.transacted {
                 (own.committed, own.has_committed, own.start) = (own.pledged, true, None);
+                own.latest = Some(state.ledger.bookmark(own.committed));
             }
             state.lag.committed = state.transacted.as_ref().map(|own| own.committed);
             state.ledger.commit_point();

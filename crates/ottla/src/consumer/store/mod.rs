@@ -68,7 +68,9 @@ pub trait OffsetStore: Send + Sync + 'static {
     /// The offsets that are stored for partitions that are not being assigned, and that another
     /// member may own. Their metadata shows whether a partition was added after reading began at the
     /// end, so that it must be read from its start. It is called only for such a consumer. By
-    /// default it gives none, and only the consumer's own partitions can show that.
+    /// default it gives none, and only the consumer's own partitions can show that: an added
+    /// partition may then start at its end, and skip records. So a store that implements `save`
+    /// should implement this too. Unless its `load` takes a lock or a lease, it can just call that.
     fn peek<'a>(
         &'a self,
         partitions: &'a [TopicPartition],
