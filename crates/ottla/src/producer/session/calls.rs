@@ -1,4 +1,5 @@
-//! A transaction's requests. Each method makes one attempt.
+//! A transaction's requests. Each method makes one attempt, and leaves retries to its caller
+//! unless it says otherwise.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,11 +11,11 @@ use ottla_wire::messages::*;
 use ottla_wire::text;
 
 use super::Session;
-use crate::cluster::{Desk, Line};
+use crate::cluster::{Desk, Doubt, Line, MISSING_GRACE};
 use crate::error::{Error, ErrorKind, Refusal, Remedy, Result};
 use crate::group::offsets::{Commit, Pledge};
 use crate::group::payload::indexes;
-use crate::group::topic_ids::Naming;
+use crate::group::topic_ids::{Naming, is_unknown_id};
 use crate::producer::partition::Identity;
 use crate::runtime::now;
 use crate::types::{by_topic, known, millis};
@@ -27,6 +28,8 @@ const FIRST_WITH_MEMBERS: i16 = 3;
 const LAST_FOR_CLIENTS: i16 = 3;
 /// By a later EndTxn or TxnOffsetCommit, a client says that it speaks KIP-890.
 const LAST_OF_OLDER_PROTOCOL: i16 = 4;
+/// The pause between tries of offsets whose topic id the coordinator does not know.
+const UNKNOWN_ID_PAUSE: Duration = Duration::from_millis(250);
 
 impl Session {
     pub(super) async fn initialise(&self, line: Line) -> Result<()> {
@@ -86,9 +89,29 @@ impl Session {
         Ok(Refusal::check(ApiKey::AddOffsetsToTxn, answer.error_code)?)
     }
 
+    /// UNKNOWN_TOPIC_ID is retried here, and only for as long as a coordinator's metadata may lag.
+    /// After that the input's topic has been deleted, and its offsets can never be committed.
     pub(super) async fn commit_offsets(&self, line: Line, pledge: &Pledge) -> Result<()> {
+        let give_up_at = now() + MISSING_GRACE;
+        loop {
+            let error = match self.send_offsets(&line, pledge).await {
+                Err(error) if is_unknown_id(&error) => error,
+                outcome => return outcome,
+            };
+            // A consumer of this client then learns of it too, even if it is not fetching.
+            self.cluster.watch().doubt(Doubt::Missing, pledge.ids.keys());
+            if now() >= give_up_at {
+                let message =
+                    "a topic of the transaction's input has been deleted since it was read";
+                return Err(Error::new(ErrorKind::NotAssigned, message).because(error));
+            }
+            tokio::time::sleep(UNKNOWN_ID_PAUSE).await;
+        }
+    }
+
+    async fn send_offsets(&self, line: &Line, pledge: &Pledge) -> Result<()> {
         let naming =
-            Naming::choose::<TxnOffsetCommitRequest>(&line, self.newest_version(), &pledge.ids)?;
+            Naming::choose::<TxnOffsetCommitRequest>(line, self.newest_version(), &pledge.ids)?;
         if pledge.member.is_some() && naming.version < FIRST_WITH_MEMBERS {
             let message = "a group member's offsets are safe in a transaction only from Kafka 2.5";
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -118,7 +141,7 @@ impl Session {
                 .with_group_instance_id(member.and(pledge.instance_id.as_deref()).map(text))
                 .with_topics(topics)
         };
-        let answer = self.ask_at(&line, naming.version, request).await?;
+        let answer = self.ask_at(line, naming.version, request).await?;
         let codes = answer.topics.iter().flat_map(|t| &t.partitions).map(|p| p.error_code);
         all_accepted(ApiKey::TxnOffsetCommit, pledge.offsets.len(), codes)
     }
