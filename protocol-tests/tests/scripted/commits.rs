@@ -1,15 +1,21 @@
 //! What is committed, when, and to which topic.
 
+mod model;
+mod recreated;
+mod renewals;
+mod steering;
+mod unanswered;
+
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use ottla::{
-    Client, Consumer, ErrorKind, FileOffsetStore, OffsetStore, Position, Recovery, StoreContext,
-    StoredOffsets, TopicPartition, TransactionalProducer, UserFuture,
+    Client, Consumer, ErrorKind, FileOffsetStore, OffsetStore, Position, Receipt, Recovery,
+    StoreContext, StoredOffsets, TopicPartition, TransactionalProducer, UserFuture,
 };
 use ottla_testkit::{Api, Cluster, Effect, Fault, Release};
 use ottla_wire::ResponseError::*;
-use ottla_wire::messages::ApiKey;
+use ottla_wire::messages::{ApiKey, ApiVersionsRequest};
 use parking_lot::Mutex;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Embedded};
@@ -19,6 +25,35 @@ use crate::{SECOND, script, script_both, script_on};
 
 async fn transactional(client: &Client) -> TransactionalProducer {
     client.producer().transactional_id("id").build_transactional().await.unwrap()
+}
+
+/// A client that sees brokers of Kafka 3.1 to 4.1: fetches by id, offsets by name.
+fn by_name(cx: &Context) -> Client {
+    let (builder, tap) = cx.tapped();
+    tap.rewrite_answers::<ApiVersionsRequest>(|response| {
+        for api in &mut response.api_keys {
+            for (key, cap) in
+                [(ApiKey::OffsetCommit, 9), (ApiKey::OffsetFetch, 9), (ApiKey::TxnOffsetCommit, 5)]
+            {
+                if api.api_key == key as i16 {
+                    api.max_version = api.max_version.min(cap);
+                }
+            }
+        }
+    });
+    builder.build().unwrap()
+}
+
+fn t0() -> TopicPartition {
+    TopicPartition::new("t", 0)
+}
+
+async fn receipts(consumer: &mut Consumer, count: usize) -> Receipt {
+    let mut receipt = next(consumer).await.into_receipt();
+    for _ in 1..count {
+        receipt.merge(next(consumer).await.into_receipt());
+    }
+    receipt
 }
 
 /// Copies ten records to the topic `out` in one transaction, and tries until that commits.
