@@ -178,7 +178,7 @@ impl Feed {
             if state.ledger.position().is_none() {
                 return false;
             }
-            if may_reload && is_unused && state.phase == Phase::Live {
+            if may_reload && is_unused {
                 state.seek(Position::Committed, after);
                 return true;
             }
