@@ -383,15 +383,15 @@ fn a_backlog_for_three_brokers_on_one_link_goes_in_full_requests_and_blames_nobo
         let client = client.build().unwrap();
         let mut producer = client.producer().build().unwrap();
         let work = async {
-            for key in 0..6000_u64 {
+            for key in 0..12_000_u64 {
                 let record = Record::new("six").key(key.to_string()).value(vec![7; 10_000]);
                 producer.send(record).await.unwrap();
             }
             producer.flush().await.unwrap();
         };
         never_silent(&client, work).await;
-        // 61 requests could carry it. The first ones to each broker are small.
-        assert!(tap.requests(ApiKey::Produce) <= 90, "{}", tap.requests(ApiKey::Produce));
+        // That is one for each full batch, although the first ones to each broker are small.
+        assert!(tap.requests(ApiKey::Produce) <= 123, "{}", tap.requests(ApiKey::Produce));
         assert_eq!(refreshes(&tap), 0);
     });
 }

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use ottla_wire::messages::ProduceResponse;
 
+use super::ProducerSettings;
 use super::dispatch::Line;
 use super::request::Request;
 use super::slot::SlotId;
@@ -46,6 +47,8 @@ pub(super) struct Link {
     pub(super) doubt: Option<Doubt>,
     /// The partition at the front of the line, while a job cuts its batch down to the link's size.
     pub(super) splitting: Option<SlotId>,
+    /// A request beyond `max_request_size` has got no answer, so the server may have such a limit.
+    pub(super) has_lost_large_request: bool,
     dialing: Option<BoxFuture<'static, Result<Connection>>>,
     has_been_used: bool,
 }
@@ -74,6 +77,21 @@ impl Link {
         let most = if last.bytes < FULL_REQUEST { MAX_IN_FLIGHT } else { MAX_FULL_IN_FLIGHT };
         let bytes: usize = self.in_flight.iter().map(|request| request.bytes).sum();
         self.in_flight.len() < most && bytes / 2 < request_size(&last.connection)
+    }
+
+    /// The most that the settings allow in the next request on `connection`. A broker serves requests
+    /// in turn, so where each takes long, fewer and larger ones carry more. Idempotence makes it safe
+    /// to try.
+    pub(super) fn request_limit(
+        &self,
+        connection: &Connection,
+        settings: &ProducerSettings,
+    ) -> usize {
+        let may_exceed = !settings.is_request_size_set
+            && settings.is_idempotent()
+            && !self.has_lost_large_request;
+        let factor = if may_exceed && connection.link().is_slow_to_answer() { 4 } else { 1 };
+        factor * settings.max_request_size
     }
 
     pub(super) fn has_records(&self) -> bool {

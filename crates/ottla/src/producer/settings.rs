@@ -61,6 +61,8 @@ pub(crate) struct ProducerSettings {
     pub(crate) linger: Duration,
     pub(crate) batch_size: usize,
     pub(crate) max_request_size: usize,
+    /// If not, a request of several batches to a slow broker may be larger.
+    pub(crate) is_request_size_set: bool,
     pub(crate) buffer_size: usize,
     pub(crate) connections: usize,
     pub(crate) delivery_timeout: Option<Duration>,
@@ -80,6 +82,7 @@ impl Default for ProducerSettings {
             linger: Duration::from_millis(5),
             batch_size: 1_000_000,
             max_request_size: 1 << 20,
+            is_request_size_set: false,
             buffer_size: 64 << 20,
             connections: 1,
             delivery_timeout: None,
@@ -190,8 +193,11 @@ impl ProducerBuilder {
     }
 
     /// The most record data in one request, and so the largest record. The default is 1 MiB.
+    /// Unless it is set, an idempotent producer may put up to four times that, in batches of
+    /// several partitions, in a request to a broker that takes over a second for each.
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.settings.max_request_size = bytes;
+        self.settings.is_request_size_set = true;
         self
     }
 

@@ -175,8 +175,8 @@ table! { |s, v|
         "The largest batch, before compression."
         => s.all.producer.batch_size = size(v)?;
     ["max.request.size", "message.max.bytes"] = "1048576",
-        "The most record data in a request, and so the largest record."
-        => s.all.producer.max_request_size = size(v)?;
+        "The most record data in a request, and so the largest record. Unless it is set, requests to a slow broker may hold four times that."
+        => (s.all.producer.max_request_size, s.all.producer.is_request_size_set) = (size(v)?, true);
     ["buffer.memory"] = "67108864",
         "The memory for unconfirmed records."
         => s.all.producer.buffer_size = number(v)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ottla::{Acks, Compression, Producer, Record, WriteOutcome};
 use ottla_testkit::{Api, Cluster, Effect, Fault, Link, Release};
 use ottla_wire::ResponseError::RequestTimedOut;
+use ottla_wire::messages::ApiKey;
 use protocol_tests::workload::*;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -316,4 +317,37 @@ fn a_few_invalid_records_do_not_make_valid_ones_expire() {
         });
     }
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn requests_to_a_slow_broker_exceed_a_mebibyte_only_by_default_and_until_one_is_lost() {
+    for (is_set, loses_one) in [(false, false), (true, false), (false, true)] {
+        script_on(Cluster::builder().brokers(1), async |cluster, cx| {
+            cluster.create_topic("wide", 8);
+            let slow = Fault::new(Api::Produce, Effect::DelayAnswer(2 * SECOND));
+            cluster.inject(slow.times(u32::MAX));
+            let (client, tap) = cx.tapped();
+            let builder = client.build().unwrap().producer();
+            let builder = if is_set { builder.max_request_size(1 << 20) } else { builder };
+            let mut producer = builder.build().unwrap();
+            for partition in (0..8).cycle().take(6000) {
+                producer.try_send(Record::new("wide").partition(partition).value(VALUE)).unwrap();
+                if partition == 7 {
+                    sleep(MILLISECOND).await;
+                }
+            }
+            let traffic =
+                || (tap.requests(ApiKey::Produce), tap.traffic(ApiKey::Produce).request_bytes);
+            sleep(25 * SECOND).await;
+            if loses_one {
+                tap.cut();
+            }
+            let before = traffic();
+            sleep(10 * SECOND).await;
+            let average = (traffic().1 - before.1) / (traffic().0 - before.0);
+            assert_eq!(average > 1_100_000, !is_set && !loses_one, "{average}");
+            cluster.clear_faults();
+            producer.flush().await.unwrap();
+        });
+    }
 }

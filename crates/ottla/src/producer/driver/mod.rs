@@ -275,6 +275,9 @@ impl Driver {
             return;
         };
         let now = now();
+        if outcome.is_err() && request.bytes > self.accumulator.settings.max_request_size {
+            self.links.entry(link).or_default().has_lost_large_request = true;
+        }
         for (attempt, answer) in request.attempts.iter().zip(request.answers(outcome, &self.watch))
         {
             if let Answer::Failed { error, .. } | Answer::Rejected { error, .. } = &answer {

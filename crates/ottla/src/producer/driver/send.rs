@@ -57,7 +57,8 @@ impl Driver {
             || self.links[&via].line.due().any(|id| self.queues[&id].machine.ready(now).is_none());
         let (mut attempts, mut served, mut used) = (Vec::new(), Vec::new(), 0);
         let by_link = request_size(&connection);
-        let limit = by_link.min(self.accumulator.settings.max_request_size);
+        let limit =
+            by_link.min(self.links[&via].request_limit(&connection, &self.accumulator.settings));
         while let Some(id) = self.links[&via].line.front() {
             let room = if used == 0 {
                 Room::First(by_link)
