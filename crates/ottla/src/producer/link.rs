@@ -53,6 +53,7 @@ pub(super) struct Link {
     has_been_used: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is handled at once, and never stored")]
 pub(super) enum LinkEvent {
     Dialled,
     Answered(Request, Result<ProduceResponse, Unanswered>),

@@ -29,11 +29,18 @@ impl Sender {
 
 #[derive(Default)]
 pub(super) struct Turns {
-    /// For each sender with waiting sends: how many, and the lock that the oldest holds.
-    waiting: Mutex<HashMap<Sender, (usize, Arc<FairLock<()>>)>>,
+    waiting: Mutex<HashMap<Sender, Line>>,
     /// It spares each record the lookup.
     is_anyone_waiting: AtomicBool,
     tickets_issued: AtomicU64,
+}
+
+/// One sender's waiting sends.
+#[derive(Default)]
+struct Line {
+    count: usize,
+    /// The oldest holds it.
+    lock: Arc<FairLock<()>>,
 }
 
 /// One send's place behind the earlier ones of its task.
@@ -54,7 +61,7 @@ impl Turns {
 
     pub(super) fn join(&self, topic: &str) -> Place<'_> {
         let (sender, mut waiting) = (Sender::current(topic), self.waiting.lock());
-        let (count, lock) = waiting.entry(sender).or_default();
+        let Line { count, lock } = waiting.entry(sender).or_default();
         *count += 1;
         self.is_anyone_waiting.store(true, Relaxed);
         let ticket = Ticket(self.tickets_issued.fetch_add(1, Relaxed));
@@ -73,7 +80,7 @@ impl Place<'_> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut waiting = self.turns.waiting.lock();
-        let Some((count, _)) = waiting.get_mut(&self.sender) else { return };
+        let Some(Line { count, .. }) = waiting.get_mut(&self.sender) else { return };
         *count -= 1;
         if *count == 0 {
             waiting.remove(&self.sender);

@@ -331,7 +331,8 @@ impl Owned {
         // If nothing was read under the old id, that id may have been stale all along, and the
         // commit may belong to the new topic. The coordinator knows, since it deletes a topic's
         // offsets with the topic. A store does not.
-        let may_reload = !self.was_owned_before && !(self.has_store && self.committed.is_some());
+        let is_stored = self.has_store && self.committed.is_some();
+        let may_reload = !self.was_owned_before && !is_stored;
         let reloads = self.feed.on_recreated(self.recreation(), may_reload);
         let had_begun = self.began_at.take().is_some();
         self.recreated |= had_begun && !reloads;
