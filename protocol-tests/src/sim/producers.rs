@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla::{Compression, Delivery, Error, ErrorKind, Record, RetryPolicy, WriteOutcome};
-use ottla_wire::ResponseError::{InvalidRecord, MessageTooLarge, UnknownServerError};
+use ottla_wire::ResponseError::{
+    CorruptMessage, InvalidRecord, MessageTooLarge, UnknownServerError,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::history::Name;
@@ -122,7 +124,11 @@ fn is_excused(world: &World, error: &Error, deadline: Option<Instant>) -> bool {
     // A broker that gives one of these without naming a record has refused them all for good.
     let is_final = [InvalidRecord, MessageTooLarge, UnknownServerError].iter().any(|refusal| {
         let code = refusal.code();
-        error.broker_code() == Some(code) && world.produce_errors.lock().contains(&code)
+        // Kafka 2.1 has no INVALID_RECORD, and says this instead.
+        let is_its_stand_in =
+            *refusal == InvalidRecord && error.broker_code() == Some(CorruptMessage.code());
+        (error.broker_code() == Some(code) || is_its_stand_in)
+            && world.produce_errors.lock().contains(&code)
     });
     is_final
         || error.write_outcome() == Some(WriteOutcome::Unknown)

@@ -48,6 +48,13 @@ pub(crate) enum Doubt {
 }
 
 impl Doubt {
+    fn broker(self) -> Option<NodeId> {
+        match self {
+            Self::Silent(id) | Self::Unreachable(id) | Self::Failed(id) => Some(id),
+            Self::NoLeader | Self::Missing | Self::Stale => None,
+        }
+    }
+
     /// The time between two questions, once the doubt has lasted for `age`.
     pub(super) fn gap(self, age: Duration) -> Duration {
         match self {
@@ -82,8 +89,17 @@ impl Doubts {
     /// Gives true if it has not been raised since the last request.
     pub(super) fn raise(&mut self, now: Instant, doubt: Doubt, topics: Topics) -> bool {
         self.open.retain(|_, open| open.pending.is_some() || now < open.raised_at + LAPSES_AFTER);
+        if !self.open.contains_key(&doubt) {
+            tracing::debug!(?doubt, "the metadata is in doubt");
+        }
+        // When a connection to a silent broker times out, that is no news to hurry for.
+        let alike = self
+            .open
+            .iter()
+            .filter(|(other, _)| doubt.broker().is_some() && other.broker() == doubt.broker());
+        let since = alike.map(|(_, open)| open.since).min().unwrap_or(now);
         let open = self.open.entry(doubt).or_insert_with(|| Open {
-            since: now,
+            since,
             raised_at: now,
             pending: None,
             left_out: Topics::new(),

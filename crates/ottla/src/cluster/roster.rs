@@ -52,13 +52,17 @@ impl Roster {
         let ailing: Vec<_> = snapshot.all_brokers().filter(is_ailing).collect();
         let candidates =
             self.rotation.lock().candidates(now(), snapshot, reach, |b| ailing.contains(b));
-        let question = &question;
+        let (question, begun) = (&question, &Mutex::new(Vec::new()));
         let attempts = candidates.into_iter().map(|(patience, candidate)| {
             let (address, lane) = match &candidate {
                 Candidate::Known(broker) => (broker.address.clone(), CONTROL),
                 Candidate::Seed(address) => (address.clone(), BOOTSTRAP),
             };
-            (move || self.until_overdue(address, lane, patience), async move {
+            let patience = move || {
+                begun.lock().push((address, lane));
+                self.until_overdue(begun, patience)
+            };
+            (patience, async move {
                 let (id, connection) = match candidate {
                     Candidate::Known(broker) => {
                         self.rotation.lock().on_asked(now(), broker.id);
@@ -77,13 +81,18 @@ impl Roster {
         })
     }
 
+    /// Waits until all attempts that have begun are overdue.
     /// A broker that is far away, throttling or in the middle of a long response is not overdue. To
     /// ask another as well would only load the same link twice.
-    async fn until_overdue(&self, address: Address, lane: &'static str, patience: Duration) {
+    async fn until_overdue(&self, begun: &Mutex<Vec<(Address, &str)>>, patience: Duration) {
         let mut limit = now() + patience;
         while now() < limit {
             sleep_until(Some(limit.min(now() + patience))).await;
-            if let Some(due) = self.net().peers.due_in_lane(&address, lane) {
+            let begun = begun.lock().clone();
+            let dues = begun
+                .iter()
+                .filter_map(|(address, lane)| self.net().peers.due_in_lane(address, lane));
+            if let Some(due) = dues.max() {
                 limit = due + patience;
             }
         }

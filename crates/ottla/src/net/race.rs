@@ -6,7 +6,10 @@ use std::future::Future;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Result};
+
+const MOST_DOUBLINGS: usize = 4;
 
 /// Gives the first success, or else every failure. Each attempt comes with its patience: a future
 /// that ends when the attempt has had long enough to itself.
@@ -20,9 +23,16 @@ pub(crate) async fn race<T, P: Future>(
             running.push(attempt);
             patience()
         });
+        // When several attempts are slow the link is the likely cause, and more would only crowd it.
+        let crowd = running.len().saturating_sub(2).min(MOST_DOUBLINGS);
         let out_of_patience = async {
             match patience {
-                Some(patience) => patience.await,
+                Some(patience) => {
+                    if crowd > 0 {
+                        tokio::time::sleep(STAGGER * (1 << crowd)).await;
+                    }
+                    patience.await;
+                }
                 None => std::future::pending().await,
             }
         };
