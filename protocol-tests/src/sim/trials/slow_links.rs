@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ottla::{Client, Compression, Record, TopicPartition};
-use ottla_testkit::{Link, Quota};
+use ottla_testkit::{Link, Quota, Release};
 use ottla_wire::messages::ApiKey;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -173,7 +173,13 @@ impl Trial {
     fn check_questions(&self, tap: &Tap, began: Instant) {
         let asked = tap.requests(ApiKey::Metadata) + tap.requests(ApiKey::FindCoordinator);
         let seconds = began.elapsed().as_secs();
-        let budget = tap.dials() + 8 + if self.swings { seconds } else { seconds / 30 };
+        // Where topics have ids and commits cannot name them, a commit may have to check them first.
+        let id_checks = if self.stage.release == Release::Kafka2_8 {
+            tap.requests(ApiKey::OffsetCommit)
+        } else {
+            0
+        };
+        let budget = tap.dials() + id_checks + 8 + if self.swings { seconds } else { seconds / 30 };
         assert!(asked <= budget, "budget: {asked} questions in {seconds} s on a healthy link");
     }
 }
