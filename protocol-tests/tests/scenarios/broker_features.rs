@@ -372,6 +372,8 @@ async fn offsets_expire_by_the_rules_of_their_group(cx: &Context) {
     let member = join_classic(cx, live, topic).await;
     commit(cx, live, (&member, 1), topic, 0).await;
     let member = join_classic(cx, classic, topic).await;
+    // Kafka deletes an empty group that has no offsets, and a later commit would make a simple one.
+    commit(cx, classic, (&member, 1), topic, 0).await;
     let leave =
         LeaveGroupRequest::default().with_group_id(text(classic)).with_member_id(text(&member));
     assert_eq!(ask_coordinator(cx, classic, 1, &leave).await.error_code, 0);
