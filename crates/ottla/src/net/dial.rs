@@ -14,7 +14,7 @@ use ottla_wire::version::{
 use tokio::time::timeout_at;
 
 use super::status::Status;
-use super::{Connection, DialTarget, Net, all_failed, race};
+use super::{Connection, DialTarget, Net, SILENCE, all_failed, race};
 use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Refusal, Result};
 use crate::runtime::now;
@@ -83,7 +83,9 @@ impl Net {
     }
 
     fn track(&self, address: &Address, lane: &'static str) -> Arc<Status> {
-        self.peers.track(Status::new(address.clone(), lane, &self.settings))
+        let status = Status::new(address.clone(), lane, &self.settings);
+        status.state().dial_due = Some(now() + *self.last_connect_time.lock());
+        self.peers.track(status)
     }
 
     async fn before<T>(
@@ -112,6 +114,7 @@ impl Net {
             let socket = self.settings.dialer.connect(target, ip).await.map_err(broken)?;
             // That took one round trip. A TLS handshake takes up to two, and carries certificates.
             let round_trip = now() - began;
+            *self.last_connect_time.lock() = round_trip.min(SILENCE);
             status.state().dial_due = Some(now() + 3 * round_trip);
             // The certificate must name the broker, wherever a rewrite has led.
             #[cfg(feature = "tls")]

@@ -140,8 +140,8 @@ impl Liveness {
             Some(response) => (response.last_byte, PACKET),
             None => (request.since + request.wait, request.bytes),
         };
-        // The link may be shared, so a transfer may well take twice as long as the last.
-        let transfer = (2 * self.link.time_for(bytes)).min(LONGEST_QUIET_UPLOAD);
+        // The link may be shared, so a transfer may well take several times as long as the last.
+        let transfer = (4 * self.link.time_for(bytes)).min(LONGEST_QUIET_UPLOAD);
         Some(from + self.link.round_trip() + transfer)
     }
 

@@ -19,6 +19,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::error::{Error, ErrorKind, Result, check_duration, check_size};
 use crate::runtime::Runtime;
 pub(crate) use connection::{Connection, Reply, Unanswered};
@@ -123,6 +125,8 @@ pub(crate) struct Net {
     sasl: Option<Sasl>,
     /// Whether the broker that was dialled last can confirm who it is (KIP-1242).
     offers_addressees: AtomicBool,
+    /// How long the last socket took to connect. The next one is not overdue before that.
+    last_connect_time: Mutex<Duration>,
 }
 
 impl Net {
@@ -137,6 +141,7 @@ impl Net {
             runtime,
             peers: Default::default(),
             offers_addressees: AtomicBool::new(false),
+            last_connect_time: Mutex::default(),
         })
     }
 }

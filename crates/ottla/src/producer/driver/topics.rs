@@ -166,7 +166,8 @@ impl Driver {
     pub(super) fn expire_waiting(&self, now: Instant) -> bool {
         let (timeout, mut any_left) = (self.accumulator.delivery_timeout, false);
         for (slot, metadata) in self.waiting_slots() {
-            slot.fill_if_opened_by(now.checked_sub(self.longest_open(false)));
+            // The next look is a patrol away.
+            slot.fill_if_opened_by((now + PATROL).checked_sub(self.longest_open(false)));
             let lasting = self.snapshot.trouble.clone().filter(|error| !error.is_passing());
             let described_at = self.snapshot.described_at.get(&slot.topic).copied();
             let problem = metadata.problem(&slot.topic, now).zip(described_at);
