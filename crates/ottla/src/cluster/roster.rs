@@ -52,17 +52,20 @@ impl Roster {
         let ailing: Vec<_> = snapshot.all_brokers().filter(is_ailing).collect();
         let candidates =
             self.rotation.lock().candidates(now(), snapshot, reach, |b| ailing.contains(b));
-        let (question, begun) = (&question, &Mutex::new(Vec::new()));
+        let question = &question;
+        let (begun, asked) = (&Mutex::new(Vec::new()), &Mutex::new(Vec::new()));
         let attempts = candidates.into_iter().map(|(patience, candidate)| {
             let (address, lane) = match &candidate {
                 Candidate::Known(broker) => (broker.address.clone(), CONTROL),
                 Candidate::Seed(address) => (address.clone(), BOOTSTRAP),
             };
-            let patience = move || {
+            let own = (address.clone(), lane);
+            let out_of_patience = move || async move {
                 begun.lock().push((address, lane));
-                self.until_overdue(begun, patience)
+                sleep_until(Some(now() + patience)).await;
+                self.until_overdue(begun, patience).await;
             };
-            (patience, async move {
+            (out_of_patience, async move {
                 let (id, connection) = match candidate {
                     Candidate::Known(broker) => {
                         self.rotation.lock().on_asked(now(), broker.id);
@@ -70,6 +73,9 @@ impl Roster {
                     }
                     Candidate::Seed(address) => (None, self.control.dial_seed(&address).await?),
                 };
+                // Several may have connected by now, and the response may be large.
+                self.until_overdue(asked, patience).await;
+                asked.lock().push(own);
                 let answer = question(connection).await?;
                 self.rotation.lock().on_answer(id);
                 Ok(answer)
@@ -81,20 +87,15 @@ impl Roster {
         })
     }
 
-    /// Waits until all attempts that have begun are overdue.
-    /// A broker that is far away, throttling or in the middle of a long response is not overdue. To
-    /// ask another as well would only load the same link twice.
-    async fn until_overdue(&self, begun: &Mutex<Vec<(Address, &str)>>, patience: Duration) {
-        let mut limit = now() + patience;
-        while now() < limit {
+    /// Waits until all of these attempts are overdue. A broker that is far away, throttling or in the
+    /// middle of a long response is not. To ask another as well would only load the same link twice.
+    async fn until_overdue(&self, attempts: &Mutex<Vec<(Address, &str)>>, patience: Duration) {
+        let due = |(address, lane): &(Address, &str)| self.net().peers.due_in_lane(address, lane);
+        loop {
+            let attempts = attempts.lock().clone();
+            let limit = attempts.iter().filter_map(due).max().map(|due| due + patience);
+            let Some(limit) = limit.filter(|limit| *limit > now()) else { return };
             sleep_until(Some(limit.min(now() + patience))).await;
-            let begun = begun.lock().clone();
-            let dues = begun
-                .iter()
-                .filter_map(|(address, lane)| self.net().peers.due_in_lane(address, lane));
-            if let Some(due) = dues.max() {
-                limit = due + patience;
-            }
         }
     }
 }

@@ -370,8 +370,20 @@ impl Accumulator {
     /// Moves the records that waited for their topic into their partitions' batches, in order.
     pub(super) fn rehome(&self, topic: &TopicState) {
         topic.is_moving.store(true, Ordering::SeqCst);
+        let mut oldest_open = None;
         while !topic.waiting.retire_if_empty() {
             for batch in topic.waiting.take(|_| true).0 {
+                // Records share their batch's deadline, so much younger ones need batches of their own.
+                let oldest = oldest_open.get_or_insert(batch.opened);
+                if batch.opened > *oldest + self.delivery_timeout / 200 {
+                    if let Some(route) = self.routes.get(&topic.waiting.topic) {
+                        route
+                            .slots
+                            .iter()
+                            .for_each(|slot| slot.fill_if_opened_by(Some(batch.opened)));
+                    }
+                    *oldest = batch.opened;
+                }
                 self.rehome_batch(&topic.waiting.topic, batch);
             }
         }
