@@ -78,7 +78,10 @@ impl Liveness {
         }
     }
 
-    pub(super) fn on_received(&mut self, now: Instant, bytes: usize) {
+    /// Gives the time since the last piece of the same response.
+    pub(super) fn on_received(&mut self, now: Instant, bytes: usize) -> Duration {
+        let pause =
+            self.response.as_ref().map_or(Duration::ZERO, |response| now - response.last_byte);
         let latest = now + self.request_timeout;
         match &mut self.response {
             Some(response) => {
@@ -97,6 +100,7 @@ impl Liveness {
             }
             None => {}
         }
+        pause
     }
 
     /// The oldest request has its whole response, or needs none and has been written.

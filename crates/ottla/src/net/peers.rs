@@ -18,9 +18,17 @@ use crate::types::Address;
 const MOST: usize = 4096;
 /// A broker that has failed, and that nobody dials again for so long, may well be back.
 const UNNEEDED_AFTER: Duration = Duration::from_secs(5);
+/// A shorter pause within a response says nothing about the link.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+const CROWDING_LASTS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Peers(Mutex<BTreeMap<Address, Entry>>);
+pub(crate) struct Peers {
+    entries: Mutex<BTreeMap<Address, Entry>>,
+    /// The longest recent pause within a response, and when that was. On a crowded link it is the
+    /// time that a packet waits for its turn, and then any broker's next byte may be as late.
+    crowding: Mutex<Option<(Instant, Duration)>>,
+}
 
 #[derive(Default)]
 struct Entry {
@@ -78,6 +86,20 @@ impl Peers {
         status
     }
 
+    /// Two pieces of one response have arrived so far apart.
+    pub(super) fn on_pause(&self, now: Instant, pause: Duration) {
+        let pause = pause.min(SILENCE);
+        if pause >= LEAST_PAUSE && 2 * pause >= self.allowance() {
+            *self.crowding.lock() = Some((now, pause));
+        }
+    }
+
+    /// How much later than on an empty link a byte may come: a request and its response each wait.
+    fn allowance(&self) -> Duration {
+        let crowding = self.crowding.lock().filter(|(at, _)| now() < *at + CROWDING_LASTS);
+        crowding.map_or(Duration::ZERO, |(_, pause)| 2 * pause)
+    }
+
     pub(super) fn on_dialled<T>(&self, address: &Address, outcome: &Result<T>) {
         self.change(address, |Entry { peer, login_refused_since, .. }| {
             peer.retry_at = None;
@@ -118,7 +140,7 @@ impl Peers {
     pub(crate) fn has_lost_any(&self) -> bool {
         let is_lost =
             |entry: &Entry| entry.peer.was_ever_reached && entry.peer.failing_since.is_some();
-        self.0.lock().values().any(is_lost)
+        self.entries.lock().values().any(is_lost)
     }
 
     /// Gives the moment of the first refusal since the last login at this address.
@@ -130,19 +152,19 @@ impl Peers {
 
     /// Whether any connection has been through its handshake and login.
     pub(super) fn has_reached_any(&self) -> bool {
-        self.0.lock().values().any(|entry| entry.peer.was_ever_reached)
+        self.entries.lock().values().any(|entry| entry.peer.was_ever_reached)
     }
 
     /// Whether any connection is open for a producer, a consumer or a slow admin call.
     pub(super) fn has_busy_lanes(&self) -> bool {
         let connections: Vec<_> =
-            self.0.lock().values().flat_map(|entry| entry.connections.clone()).collect();
+            self.entries.lock().values().flat_map(|entry| entry.connections.clone()).collect();
         let mut connections = connections.iter().filter_map(Weak::upgrade);
         connections.any(|c| ![CONTROL, BOOTSTRAP].contains(&c.lane) && c.state().closed.is_none())
     }
 
     pub(super) fn last_estimate(&self, address: &Address, lane: &'static str) -> LinkEstimate {
-        let entries = self.0.lock();
+        let entries = self.entries.lock();
         entries.get(address).and_then(|entry| entry.links.get(lane)).copied().unwrap_or_default()
     }
 
@@ -156,6 +178,7 @@ impl Peers {
                 peer.due = peer.due.into_iter().chain(state.due()).min();
             }
         }
+        peer.due = peer.due.map(|due| due + self.allowance());
         peer
     }
 
@@ -163,18 +186,19 @@ impl Peers {
     pub(crate) fn due_in_lane(&self, address: &Address, lane: &str) -> Option<Instant> {
         let (_, connections) = self.entry(address);
         let connections = connections.iter().filter_map(Weak::upgrade);
-        connections.filter(|status| status.lane == lane).filter_map(|s| s.state().due()).min()
+        let dues = connections.filter(|status| status.lane == lane).filter_map(|s| s.state().due());
+        dues.min().map(|due| due + self.allowance())
     }
 
     /// A copy, so that no connection's lock is taken under this one.
     fn entry(&self, address: &Address) -> (Peer, Vec<Weak<Status>>) {
-        let entries = self.0.lock();
+        let entries = self.entries.lock();
         let entry = entries.get(address);
         entry.map(|entry| (entry.peer.clone(), entry.connections.clone())).unwrap_or_default()
     }
 
     fn change(&self, address: &Address, change: impl FnOnce(&mut Entry)) {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         if entries.len() >= MOST {
             entries.retain(|_, entry| entry.connections.iter().any(|c| c.strong_count() > 0));
         }

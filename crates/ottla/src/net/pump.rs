@@ -125,7 +125,7 @@ impl Pump {
         let buffers = self.net.runtime.buffers.clone();
         let mut reader = FrameReader::new(read, buffers, self.net.settings.max_response_size);
         let mut writer = FrameWriter::new(write);
-        let status = self.status.clone();
+        let (net, status) = (self.net.clone(), self.status.clone());
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         loop {
             let throttled = self.since > now();
@@ -138,7 +138,11 @@ impl Pump {
             }
             timer.as_mut().reset(if throttled { self.since } else { self.deadline() }.into());
             let flushed_before = writer.flushed();
-            let on_bytes = |bytes| status.state().liveness.on_received(now(), bytes);
+            let on_bytes = |bytes| {
+                let now = now();
+                let pause = status.state().liveness.on_received(now, bytes);
+                net.peers.on_pause(now, pause);
+            };
             tokio::select! {
                             biased;
                             () = status.changed.notified() => {
