@@ -208,8 +208,12 @@ async fn a_call_follows_its_leader_and_its_coordinator(cx: &Context) {
     cx.kill(cx.probe.coordinator(&group).await);
     let all =
         (0..3).map(|partition| (TopicPartition::new(&topic[..], partition), Position::Latest));
-    let ends = client.admin().reset_group_offsets(&group, all).await.all().unwrap();
-    assert_eq!(ends.iter().sum::<i64>(), 300);
+    // Every call must succeed. But before Kafka 2.2 a new leader may report an older end (KIP-207).
+    let ends = eventually("the whole log's end", || async {
+        let ends = client.admin().reset_group_offsets(&group, all.clone()).await.all().unwrap();
+        (ends.iter().sum::<i64>() == 300).then_some(ends)
+    })
+    .await;
     assert_eq!(cx.probe.committed(&group, &topic, 2).await, Some(ends[2]));
 }
 

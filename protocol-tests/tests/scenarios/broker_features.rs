@@ -38,7 +38,8 @@ const COMPACTED: &[(&str, &str)] = &[
     ("cleanup.policy", "compact"),
     ("min.cleanable.dirty.ratio", "0"),
     ("segment.ms", "1000"),
-    ("delete.retention.ms", "100"),
+    // Kafka 2.1 counts this back from the newest clean segment, into which it merges the older ones.
+    ("delete.retention.ms", "0"),
 ];
 
 /// One connection, under a client id of its own.
