@@ -78,6 +78,10 @@ struct Booking {
 /// Bytes on their way, and when they arrive.
 type Piece = (Instant, Vec<u8>);
 
+// A panic cannot leave it half changed, and a `ClusterBuilder` that holds one must stay unwind-safe.
+impl std::panic::UnwindSafe for Link {}
+impl std::panic::RefUnwindSafe for Link {}
+
 impl Link {
     /// A link that carries so many bytes a second each way, `u64::MAX` for any number. Each way
     /// takes half of `round_trip`.
