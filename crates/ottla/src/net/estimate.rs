@@ -19,7 +19,7 @@ const CAUTIOUS_GROWTH: f64 = 1.25;
 const SLOW_TRANSFER: Duration = Duration::from_millis(500);
 /// A request may double if its own bytes took less than this. It is more than the time for which a
 /// producer sizes requests, so that their sizes never stay the same on a slow link.
-const ROOM_TO_DOUBLE: Duration = Duration::from_millis(4500);
+const ROOM_TO_DOUBLE: Duration = Duration::from_millis(5500);
 /// Nor may it if it took this long in all.
 const LONGEST_TO_DOUBLE: Duration = Duration::from_secs(15);
 /// A request up to this size takes no time worth counting, so its delay is all round trip.
@@ -84,6 +84,10 @@ impl LinkEstimate {
     /// until a request of another size has taken the same time.
     pub(crate) fn next_size(&self) -> usize {
         self.next_size
+    }
+
+    pub(crate) fn has_shown_limit(&self) -> bool {
+        self.has_shown_limit
     }
 
     /// Whether the last transfer took much longer than a quick one.

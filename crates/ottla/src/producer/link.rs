@@ -24,7 +24,7 @@ const MAX_IN_FLIGHT: usize = 5;
 const MAX_FULL_IN_FLIGHT: usize = 16;
 const FULL_REQUEST: usize = 512 << 10;
 /// A request may take this long on a slow link, and two such may be in flight.
-const UPLOAD: Duration = Duration::from_secs(4);
+const UPLOAD: Duration = Duration::from_secs(5);
 /// A broker serves one connection's requests in turn, so a burst of small ones only makes records
 /// queue there. After one of fewer bytes than this, the next waits for its answer, or for `PACE`.
 const SMALL_REQUEST: usize = 16 << 10;

@@ -1,7 +1,7 @@
 //! Filling requests. Batches are sealed here, at the last moment, so that they grow for as long
 //! as their broker is busy.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ottla_wire::batch::{Attributes, BatchHeader, HEADER_LEN};
 
@@ -12,6 +12,8 @@ use crate::producer::slot::SlotId;
 
 /// So many partitions are worth a request, however little they hold.
 const MANY_PARTITIONS: usize = 64;
+/// For so long after a sender was held back, more records are likely to follow.
+const BACKLOG_LASTS: Duration = Duration::from_secs(10);
 
 /// What came of a partition's turn.
 enum Turn {
@@ -90,12 +92,16 @@ impl Driver {
     /// behind can wait for those, rather than take a request of their own.
     fn awaits_more(&mut self, via: LinkId, now: Instant) -> bool {
         let link = &self.links[&via];
-        let Some(last) = link.in_flight.back().filter(|last| Some(last.sent) <= self.cramped_at)
-        else {
+        let Some((last, cramped_at)) = link.in_flight.back().zip(self.cramped_at) else {
             return false;
         };
-        // Two slow requests keep the link and the broker busy, so a third may as well be full.
-        let is_busy = link.in_flight.len() > 1 && last.connection.link().is_slow_to_answer();
+        // On a slow link, a sender on another thread may be refilling the window right now.
+        let is_slow = last.connection.link().has_shown_limit() && now < cramped_at + BACKLOG_LASTS;
+        if cramped_at < last.sent && !is_slow {
+            return false;
+        }
+        // Two requests keep a slow link or broker busy, so a third may as well be full.
+        let is_busy = link.in_flight.len() > 1 && is_slow;
         let worthwhile = if is_busy { request_size(&last.connection) } else { last.bytes };
         let due: Vec<_> = link.line.due().take(MANY_PARTITIONS).collect();
         let mut bytes = 0;
