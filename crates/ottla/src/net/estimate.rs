@@ -14,6 +14,7 @@ const FIRST_SIZE: usize = 32 << 10;
 const SIZE_GROWTH: usize = 16;
 /// Once a link has shown its limit, one quick transfer raises the rate by no more than this.
 const RATE_GROWTH: f64 = 4.0;
+/// The same for the rate by which silence is judged.
 const CAUTIOUS_GROWTH: f64 = 1.25;
 /// A transfer that takes longer shows the link's limit. A quicker one shows only a lower bound.
 const SLOW_TRANSFER: Duration = Duration::from_millis(500);
@@ -86,6 +87,7 @@ impl LinkEstimate {
         self.next_size
     }
 
+    /// Whether a transfer has ever been slow enough to show the link's rate.
     pub(crate) fn has_shown_limit(&self) -> bool {
         self.has_shown_limit
     }
