@@ -14,7 +14,7 @@ test:
 test-kafka VERSION="4.4.0" *FILTER:
     #!/usr/bin/env bash
     set -euo pipefail
-    export KAFKA_VERSION={{ VERSION }}
+    export KAFKA_VERSION={{ VERSION }} NO_PROXY="127.0.0.1,localhost,${NO_PROXY:-${no_proxy:-}}"
     tests() { cargo test --workspace --tests --no-fail-fast "$@" --ignored {{ FILTER }}; }
     # A test that needs a certain release says so in its name, as in `kafka_since_2_4`.
     IFS=. read -r major minor _ <<<"$KAFKA_VERSION"
@@ -36,7 +36,7 @@ test-kafka VERSION="4.4.0" *FILTER:
 
 # Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:
-    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: certificates:: tokens:: kerberos:: real::records_pass --skip chaos::
+    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: certificates:: tokens:: grants:: logins:: settings:: kerberos:: real::records_pass --skip chaos::
 
 # Run rdkafka's own tests on the drop-in and a real broker (needs Java 17 and Maven), and check that its examples compile. FILE is one file of its tests, such as `admin`, and FILTER part of a test's name.
 test-rdkafka FILE="" *FILTER:
@@ -74,7 +74,7 @@ packages:
 
 # Check the library with each cargo feature alone, and with none.
 features:
-    for feature in "" gzip snappy lz4 zstd tls keystores rare-signatures kerberos rustls-0_23 oidc msk-iam aws-credential-types-1 metrics-0_25 fuzzing; do \
+    for feature in "" gzip snappy lz4 zstd tls keystores rare-signatures kerberos rustls-0_23 oidc google-iam msk-iam aws-credentials aws-credential-types-1 metrics-0_25 fuzzing; do \
         cargo clippy -q -p ottla --no-default-features --features "$feature" -- -D warnings || exit; \
     done
     for feature in "" naive-runtime tracing gssapi; do \
@@ -92,7 +92,7 @@ musl-rdkafka:
 # Without the first flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
 # The second drops tables that a stripped program which aborts on a panic has no use for.
 _static:
-    RUSTFLAGS="-Cllvm-args=-inline-asm-instr-cost=5 -Cforce-unwind-tables=no" .ci/musl-cargo build --profile static -p ottla-cli
+    RUSTFLAGS="-Cllvm-args=-inline-asm-instr-cost=5 -Cforce-unwind-tables=no" .ci/musl-cargo build --profile static -p ottla-cli --no-default-features --features small
 
 # Rewrite the guard's schema table, the table in docs/configuration.md and the listings of the public API.
 generate:
@@ -158,3 +158,14 @@ fuzz SECONDS="300" *TARGETS:
     for target in ${targets:-$(cargo fuzz list)}; do
         cargo fuzz run -s none "$target" -- -max_total_time={{ SECONDS }} -rss_limit_mb=512 -timeout=10
     done
+
+# List the settings of Java's client and of librdkafka anew, for the test that tries each (needs Java 17, and Kafka's jars from `test-kafka`).
+[working-directory('crates/ottla/src/properties/tests')]
+setting-names:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    root="{{ justfile_directory() }}"
+    list() { java -cp "${XDG_CACHE_HOME:-$HOME/.cache}/ottla/kafka-4.4.0/*" "$root/protocol-tests/java/SettingNames.java" "$@"; }
+    sys=$(cargo metadata --locked --format-version 1 --manifest-path "$root/crates/ottla-bench/Cargo.toml" | grep -o '/[^"]*/rdkafka-sys-[^"/]*' | sort -u)
+    list >java-4.4.tsv
+    list "$sys/librdkafka/CONFIGURATION.md" >librdkafka-2.16.tsv

@@ -46,12 +46,22 @@ public final class Peer {
             case "produce" -> produce(args[2], args[3], input);
             case "consume" -> consume(args[2]);
             case "group" -> group(args[2], args[3], Integer.parseInt(args[4]));
+            case "login" -> login(input);
             case "transact" -> transact(args[2], input);
             default -> admin(args);
         }
         OUT.flush();
         // Without closing the producers, so that open transactions stay open.
         Runtime.getRuntime().halt(0);
+    }
+
+    private static void login(List<String> lines) throws Exception {
+        Properties settings = new Properties();
+        settings.load(new java.io.StringReader(String.join("\n", lines)));
+        String values = String.join(",", settings.values().toArray(new String[0]));
+        System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", values);
+        System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.files", values);
+        Admin.create(settings).describeCluster().clusterId().get();
     }
 
     private static void produce(String topic, String codec, List<String> lines) throws Exception {

@@ -148,7 +148,19 @@ impl Context {
 
     /// A client with these seeds.
     pub fn builder(&self, seeds: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
-        let mut properties = Properties::new();
+        self.builder_from(Properties::new(), seeds)
+    }
+
+    /// A client with these settings, which are in the syntax of a properties file.
+    pub fn configured(&self, settings: &str) -> ClientBuilder {
+        self.builder_from(Properties::parse(settings).unwrap(), self.seeds())
+    }
+
+    fn builder_from(
+        &self,
+        mut properties: Properties,
+        seeds: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> ClientBuilder {
         properties.set(
             "bootstrap.servers",
             Vec::from_iter(seeds.into_iter().map(|seed| seed.as_ref().to_owned())).join(","),

@@ -9,6 +9,7 @@ pub mod fuzzing;
 mod harness;
 pub mod kafka;
 mod memory_store;
+pub mod mocks;
 mod probe;
 pub mod sim;
 mod tap;

@@ -41,7 +41,8 @@ pub struct Logged {
 pub struct Probe(Arc<dyn Harness>);
 
 impl Probe {
-    pub(crate) fn new(harness: Arc<dyn Harness>) -> Self {
+    /// A view of this cluster.
+    pub fn new(harness: Arc<dyn Harness>) -> Self {
         Self(harness)
     }
 

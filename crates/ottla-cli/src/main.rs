@@ -82,7 +82,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse_from(commands_first(std::env::args_os().collect()));
-    let level = ["off", "ottla=info", "ottla=debug"][usize::from(cli.verbose).min(2)];
+    let level =
+        ["ottla::properties=warn", "ottla=info", "ottla=debug"][usize::from(cli.verbose).min(2)];
     tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),

@@ -9,12 +9,14 @@ pub enum WireError {
     #[error("malformed data: {0}")]
     Malformed(&'static str),
     /// The input is larger, or would expand further, than a limit allows.
-    #[error("{what} exceeds the limit of {limit} bytes")]
+    #[error("{what} exceeds the limit of {limit} bytes ({origin})")]
     TooLarge {
         /// The thing that is too large.
         what: &'static str,
         /// The limit in force.
         limit: usize,
+        /// Where the limit comes from, which is mostly the name of a setting.
+        origin: &'static str,
     },
     /// The peer answered in a protocol other than Kafka's.
     #[error("{0}")]

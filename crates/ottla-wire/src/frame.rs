@@ -39,8 +39,11 @@ impl RequestHead<'_> {
 
 /// Fills in the length of a frame that has `elsewhere` more bytes in other buffers.
 pub(crate) fn finish(mut out: Vec<u8>, elsewhere: usize) -> Result<Bytes, WireError> {
-    let len = i32::try_from(out.len() - 4 + elsewhere)
-        .map_err(|_| WireError::TooLarge { what: "a frame", limit: i32::MAX as usize })?;
+    let len = i32::try_from(out.len() - 4 + elsewhere).map_err(|_| WireError::TooLarge {
+        what: "a frame",
+        limit: i32::MAX as usize,
+        origin: "the protocol's",
+    })?;
     out[..4].copy_from_slice(&len.to_be_bytes());
     Ok(out.into())
 }
@@ -64,7 +67,11 @@ pub fn length(prefix: [u8; 4], limit: usize) -> Result<usize, WireError> {
         [b'H', b'T', b'T', b'P'] => Err(WireError::ForeignProtocol(
             "the peer answered in HTTP, so it is not a Kafka broker; check the port",
         )),
-        _ => Err(WireError::TooLarge { what: "a response", limit }),
+        _ => Err(WireError::TooLarge {
+            what: "a response",
+            limit,
+            origin: "receive.message.max.bytes",
+        }),
     }
 }
 

@@ -16,6 +16,9 @@ pub(crate) const STAGGER: Duration = Duration::from_millis(100);
 /// pause.
 const LEADERSHIP_CHANGE_RETRIES: u32 = 40;
 
+/// The setting that limits one-off calls.
+pub(crate) const API_TIMEOUT: &str = "default.api.timeout.ms";
+
 /// How the client retries.
 ///
 /// The back-off applies everywhere. The attempts and the deadline limit sends and one-off calls
@@ -27,6 +30,8 @@ pub struct RetryPolicy {
     pub(crate) first_backoff: Duration,
     pub(crate) max_backoff: Duration,
     pub(crate) deadline: Duration,
+    /// The setting that the deadline comes from, for the error that reports it.
+    pub(crate) deadline_setting: &'static str,
 }
 
 impl Default for RetryPolicy {
@@ -36,6 +41,7 @@ impl Default for RetryPolicy {
             first_backoff: Duration::from_millis(50),
             max_backoff: Duration::from_secs(1),
             deadline: Duration::from_secs(120),
+            deadline_setting: API_TIMEOUT,
         }
     }
 }
@@ -70,13 +76,22 @@ impl RetryPolicy {
         Self { deadline, ..self }
     }
 
+    /// For a call that another setting limits.
+    pub(crate) fn limited_by(self, setting: &'static str, deadline: Duration) -> Self {
+        Self { deadline, deadline_setting: setting, ..self }
+    }
+
+    pub(crate) fn timed_out(&self, what: &str) -> Error {
+        Error::timed_out(what, self.deadline, self.deadline_setting)
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if self.attempts == 0 {
             return Err(Error::invalid("the retry policy needs at least one attempt"));
         }
-        check_duration("the first back-off", self.first_backoff)?;
-        check_duration("the longest back-off", self.max_backoff)?;
-        check_duration("the retry deadline", self.deadline)
+        check_duration("the first back-off (retry.backoff.ms)", self.first_backoff)?;
+        check_duration("the longest back-off (retry.backoff.max.ms)", self.max_backoff)?;
+        check_duration("the retry deadline (default.api.timeout.ms)", self.deadline)
     }
 }
 

@@ -227,6 +227,7 @@ impl ClientBuilder {
 
     /// The most memory that the lists in one response may take once decoded, which limits how
     /// many elements they have. The default is 512 MiB, enough for three million partitions.
+    #[doc(alias = "max.decoded.bytes")]
     pub fn max_decoded_size(mut self, bytes: usize) -> Self {
         self.settings.net.max_decoded_size = bytes;
         self
@@ -236,6 +237,7 @@ impl ClientBuilder {
     /// the cargo feature `metrics-0_25`.
     #[cfg(feature = "metrics-0_25")]
     #[doc(alias = "metric.reporters")]
+    #[doc(alias = "report.metrics.interval.ms")]
     pub fn report_metrics(mut self, every: Duration) -> Self {
         self.settings.cluster.report_every = Some(every);
         self

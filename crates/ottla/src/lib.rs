@@ -43,7 +43,9 @@
 //! | `rare-signatures` | yes | keys and certificates on P-521, and RSA-PSS with a salt of any length |
 //! | `oidc` | no | tokens from an OpenID Connect provider |
 //! | `msk-iam` | no | IAM access to Amazon MSK |
-//! | `aws-credential-types-1` | no | the same, with the AWS SDK's credentials |
+//! | `aws-credentials` | no | the same, with credentials from wherever AWS's tools find them |
+//! | `aws-credential-types-1` | no | the same, with a provider of your own from the AWS SDK |
+//! | `google-iam` | no | IAM access to Google's Managed Service for Apache Kafka |
 //! | `rustls-0_23` | no | TLS with a rustls configuration of your own |
 //! | `metrics-0_25` | no | reporting through version 0.25 of the `metrics` crate |
 //! | `fuzzing` | no | entry points for fuzzing the decoders |

@@ -185,7 +185,7 @@ impl Inner {
             let _keeps_the_task_alive = producer;
             let _ = done.send(match inputs {
                 Some(inputs) => commit(&manager, inputs).await,
-                None => manager.abort(manager.close_timeout()).await,
+                None => manager.abort(manager.closing_policy()).await,
             });
         });
         ending
@@ -231,7 +231,7 @@ async fn commit(manager: &TransactionManager, inputs: TxnInputs) -> Result<()> {
     manager.fail(&cause);
     drop(inputs);
     tracing::warn!(id = &*manager.id, %cause, "aborting a transaction");
-    match manager.abort(manager.close_timeout()).await {
+    match manager.abort(manager.closing_policy()).await {
         Err(fatal) if fatal.recovery() == Some(Recovery::Rebuild) => {
             Err(fatal.context("the transaction was not committed"))
         }

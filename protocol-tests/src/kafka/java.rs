@@ -36,6 +36,11 @@ pub struct PeerRecord {
 pub struct Peer(pub Vec<String>);
 
 impl Peer {
+    /// Logs in with the settings in this text of a properties file.
+    pub async fn log_in(settings: &str) {
+        java(["Peer", "", "login"].map(str::to_owned).into(), settings.to_owned()).await;
+    }
+
     /// Writes records, and gives the partition of each.
     pub async fn produce(&self, topic: &str, codec: &str, records: &[PeerRecord]) -> Vec<i32> {
         let input = records.iter().map(|record| format!("{}\n", line(record))).collect();

@@ -36,7 +36,7 @@ async fn with_every_seed_bad_the_error_names_each_and_its_cause(cx: &Context) {
     assert_eq!(
         error.to_string(),
         "no broker answered: cannot connect to refuses.invalid:9092: connection refused; \
-         cannot connect to silent.invalid:9092: no answer within 1s; \
+         cannot connect to silent.invalid:9092: no answer within 1s (socket.connection.setup.timeout.ms); \
          cannot resolve unknown.invalid:9092: no such host"
     );
 }

@@ -25,6 +25,7 @@ mod producing;
 mod rebalances;
 mod rejections;
 mod reports;
+mod settings;
 mod sharing;
 mod stores;
 mod streams;

@@ -287,7 +287,7 @@ fn attempts_and_the_deadline_limit_one_off_calls() {
         let error = client(RetryPolicy::default().deadline(5 * SECOND)).ready().await.unwrap_err();
         assert_eq!(
             error.to_string(),
-            "could not reach the cluster within 5s: cannot connect to refuses.invalid:9092: connection refused"
+            "could not reach the cluster within 5s (default.api.timeout.ms): cannot connect to refuses.invalid:9092: connection refused"
         );
         assert_eq!(
             client(RetryPolicy::default().attempts(2)).ready().await.unwrap_err().kind(),

@@ -135,7 +135,7 @@ fn a_timeout_says_what_stood_in_the_way() {
         );
         assert_eq!(
             error.to_string(),
-            "cannot write to t-0: could not confirm the record within 5s: broker-1.invalid:9092: Produce was refused \
+            "cannot write to t-0: could not confirm the record within 5s (delivery.timeout.ms): broker-1.invalid:9092: Produce was refused \
              with NOT_ENOUGH_REPLICAS (fewer replicas are in sync than the topic's min.insync.replicas)"
         );
     });
@@ -284,7 +284,9 @@ fn a_slow_broker_serves_each_of_a_producers_connections_at_once() {
         }
         let error = builder.connections_per_broker(0).build().unwrap_err();
         assert!(
-            error.to_string().ends_with("1 to 64 connections to each broker, not 0"),
+            error
+                .to_string()
+                .ends_with("1 to 64 connections to each broker (connections.per.broker), not 0"),
             "{error}"
         );
     });

@@ -49,6 +49,7 @@ with_a_kdc! {
     read a_keytab_is_found_as_java_and_mit_find_it;
     read the_files_of_java_and_of_librdkafka_work;
     read the_drop_in_logs_in_from_a_keytab_and_from_the_default_cache;
+    read a_bootstrap_servers_alias_is_resolved_to_its_canonical_name;
     write a_ticket_for_the_brokers_old_key_is_replaced;
 }
 
@@ -424,4 +425,18 @@ async fn a_ticket_for_the_brokers_old_key_is_replaced(cx: &Context, kdc: &mut Kd
     BROKER.realms.admin(HOME, "cpw -randkey krbtgt/BROKERS.TEST");
     works(cx, with(&sasl)).await;
     assert_eq!((kdc.issued("AS", "krbtgt"), kdc.issued("TGS", "kafka")), (2, 2));
+}
+
+/// The broker's principal has the host `localhost`, which is the name that /etc/hosts gives 127.0.0.1.
+async fn a_bootstrap_servers_alias_is_resolved_to_its_canonical_name(_: &Context, kdc: &mut Kdc) {
+    let keytab = user(HOME, "canonical", "");
+    let connect = async |lookup: &str| {
+        let alias = BROKER.address().replace("localhost", "127.0.0.1");
+        let settings =
+            Properties::from_iter([("bootstrap.servers", &*alias), ("client.dns.lookup", lookup)]);
+        let builder = Client::from_properties(&settings, Dialect::Java).unwrap();
+        builder.sasl(Sasl::kerberos(at(kdc).keytab(&keytab))).connect().await
+    };
+    assert!(connect("use_all_dns_ips").await.unwrap_err().to_string().contains("kafka/127.0.0.1"));
+    connect("resolve_canonical_bootstrap_servers_only").await.unwrap();
 }

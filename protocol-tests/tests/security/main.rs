@@ -4,6 +4,7 @@ mod admin;
 mod certificates;
 mod drop_in;
 mod files;
+mod grants;
 mod kerberos;
 mod sasl;
 mod tls;

@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::{BROKER, file, is_refused, on_the_broker, to, trusting, works};
 
 on_the_broker! {
+    read cipher_suites_curves_and_address_families_can_be_narrowed;
     read both_versions_work_and_the_older_can_be_refused;
     read trust_is_read_from_every_format;
     read an_identity_is_read_from_every_format;
@@ -286,5 +287,35 @@ async fn the_wrong_kind_of_listener_is_named(cx: &Context) {
     ] {
         let error = builder.connect().await.unwrap_err().to_string();
         assert!(error.contains(why), "{error}");
+    }
+}
+
+async fn cipher_suites_curves_and_address_families_can_be_narrowed(_: &Context) {
+    let connect = async |setting: &str| {
+        let (broker, trust) = (BROKER.address(Listener::Old), BROKER.pki.path("ca.crt"));
+        let text = format!(
+            "bootstrap.servers={broker}\nsecurity.protocol=ssl\nssl.ca.location={trust}\n{setting}"
+        );
+        let properties = ottla::Properties::parse(&text)?;
+        ottla::Client::from_properties(&properties, ottla::Dialect::Java)?.connect().await
+    };
+    for setting in [
+        "ssl.cipher.suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+        "ssl.cipher.suites=ECDHE+AES256:!aNULL",
+        "ssl.curves.list=secp384r1",
+        "broker.address.family=v4",
+    ] {
+        connect(setting).await.unwrap();
+    }
+    // This listener has an RSA key, TLS 1.2 and an IPv4 address.
+    for setting in [
+        "ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+        "ssl.cipher.suites=DEFAULT:!aRSA",
+        "ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA",
+        "ssl.curves.list=brainpoolP256r1",
+        "broker.address.family=v6",
+    ] {
+        let error = connect(setting).await.unwrap_err().to_string();
+        assert!(error.contains(setting.split('=').next().unwrap()), "{setting}: {error}");
     }
 }

@@ -4,13 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use ottla::{Client, Dialect, Oidc, Properties, Sasl, Tls, Token};
-use parking_lot::Mutex;
 use protocol_tests::Context;
 use protocol_tests::kafka::{Listener, unsigned_jwt};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
+use protocol_tests::mocks::WebServer;
 
 use crate::sasl::with;
 use crate::{BROKER, HOUR, is_refused, on_the_broker, trusting, works};
@@ -36,47 +32,21 @@ async fn a_cached_token_that_is_refused_is_replaced_before_anyone_hears_of_it(cx
 }
 
 /// An identity provider over HTTPS. It answers with `statuses` in turn, and the last for good.
-async fn provider(statuses: &'static [u16]) -> (String, Arc<Mutex<Vec<String>>>) {
-    let own = BROKER.pki.path("broker.pem");
-    let config =
-        rustls::ServerConfig::builder_with_provider(rustls_graviola::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(
-        vec![CertificateDer::from_pem_file(&own).unwrap()],
-        PrivateKeyDer::from_pem_file(&own).unwrap(),
-    );
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
-    let (listener, requests) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<String>>>::default());
-    let (url, seen) =
-        (format!("https://{}/token", listener.local_addr().unwrap()), requests.clone());
-    tokio::spawn(async move {
-        loop {
-            let Ok(mut socket) = acceptor.accept(listener.accept().await.unwrap().0).await else {
-                continue;
-            };
-            let mut request = Vec::new();
-            while !String::from_utf8_lossy(&request).contains("grant_type")
-                && socket.read_buf(&mut request).await.unwrap() > 0
-            {}
-            let status = statuses[seen.lock().len().min(statuses.len() - 1)];
-            seen.lock().push(String::from_utf8(request).unwrap());
-            let body = match status {
-                200 => format!(
+fn provider(statuses: &'static [u16]) -> (String, WebServer) {
+    let calls = AtomicUsize::new(0);
+    let server = WebServer::start(Some(&BROKER.pki.path("broker.pem")), move |_| {
+        match statuses[calls.fetch_add(1, SeqCst).min(statuses.len() - 1)] {
+            200 => (
+                200,
+                format!(
                     r#"{{"access_token":"{}","expires_in":3600}}"#,
                     unsigned_jwt("alice", HOUR)
                 ),
-                _ => r#"{"error":"invalid_client"}"#.to_owned(),
-            };
-            let answer = format!(
-                "HTTP/1.1 {status} X\r\ntransfer-encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n",
-                body.len()
-            );
-            socket.write_all(answer.as_bytes()).await.unwrap();
-            socket.flush().await.unwrap();
+            ),
+            status => (status, r#"{"error":"invalid_client"}"#.to_owned()),
         }
     });
-    (url, requests)
+    (format!("{}/token", server.url), server)
 }
 
 fn oidc(url: &str) -> Oidc {
@@ -84,29 +54,26 @@ fn oidc(url: &str) -> Oidc {
 }
 
 async fn one_oidc_token_serves_every_connection(cx: &Context) {
-    let (url, requests) = provider(&[200]).await;
+    let (url, server) = provider(&[200]);
     works(cx, with(Sasl::oauth_bearer(oidc(&url).scope("a b").parameter("audience", "k")))).await;
-    let [request] = &requests.lock().clone()[..] else { panic!("it asked more than once") };
-    assert!(
-        request.starts_with("POST /token HTTP/1.1") && request.contains("Basic aWQ6c2UgY3JldA=="),
-        "{request}"
+    let [request] = &server.take_requests()[..] else { panic!("it asked more than once") };
+    assert_eq!(
+        (&*request.line, request.header("authorization")),
+        ("POST /token", "Basic aWQ6c2UgY3JldA==")
     );
-    assert!(
-        request.ends_with("\r\n\r\ngrant_type=client_credentials&scope=a+b&audience=k"),
-        "{request}"
-    );
+    assert_eq!(request.body, "grant_type=client_credentials&scope=a+b&audience=k");
 }
 
 async fn a_provider_in_trouble_is_retried_and_one_that_refuses_is_believed(_: &Context) {
-    let (url, _) = provider(&[503, 429, 200]).await;
+    let (url, _) = provider(&[503, 429, 200]);
     with(Sasl::oauth_bearer(oidc(&url))).build().unwrap().ready().await.unwrap();
     is_refused(with(Sasl::oauth_bearer(oidc(&url).tls(Tls::new()))), "not trusted").await;
-    let (url, _) = provider(&[401]).await;
+    let (url, _) = provider(&[401]);
     is_refused(with(Sasl::oauth_bearer(oidc(&url))), "401 Unauthorized with invalid_client").await;
 }
 
 async fn oidc_is_set_up_from_either_clients_properties(cx: &Context) {
-    let ((url, requests), ca) = (provider(&[200]).await, BROKER.pki.path("ca.crt"));
+    let ((url, server), ca) = (provider(&[200]), BROKER.pki.path("ca.crt"));
     let token = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&token, unsigned_jwt("alice", HOUR) + "\n").unwrap();
     for own in [
@@ -127,12 +94,9 @@ async fn oidc_is_set_up_from_either_clients_properties(cx: &Context) {
         let text = format!("bootstrap.servers={seed}\nsecurity.protocol=SASL_SSL\nssl.ca.location={ca}\nsasl.mechanism=OAUTHBEARER\n{own}");
         works(cx, Client::from_properties(&Properties::parse(&text).unwrap(), Dialect::Java).unwrap()).await;
     }
-    assert_eq!(
-        requests
-            .lock()
-            .iter()
-            .filter(|r| r.contains("Basic aWQ6cw==") && r.ends_with("scope=kafka"))
-            .count(),
-        2
-    );
+    let mut requests = server.take_requests();
+    requests.retain(|request| {
+        request.header("authorization") == "Basic aWQ6cw==" && request.body.ends_with("scope=kafka")
+    });
+    assert_eq!(requests.len(), 2);
 }

@@ -4,6 +4,8 @@ mod both;
 mod chaos;
 mod embedded;
 mod extremes;
+#[cfg(all(feature = "aws-credentials", feature = "google-iam"))]
+mod logins;
 mod managing;
 mod real;
 mod waiting;

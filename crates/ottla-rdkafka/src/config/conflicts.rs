@@ -15,7 +15,9 @@ pub(crate) fn check_conflicts(
     if config.uses_tls() && is_given("ssl.ca.location") && is_given("ssl.ca.pem") {
         return Err("`ssl.ca.location` and `ssl.ca.pem` cannot both be set".to_owned());
     }
-    if config.uses_oidc() && config.text("sasl.oauthbearer.token.endpoint.url").is_empty() {
+    let has_endpoint = !config.text("sasl.oauthbearer.token.endpoint.url").is_empty()
+        || config.text("sasl.oauthbearer.metadata.authentication.type") != "none";
+    if config.uses_oidc() && !has_endpoint {
         return Err(
             "`sasl.oauthbearer.method=oidc` needs `sasl.oauthbearer.token.endpoint.url`".to_owned()
         );

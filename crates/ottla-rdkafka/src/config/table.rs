@@ -88,7 +88,6 @@ const RESETS: &[&str] = &["smallest", "earliest", "beginning", "largest", "lates
 
 const OPENSSL: Use = Refused("it configures OpenSSL, and TLS is done by rustls");
 const JAVA: Use = Refused("it is a setting of the Java client");
-const ASSERTION: Use = Refused("OIDC works with a client id and a client secret only");
 
 macro_rules! settings {
     ($($name:literal, $kind:expr, $default:expr, $usage:expr;)*) => {
@@ -104,12 +103,12 @@ settings! {
     "client.software.name", Text, "", Tuning;
     "client.software.version", Text, "", Tuning;
     "client.rack", Text, "", Consumer;
-    "client.dns.lookup", OneOf(&["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"]), "use_all_dns_ips", Tuning;
+    "client.dns.lookup", OneOf(&["use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"]), "use_all_dns_ips", Forward;
     "metadata.broker.list", Text, "", Read;
     "message.max.bytes", Int(1000, 1_000_000_000), "1000000", Read;
     "message.copy.max.bytes", Int(0, 1_000_000_000), "65535", Tuning;
     "receive.message.max.bytes", Int(1000, MAX), "100000000", Forward;
-    "max.in.flight.requests.per.connection", Int(1, 1_000_000), "1000000", Tuning;
+    "max.in.flight.requests.per.connection", Int(1, 1_000_000), "1000000", Producer;
     "socket.timeout.ms", Int(10, 300_000), "60000", Forward;
     "socket.blocking.max.ms", Int(1, 60_000), "1000", Tuning;
     "socket.send.buffer.bytes", Int(0, 100_000_000), "0", Tuning;
@@ -123,8 +122,8 @@ settings! {
     "connections.max.idle.ms", Int(0, MAX), "0", Forward;
     "enable.sparse.connections", Flag, "true", Tuning;
     "reconnect.backoff.jitter.ms", Int(0, HOUR), "0", Tuning;
-    "reconnect.backoff.ms", Int(0, HOUR), "100", Tuning;
-    "reconnect.backoff.max.ms", Int(0, HOUR), "10000", Tuning;
+    "reconnect.backoff.ms", Int(0, HOUR), "100", Forward;
+    "reconnect.backoff.max.ms", Int(0, HOUR), "10000", Forward;
     "retry.backoff.ms", Int(1, 300_000), "100", Forward;
     "retry.backoff.max.ms", Int(1, 300_000), "1000", Forward;
     "api.version.request", Flag, "true", Tuning;
@@ -176,8 +175,8 @@ settings! {
     "ssl.endpoint.identification.algorithm", OneOf(&["none", "https"]), "https", Tls;
     "ssl.ca.certificate.stores", Text, "Root", Refused("only the system's own roots can be read");
     "ssl.crl.location", Text, "", Tls;
-    "ssl.cipher.suites", Text, "", OPENSSL;
-    "ssl.curves.list", Text, "", OPENSSL;
+    "ssl.cipher.suites", Text, "", Tls;
+    "ssl.curves.list", Text, "", Tls;
     "ssl.sigalgs.list", Text, "", OPENSSL;
     "ssl.providers", Text, "", OPENSSL;
     "ssl.engine.location", Text, "", OPENSSL;
@@ -195,7 +194,7 @@ settings! {
     "sasl.kerberos.keytab", Text, "", Kerberos;
     "sasl.kerberos.min.time.before.relogin", Int(0, DAY), "60000", Kerberos;
     "enable.sasl.oauthbearer.unsecure.jwt", Flag, "false", Refused("make the token in `generate_oauth_token`");
-    "sasl.oauthbearer.config", Text, "", Read;
+    "sasl.oauthbearer.config", Text, "", Oidc;
     "sasl.oauthbearer.method", OneOf(&["default", "oidc"]), "default", Read;
     "sasl.oauthbearer.client.id", Text, "", Oidc;
     "sasl.oauthbearer.client.secret", Text, "", Oidc;
@@ -203,22 +202,22 @@ settings! {
     "sasl.oauthbearer.extensions", Text, "", Oidc;
     "sasl.oauthbearer.token.endpoint.url", Text, "", Oidc;
     "https.ca.location", Text, "", Oidc;
-    "https.ca.pem", Text, "", Refused("use https.ca.location");
+    "https.ca.pem", Text, "", Oidc;
     "sasl.oauthbearer.sub.claim.name", Text, "sub", Tuning;
-    "sasl.oauthbearer.grant.type", OneOf(&["client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer"]), "client_credentials", ASSERTION;
-    "sasl.oauthbearer.metadata.authentication.type", OneOf(&["none", "azure_imds", "aws_iam"]), "none", ASSERTION;
-    "sasl.oauthbearer.assertion.algorithm", OneOf(&["RS256", "ES256"]), "RS256", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.file", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.passphrase", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.private.key.pem", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.file", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.aud", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.exp.seconds", Int(1, MAX), "300", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.iss", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.jti.include", Flag, "false", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.nbf.seconds", Int(0, MAX), "60", ASSERTION;
-    "sasl.oauthbearer.assertion.claim.sub", Text, "", ASSERTION;
-    "sasl.oauthbearer.assertion.jwt.template.file", Text, "", ASSERTION;
+    "sasl.oauthbearer.grant.type", OneOf(&["client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer"]), "client_credentials", Oidc;
+    "sasl.oauthbearer.metadata.authentication.type", OneOf(&["none", "azure_imds", "aws_iam"]), "none", Oidc;
+    "sasl.oauthbearer.assertion.algorithm", OneOf(&["RS256", "ES256"]), "RS256", Oidc;
+    "sasl.oauthbearer.assertion.private.key.file", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.private.key.passphrase", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.private.key.pem", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.file", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.claim.aud", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.claim.exp.seconds", Int(1, MAX), "300", Oidc;
+    "sasl.oauthbearer.assertion.claim.iss", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.claim.jti.include", Flag, "false", Oidc;
+    "sasl.oauthbearer.assertion.claim.nbf.seconds", Int(0, MAX), "60", Oidc;
+    "sasl.oauthbearer.assertion.claim.sub", Text, "", Oidc;
+    "sasl.oauthbearer.assertion.jwt.template.file", Text, "", Oidc;
 
     // Groups.
     "group.id", Text, "", Consumer;
@@ -277,7 +276,7 @@ settings! {
     "compression.codec", OneOf(&["none", "gzip", "snappy", "lz4", "zstd"]), "none", Producer;
     "compression.level", Int(-1, 12), "-1", Tuning;
     "partitioner", OneOf(PARTITIONERS), "consistent_random", Producer;
-    "sticky.partitioning.linger.ms", Int(0, 900_000), "10", Tuning;
+    "sticky.partitioning.linger.ms", Int(0, 900_000), "10", Producer;
     "delivery.report.only.error", Flag, "false", Read;
     "produce.offset.report", Flag, "false", Tuning;
 }

@@ -36,6 +36,17 @@ pub(crate) fn to_properties(config: &NativeClientConfig, role: RDKafkaType) -> P
             properties.set(setting.name, config.text(setting.name));
         }
     }
+    // To ottla, one of these alone would stand for both.
+    for pair in [
+        ["retry.backoff.ms", "reconnect.backoff.ms"],
+        ["retry.backoff.max.ms", "reconnect.backoff.max.ms"],
+    ] {
+        if pair.iter().any(|name| config.is_set(name)) {
+            for name in pair {
+                properties.set(name, config.text(name));
+            }
+        }
+    }
     properties.set("client.id", config.text("client.id"));
     if config.uses_oidc() {
         properties.set("sasl.mechanism", "OAUTHBEARER");

@@ -120,7 +120,11 @@ impl<E: fmt::Display> From<E> for Fault {
 impl Fault {
     fn into_error(self, codec: Codec, limit: usize) -> WireError {
         match self {
-            Self::TooLarge => WireError::TooLarge { what: "a decompressed batch", limit },
+            Self::TooLarge => WireError::TooLarge {
+                what: "a decompressed batch",
+                limit,
+                origin: "max.decompressed.bytes",
+            },
             Self::Invalid(cause) => WireError::Codec(codec, cause),
         }
     }

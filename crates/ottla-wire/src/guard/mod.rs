@@ -131,7 +131,11 @@ impl Walk {
     fn charge(&mut self, bytes: usize) -> Result<(), WireError> {
         self.heap = self.heap.saturating_add(bytes);
         if self.heap > self.limit {
-            return Err(WireError::TooLarge { what: "a decoded message", limit: self.limit });
+            return Err(WireError::TooLarge {
+                what: "a decoded message",
+                limit: self.limit,
+                origin: "max.decoded.bytes, or less for a small message",
+            });
         }
         Ok(())
     }

@@ -200,7 +200,7 @@ impl CallRunner {
                         Some(Err(error)) => Some(error),
                         _ => self.cluster.monitor().health().trouble,
                     };
-                    Err(Error::timed_out(description, self.policy.deadline).because(cause))
+                    Err(self.policy.timed_out(description).because(cause))
                 }
             });
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::bootstrap::{Candidate, Reach, Rotation};
+use super::identity::ClusterIdentity;
 use super::pool::ConnectionPool;
 use super::snapshot::{Broker, Snapshot};
 use crate::error::Result;
@@ -25,9 +26,13 @@ pub(super) struct AnyBroker {
 type Attempts = Mutex<Vec<(Address, &'static str)>>;
 
 impl AnyBroker {
-    pub(super) fn new(net: Arc<Net>, bootstrap_servers: Vec<Address>) -> Self {
+    pub(super) fn new(
+        net: Arc<Net>,
+        bootstrap_servers: Vec<Address>,
+        identity: ClusterIdentity,
+    ) -> Self {
         let rotation = Mutex::new(Rotation::new(bootstrap_servers, net.runtime.random()));
-        Self { control: ConnectionPool::new(net, CONTROL), rotation }
+        Self { control: ConnectionPool::new(net, CONTROL, identity), rotation }
     }
 
     pub(super) fn control(&self) -> &ConnectionPool {

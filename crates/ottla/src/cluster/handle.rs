@@ -12,6 +12,7 @@ use super::any_broker::AnyBroker;
 use super::bootstrap::Reach;
 use super::cache::MetadataCache;
 use super::health::HealthMonitor;
+use super::identity::ClusterIdentity;
 use super::pool::ConnectionPool;
 use super::refresh_schedule::RefreshReason;
 use super::settings::ClusterSettings;
@@ -61,7 +62,7 @@ impl Cluster {
         net.validate()?;
         let metadata_max_age = settings.metadata_max_age;
         let auto_create_topics = settings.auto_create_topics;
-        check_duration("the metadata's maximum age", metadata_max_age)?;
+        check_duration("the metadata's maximum age (metadata.max.age.ms)", metadata_max_age)?;
         let bootstrap_servers = settings.bootstrap_addresses(&net)?;
 
         let net = Arc::new(Net::new(net, Arc::new(runtime))?);
@@ -72,7 +73,8 @@ impl Cluster {
             bootstrap_servers: bootstrap_servers[..].into(),
             owner: None,
         };
-        let any_broker = Arc::new(AnyBroker::new(net.clone(), bootstrap_servers));
+        let identity = ClusterIdentity::new(settings.may_change_cluster);
+        let any_broker = Arc::new(AnyBroker::new(net.clone(), bootstrap_servers, identity));
         #[cfg(feature = "metrics-0_25")]
         let reporter = settings.report_every.map(|every| super::report::start(net.clone(), every));
         #[cfg(not(feature = "metrics-0_25"))]
@@ -108,6 +110,12 @@ impl Cluster {
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.0.cache.snapshot()
+    }
+
+    /// How often the client has moved to another cluster. No pool gives out a connection to the new
+    /// one before this has risen.
+    pub(crate) fn changes(&self) -> u32 {
+        self.control().identity().changes()
     }
 
     pub(crate) fn metadata_max_age(&self) -> Duration {
@@ -186,7 +194,7 @@ impl Cluster {
     ) -> Result<(MetadataResponse, Address)> {
         let (response, source) =
             self.call_within(Reach::KnownAndBootstrap, |_| request.clone()).await?;
-        self.control().check_cluster(&"a bootstrap server", response.cluster_id.as_deref())?;
+        self.control().identity().check(&"a bootstrap server", response.cluster_id.as_deref())?;
         metadata::check(response.error_code)?;
         if response.brokers.is_empty() {
             self.rotate();

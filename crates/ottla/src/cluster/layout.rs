@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::handle::Cluster;
 use super::snapshot::{Snapshot, Topic};
+use crate::backoff::API_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::runtime::now;
 use crate::stats::Metrics;
@@ -69,7 +70,7 @@ pub(crate) async fn find_layout(cluster: &Cluster, topic: &str) -> Result<TopicL
     };
     let limit = cluster.runtime().retry.deadline;
     tokio::time::timeout(limit, search).await.unwrap_or_else(|_| {
-        let error = Error::timed_out(&format!("find topic {topic:?}"), limit);
+        let error = Error::timed_out(&format!("find topic {topic:?}"), limit, API_TIMEOUT);
         Err(error.because(cluster.snapshot().last_error.clone()))
     })
 }

@@ -11,6 +11,7 @@ mod coordinator;
 mod coordinator_client;
 mod handle;
 mod health;
+mod identity;
 mod layout;
 mod pool;
 mod recreation;

@@ -5,14 +5,14 @@
 //! attempt, so callers may simply try again.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use ottla_wire::version::Addressee;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::identity::ClusterIdentity;
 use super::snapshot::Broker;
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
@@ -30,6 +30,8 @@ pub(crate) struct ConnectionPool {
 /// A pool's entry for one broker. Its own task dials, so a caller that gives up ends nobody's attempt.
 struct Node {
     address: Address,
+    /// How often the client had moved to another cluster when the entry was made.
+    cluster_changes: u32,
     current: Arc<Mutex<Option<Connection>>>,
     waiters: mpsc::UnboundedSender<Waiter>,
     _task: OwnedTask,
@@ -38,8 +40,8 @@ struct Node {
 type Waiter = oneshot::Sender<Result<Connection>>;
 
 impl ConnectionPool {
-    pub(super) fn new(net: Arc<Net>, name: &'static str) -> Self {
-        let context = PoolContext { net, name, cluster_id: Arc::default() };
+    pub(super) fn new(net: Arc<Net>, name: &'static str, identity: ClusterIdentity) -> Self {
+        let context = PoolContext { net, name, identity: Arc::new(identity) };
         Self { context, nodes: Arc::default() }
     }
 
@@ -65,7 +67,7 @@ impl ConnectionPool {
         }
         let (waiter, outcome) = oneshot::channel();
         let _ = self.node(broker).waiters.send(waiter);
-        // The task ends early only when the broker's entry is replaced, for its new address.
+        // The task ends early only when the broker's entry is replaced, for its new address or cluster.
         let moved = || Error::new(ErrorKind::Connection, format!("{broker} has moved"));
         outcome.await.unwrap_or_else(|_| Err(moved()))
     }
@@ -86,38 +88,39 @@ impl ConnectionPool {
         is_vacant
     }
 
-    /// Refuses a broker of any cluster but the one that the client first met.
-    pub(super) fn check_cluster(&self, address: &dyn Display, id: Option<&str>) -> Result<()> {
-        self.context.check_cluster(address, id)
+    pub(super) fn identity(&self) -> &ClusterIdentity {
+        &self.context.identity
     }
 
     fn node(&self, broker: &Broker) -> Arc<Node> {
-        let known = self.nodes.lock().get(&broker.id).cloned();
-        if let Some(node) = known
-            && node.address == broker.address
-        {
-            return node;
-        }
-        let fresh = self.start_node(broker);
-        let mut nodes = self.nodes.lock();
-        // Another caller may have got here first.
-        if let Some(node) = nodes.get(&broker.id)
-            && node.address == broker.address
-        {
+        let cluster_changes = self.identity().changes();
+        let is_current = |node: &&Arc<Node>| {
+            node.address == broker.address && node.cluster_changes >= cluster_changes
+        };
+        if let Some(node) = self.nodes.lock().get(&broker.id).filter(is_current) {
             return node.clone();
         }
-        let at_old_address = nodes.insert(broker.id, fresh.clone());
+        let fresh = self.start_node(broker, cluster_changes);
+        let mut nodes = self.nodes.lock();
+        // Another caller may have got here first.
+        if let Some(node) = nodes.get(&broker.id).filter(is_current) {
+            return node.clone();
+        }
+        let replaced = nodes.insert(broker.id, fresh.clone());
         drop(nodes);
-        drop(at_old_address);
+        let of_former_cluster = replaced.filter(|node| node.cluster_changes < cluster_changes);
+        if let Some(connection) = of_former_cluster.and_then(|node| node.current.lock().clone()) {
+            connection.hang_up("the client has moved to another cluster");
+        }
         fresh
     }
 
-    fn start_node(&self, broker: &Broker) -> Arc<Node> {
+    fn start_node(&self, broker: &Broker, cluster_changes: u32) -> Arc<Node> {
         let current = Arc::new(Mutex::new(None));
         let (waiters, queue) = mpsc::unbounded_channel();
         let task = DialTask::run(self.context.clone(), broker.clone(), current.clone(), queue);
         let _task = self.net().runtime.spawn_owned(task);
-        Arc::new(Node { address: broker.address.clone(), current, waiters, _task })
+        Arc::new(Node { address: broker.address.clone(), cluster_changes, current, waiters, _task })
     }
 }
 
@@ -127,7 +130,7 @@ struct PoolContext {
     /// The pool's name, for logs.
     name: &'static str,
     /// Shared by all pools of a client.
-    cluster_id: Arc<OnceLock<String>>,
+    identity: Arc<ClusterIdentity>,
 }
 
 impl PoolContext {
@@ -140,20 +143,6 @@ impl PoolContext {
         if self.name == CONTROL && settings.idle_timeout.is_none() && !is_in_use {
             connection.mark_spare();
         }
-    }
-
-    fn check_cluster(&self, address: &dyn Display, id: Option<&str>) -> Result<()> {
-        let Some(id) = id else { return Ok(()) };
-        let ours = self.cluster_id.get_or_init(|| id.to_owned());
-        if ours == id {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::WrongCluster,
-            format!(
-                "{address} belongs to cluster {id:?}, but this client began with cluster {ours:?}; build a new client to use the other one"
-            ),
-        ))
     }
 }
 
@@ -177,7 +166,7 @@ impl DialTask {
         mut waiters: mpsc::UnboundedReceiver<Waiter>,
     ) {
         let mut task = Self {
-            backoff: context.net.runtime.backoff(),
+            backoff: context.net.reconnect_backoff(),
             context,
             broker,
             retry_at: now(),
@@ -230,13 +219,15 @@ impl DialTask {
     /// Another cluster's broker may have taken over the address, so each connection checks the
     /// cluster id. A broker that confirms it during the handshake needs no Metadata request for that.
     async fn dial(&self) -> Result<Connection> {
-        let PoolContext { net, name, cluster_id } = &self.context;
+        let PoolContext { net, name, identity } = &self.context;
         let Broker { id, address } = &self.broker;
-        let addressee = cluster_id.get().map(|cluster_id| Addressee { cluster_id, node_id: id.0 });
+        let cluster_id = identity.id();
+        let addressee =
+            cluster_id.as_deref().map(|cluster_id| Addressee { cluster_id, node_id: id.0 });
         let connection = dial(net, address, addressee, name).await?;
         if !connection.is_identity_verified() {
             let response = connection.call(|_| metadata::request(Some(Vec::new()), false)).await?;
-            self.context.check_cluster(address, response.cluster_id.as_deref())?;
+            identity.check(address, response.cluster_id.as_deref())?;
         }
         Ok(connection)
     }

@@ -28,7 +28,7 @@ impl Drop for Reporter {
 }
 
 pub(super) fn start(net: Arc<Net>, every: Duration) -> Result<OwnedTask> {
-    check_duration("the time between reports", every)?;
+    check_duration("the time between reports (report.metrics.interval.ms)", every)?;
     let runtime = net.runtime.clone();
     let mut reporter = Reporter { net, last: Metrics::default() };
     Ok(runtime.spawn_owned(async move {

@@ -12,6 +12,8 @@ pub(crate) struct ClusterSettings {
     pub(crate) bootstrap_servers: Vec<String>,
     pub(crate) metadata_max_age: Duration,
     pub(crate) auto_create_topics: bool,
+    /// Whether the client follows its addresses if they come to lead to another cluster.
+    pub(crate) may_change_cluster: bool,
     #[cfg(feature = "metrics-0_25")]
     pub(crate) report_every: Option<Duration>,
 }
@@ -22,6 +24,7 @@ impl Default for ClusterSettings {
             bootstrap_servers: Vec::new(),
             metadata_max_age: Duration::from_secs(300),
             auto_create_topics: false,
+            may_change_cluster: false,
             #[cfg(feature = "metrics-0_25")]
             report_every: None,
         }

@@ -128,6 +128,7 @@ impl Topic {
 /// An unchanging view. A topic that has not changed keeps its `Arc` from one view to the next.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshot {
+    pub(crate) cluster_id: Option<String>,
     pub(crate) brokers: BTreeMap<NodeId, Address>,
     pub(crate) controller: Option<NodeId>,
     pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
@@ -164,6 +165,20 @@ impl Snapshot {
         self.brokers.iter().map(|(&id, address)| Broker { id, address: address.clone() })
     }
 
+    pub(super) fn is_of_another_cluster(&self, response: &Metadata) -> bool {
+        self.cluster_id
+            .as_ref()
+            .zip(response.cluster_id.as_ref())
+            .is_some_and(|(old, new)| old != new)
+    }
+
+    /// The leaders and epochs of one cluster mean nothing in another.
+    pub(super) fn forget_leaders(&mut self) {
+        for topic in self.topics.values_mut() {
+            *topic = Arc::new(Topic { id: topic.id, ..Topic::default() });
+        }
+    }
+
     /// Takes in the response to a request for the `requested` topics. The `unconfirmed` ones have
     /// another id there, which is not to be believed yet.
     pub(super) fn apply(
@@ -173,6 +188,7 @@ impl Snapshot {
         response: &Metadata,
         now: Instant,
     ) {
+        self.cluster_id.clone_from(&response.cluster_id);
         self.brokers.clone_from(&response.brokers);
         self.controller = response.controller;
         for name in requested {

@@ -153,6 +153,10 @@ impl MetadataTask {
         let mut after = Snapshot { round: number, last_error: None, ..Snapshot::clone(&before) };
         match outcome {
             Ok(Response { connection, metadata, unconfirmed }) => {
+                if before.is_of_another_cluster(&metadata) {
+                    after.forget_leaders();
+                    self.cache.requests.lock().refresh_at_once(after.topics.keys().cloned());
+                }
                 after.apply(&requested, &unconfirmed, &metadata, now());
                 let responder = after.all_brokers().find(|b| b.address == *connection.address());
                 if let Some(broker) = responder {
@@ -223,7 +227,10 @@ async fn refresh(
         outcome = any_broker.call(&Snapshot::default(), Reach::KnownAndBootstrap, send).await?;
     }
     let (connection, metadata) = outcome?;
-    let unconfirmed = recreation::unconfirmed(any_broker.control(), known, &metadata).await;
+    let unconfirmed = match known.is_of_another_cluster(&metadata) {
+        true => Topics::new(),
+        false => recreation::unconfirmed(any_broker.control(), known, &metadata).await,
+    };
     Ok(Response { connection, metadata, unconfirmed })
 }
 
@@ -246,7 +253,7 @@ async fn send(
         let message = format!("{address} knows of no brokers yet");
         return Err(Error::new(ErrorKind::Connection, message));
     }
-    any_broker.control().check_cluster(address, metadata.cluster_id.as_deref())?;
+    any_broker.control().identity().check(address, metadata.cluster_id.as_deref())?;
     Ok(Ok((connection, metadata)))
 }
 

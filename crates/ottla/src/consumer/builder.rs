@@ -96,6 +96,7 @@ impl ConsumerBuilder {
     /// [`Position::Earliest`]. In a group any other start is committed as soon as it is known.
     ///
     /// With [`Position::Committed`], a partition without a commit counts as a lost position.
+    #[doc(alias = "start.position")]
     pub fn start_at(mut self, position: Position) -> Self {
         self.settings.start = position;
         self
@@ -187,6 +188,7 @@ impl ConsumerBuilder {
     ///
     /// What is uncommitted when a partition goes is read again by its next owner. A partition
     /// that has never been committed starts afresh there, so at [`Position::Latest`] it skips records.
+    #[doc(alias = "manual.commits")]
     pub fn manual_commits(mut self, manual_commits: bool) -> Self {
         self.settings.manual_commits = manual_commits;
         self
@@ -223,6 +225,7 @@ impl ConsumerBuilder {
     }
 
     /// How long a rebalance waits for this member to rejoin. The default is 300 s.
+    #[doc(alias = "rebalance.timeout.ms")]
     pub fn rebalance_timeout(mut self, timeout: Duration) -> Self {
         self.settings.group.rebalance_timeout = timeout;
         self
@@ -235,6 +238,7 @@ impl ConsumerBuilder {
     /// If messages were unanswered, `recv` and `recv_batch` fail once with
     /// [`ErrorKind::Stalled`](crate::ErrorKind::Stalled), as that work will be repeated.
     #[doc(alias = "max.poll.interval.ms")]
+    #[doc(alias = "stall.timeout.ms")]
     pub fn stall_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.settings.stall_timeout = timeout.into();
         self
@@ -242,6 +246,7 @@ impl ConsumerBuilder {
 
     /// How long a partition that is being revoked waits for its unanswered messages. The default
     /// is 60 s, or half of a shorter rebalance timeout.
+    #[doc(alias = "revoke.timeout.ms")]
     pub fn revoke_timeout(mut self, timeout: Duration) -> Self {
         self.settings.group.revoke_timeout = Some(timeout.min(FOREVER));
         self
@@ -249,6 +254,7 @@ impl ConsumerBuilder {
 
     /// How long closing may take in all. Half of it at most is spent on waiting for unanswered
     /// messages. The default is 30 s.
+    #[doc(alias = "close.timeout.ms")]
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
         self
@@ -305,6 +311,7 @@ impl ConsumerBuilder {
     }
 
     /// How far one batch may expand before it counts as corrupt. The default is 128 MiB.
+    #[doc(alias = "max.decompressed.bytes")]
     pub fn max_decompressed_size(mut self, bytes: usize) -> Self {
         self.settings.max_decompressed_size = bytes;
         self

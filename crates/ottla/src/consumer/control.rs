@@ -12,6 +12,7 @@ use super::group_metadata::GroupMetadata;
 use super::store::{StoredOffset, StoredOffsets};
 use super::subscription::Subscription;
 use super::{committed, offset_metadata};
+use crate::backoff::API_TIMEOUT;
 use crate::cluster::{Cluster, Health, HealthMonitor, WeakCluster};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::{Assignment, Position, TopicPartition};
@@ -403,9 +404,9 @@ impl Control {
 
     async fn in_time<T>(&self, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.timeout;
-        tokio::time::timeout(limit, call)
-            .await
-            .unwrap_or_else(|_| Err(Error::timed_out(what, limit).because(self.health().trouble)))
+        tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+            Err(Error::timed_out(what, limit, API_TIMEOUT).because(self.health().trouble))
+        })
     }
 
     pub(super) fn not_assigned(&self, partition: &TopicPartition) -> Error {

@@ -26,6 +26,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) commit_interval: Option<Duration>,
     pub(crate) manual_commits: bool,
     pub(crate) end_events: bool,
+    /// Whether a pattern can match Kafka's internal topics.
+    pub(crate) matches_internal_topics: bool,
     pub(crate) buffer_size: usize,
     pub(crate) fetch_min_bytes: usize,
     pub(crate) fetch_max_bytes: usize,
@@ -51,6 +53,7 @@ impl Default for ConsumerSettings {
             commit_interval: Some(Duration::from_secs(5)),
             manual_commits: false,
             end_events: false,
+            matches_internal_topics: false,
             buffer_size: 24 << 20,
             fetch_min_bytes: 1,
             // Just over four full batches, and with its headers still within a pooled 4 MiB.
@@ -82,22 +85,30 @@ impl ConsumerSettings {
             check_name("a rack", rack)?;
         }
         if let Some(timeout) = self.stall_timeout {
-            check_duration("the stall timeout", timeout)?;
+            check_duration("the stall timeout (stall.timeout.ms)", timeout)?;
         }
         self.start.check().map_err(Error::invalid)?;
         if self.buffer_size == 0 {
-            return Err(Error::invalid("the consumer's buffer size must not be 0"));
+            return Err(Error::invalid(
+                "the consumer's buffer size (queued.max.messages.kbytes) must not be 0",
+            ));
         }
-        check_size("the least that a fetch waits for", self.fetch_min_bytes)?;
-        check_size("the largest fetch", self.fetch_max_bytes)?;
-        check_size("the largest fetch from one partition", self.partition_max_bytes)?;
-        check_size("the largest decompressed batch", self.max_decompressed_size)?;
+        check_size("the least that a fetch waits for (fetch.min.bytes)", self.fetch_min_bytes)?;
+        check_size("the largest fetch (fetch.max.bytes)", self.fetch_max_bytes)?;
+        check_size(
+            "the largest fetch from one partition (max.partition.fetch.bytes)",
+            self.partition_max_bytes,
+        )?;
+        check_size(
+            "the largest decompressed batch (max.decompressed.bytes)",
+            self.max_decompressed_size,
+        )?;
         if let Some(wait) = self.fetch_max_wait {
-            check_duration("the longest wait of a fetch", wait)?;
+            check_duration("the longest wait of a fetch (fetch.max.wait.ms)", wait)?;
         }
-        check_duration("the close timeout", self.close_timeout)?;
+        check_duration("the close timeout (close.timeout.ms)", self.close_timeout)?;
         if let Some(interval) = self.commit_interval {
-            check_duration("the commit interval", interval)?;
+            check_duration("the commit interval (auto.commit.interval.ms)", interval)?;
         }
         Ok(())
     }

@@ -143,9 +143,9 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    /// `what` is worded to follow "could not".
-    pub(crate) fn timed_out(what: &str, limit: Duration) -> Self {
-        Self::new(ErrorKind::TimedOut, format!("could not {what} within {limit:?}"))
+    /// `what` is worded to follow "could not". `setting` is the name of the property that sets the limit.
+    pub(crate) fn timed_out(what: &str, limit: Duration, setting: &str) -> Self {
+        Self::new(ErrorKind::TimedOut, format!("could not {what} within {limit:?} ({setting})"))
     }
 
     /// Puts what was being tried in front of this error.

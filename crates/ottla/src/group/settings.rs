@@ -88,13 +88,16 @@ impl GroupSettings {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        check_duration("the session timeout", self.session_timeout())?;
+        check_duration("the session timeout (session.timeout.ms)", self.session_timeout())?;
         if let Some(interval) = self.heartbeat_interval {
-            check_duration("the heartbeat interval", interval)?;
+            check_duration("the heartbeat interval (heartbeat.interval.ms)", interval)?;
         } else {
-            check_duration("a third of the session timeout", self.heartbeat_interval())?;
+            check_duration(
+                "a third of the session timeout (session.timeout.ms)",
+                self.heartbeat_interval(),
+            )?;
         }
-        check_duration("the rebalance timeout", self.rebalance_timeout)?;
+        check_duration("the rebalance timeout (rebalance.timeout.ms)", self.rebalance_timeout)?;
         if let Some(id) = &self.instance_id {
             check_name("an instance id", id)?;
         }
@@ -112,9 +115,9 @@ impl GroupSettings {
         } else if !is_consumer && self.server_assignor.is_some() {
             "a server assignor belongs to KIP-848; under the classic protocol name strategies"
         } else if self.heartbeat_interval() >= self.session_timeout() {
-            "the heartbeat interval must be shorter than the session timeout"
+            "the heartbeat interval must be shorter than the session timeout (heartbeat.interval.ms, session.timeout.ms)"
         } else if self.revoke_timeout() >= self.rebalance_timeout {
-            "the revoke timeout must be shorter than the rebalance timeout"
+            "the revoke timeout must be shorter than the rebalance timeout (revoke.timeout.ms, rebalance.timeout.ms)"
         } else {
             return Ok(());
         };

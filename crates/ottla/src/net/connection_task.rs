@@ -309,7 +309,7 @@ impl ConnectionTask {
         let message = if liveness.is_receiving() {
             format!("the answer to {api:?} has stopped, or comes at less than 1 KB a second")
         } else {
-            format!("no answer to {api:?} within {limit:?}")
+            format!("no answer to {api:?} within {limit:?} (request.timeout.ms)")
         };
         Error::new(ErrorKind::TimedOut, message)
     }

@@ -11,6 +11,7 @@ use super::sasl::Sasl;
 use super::settings::NetSettings;
 #[cfg(feature = "tls")]
 use super::tls::Connector;
+use crate::backoff::Backoff;
 use crate::error::Result;
 use crate::runtime::Runtime;
 
@@ -43,5 +44,13 @@ impl Net {
             can_confirm_addressee: AtomicBool::new(false),
             last_connect_time: Mutex::default(),
         })
+    }
+
+    pub(crate) fn reconnect_backoff(&self) -> Backoff {
+        let retry = self.runtime.retry;
+        let policy = retry
+            .first_backoff(self.settings.reconnect_backoff.unwrap_or(retry.first_backoff))
+            .max_backoff(self.settings.max_reconnect_backoff.unwrap_or(retry.max_backoff));
+        Backoff::new(&policy, self.runtime.random())
     }
 }

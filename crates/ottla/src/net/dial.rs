@@ -73,7 +73,7 @@ impl Dial<'_> {
         let attempts = ips.iter().map(|&ip| {
             let head_start = || tokio::time::sleep(STAGGER);
             let attempt = async move {
-                let opened = self.before_deadline(self.open(target, ip)).await;
+                let opened = self.before_deadline(self.open_under_own_name(target, ip)).await;
                 opened.map_err(|error| if has_several { error.context(ip) } else { error })
             };
             (head_start, attempt)
@@ -89,11 +89,45 @@ impl Dial<'_> {
     async fn resolve(&self, target: DialTarget<'_>) -> Result<Vec<SocketAddr>> {
         // A look-up that hangs makes the broker count as silent, as a connection that hangs does.
         let _status = self.track();
-        let ips = self.net.settings.dialer.resolve(target).await.map_err(connection_error)?;
+        let mut ips = self.net.settings.dialer.resolve(target).await.map_err(connection_error)?;
         if ips.is_empty() {
             return Err(connection_error("it has no address"));
         }
+        ips.retain(|ip| self.net.settings.address_family.includes(ip));
+        if ips.is_empty() {
+            return Err(connection_error("it has no address of the broker.address.family"));
+        }
         Ok(ips)
+    }
+
+    /// A bootstrap server's name may be an alias for several brokers, each with a principal and a
+    /// certificate in its own name (KIP-235).
+    async fn open_under_own_name(
+        &self,
+        target: DialTarget<'_>,
+        ip: SocketAddr,
+    ) -> Result<Connection> {
+        #[cfg(feature = "kerberos")]
+        let canonical = self.canonical_address(ip).await;
+        #[cfg(not(feature = "kerberos"))]
+        let canonical: Option<Address> = None;
+        let address = canonical.as_ref().unwrap_or(self.address);
+        Dial { address, ..*self }.open(target, ip).await
+    }
+
+    #[cfg(feature = "kerberos")]
+    async fn canonical_address(&self, ip: SocketAddr) -> Option<Address> {
+        if !self.net.settings.uses_canonical_names || self.pool != super::peers::BOOTSTRAP {
+            return None;
+        }
+        let look_up = move || Ok(dns_lookup::lookup_addr(&ip.ip())?);
+        match crate::runtime::blocking(look_up).await {
+            Ok(host) => Some(Address { host: host.into(), port: self.address.port }),
+            Err(error) => {
+                tracing::warn!(%ip, %error, "a bootstrap server has no canonical name");
+                None
+            }
+        }
     }
 
     /// Connects to one IP address. It starts over with a new socket at most twice: for the oldest
@@ -178,7 +212,9 @@ impl Dial<'_> {
     async fn before_deadline<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
         timeout_at(self.deadline.into(), step).await.unwrap_or_else(|_| {
             let limit = self.net.settings.connect_timeout;
-            Err(connection_error(format!("no answer within {limit:?}")))
+            Err(connection_error(format!(
+                "no answer within {limit:?} (socket.connection.setup.timeout.ms)"
+            )))
         })
     }
 }

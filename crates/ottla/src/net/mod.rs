@@ -11,6 +11,8 @@ mod dial;
 mod dialer;
 mod estimate;
 mod frames;
+#[cfg(feature = "oidc")]
+pub(crate) mod http;
 mod io_error;
 mod liveness;
 mod login;
@@ -33,4 +35,4 @@ pub(crate) use frames::FrameReader;
 pub(crate) use liveness::SILENCE;
 pub(crate) use peers::{BOOTSTRAP, CONTROL, Peer};
 pub(crate) use race::{all_failed, race};
-pub(crate) use settings::NetSettings;
+pub(crate) use settings::{AddressFamily, NetSettings};

@@ -1,5 +1,6 @@
 //! The settings that every connection of a client is made with.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,24 @@ use crate::error::{Error, Result, check_duration, check_size};
 /// Gives the host and port to dial in place of an advertised one.
 pub(crate) type Rewrite = dyn Fn(DialTarget<'_>) -> Option<(String, u16)> + Send + Sync;
 
+/// The IP addresses that may be dialled.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum AddressFamily {
+    Any,
+    V4,
+    V6,
+}
+
+impl AddressFamily {
+    pub(super) fn includes(self, address: &SocketAddr) -> bool {
+        match self {
+            Self::Any => true,
+            Self::V4 => address.is_ipv4(),
+            Self::V6 => address.is_ipv6(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct NetSettings {
     pub(crate) client_id: String,
@@ -21,6 +40,13 @@ pub(crate) struct NetSettings {
     pub(crate) tls: Option<Tls>,
     /// An error if the properties call for SASL, and left the credentials to the builder.
     pub(crate) sasl: Result<Option<Sasl>>,
+    pub(crate) address_family: AddressFamily,
+    /// Whether a bootstrap server is known to TLS and SASL by the name that its IP address has in DNS.
+    #[cfg(feature = "kerberos")]
+    pub(crate) uses_canonical_names: bool,
+    /// The first and the longest pause between attempts to connect, if not those of the retry policy.
+    pub(crate) reconnect_backoff: Option<Duration>,
+    pub(crate) max_reconnect_backoff: Option<Duration>,
     pub(crate) connect_timeout: Duration,
     pub(crate) request_timeout: Duration,
     /// `None` unless the user has set it.
@@ -38,6 +64,11 @@ impl Default for NetSettings {
             #[cfg(feature = "tls")]
             tls: None,
             sasl: Ok(None),
+            address_family: AddressFamily::Any,
+            #[cfg(feature = "kerberos")]
+            uses_canonical_names: false,
+            reconnect_backoff: None,
+            max_reconnect_backoff: None,
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
             idle_timeout: None,
@@ -52,11 +83,14 @@ impl NetSettings {
         if self.client_id.len() > i16::MAX as usize {
             return Err(Error::invalid("the client id is longer than 32,767 bytes"));
         }
-        check_size("the largest response", self.max_response_size)?;
-        check_size("the largest decoded response", self.max_decoded_size)?;
-        check_duration("the connect timeout", self.connect_timeout)?;
-        check_duration("the request timeout", self.request_timeout)?;
-        check_duration("the idle timeout", self.idle_timeout())
+        check_size("the largest response (receive.message.max.bytes)", self.max_response_size)?;
+        check_size("the largest decoded response (max.decoded.bytes)", self.max_decoded_size)?;
+        check_duration(
+            "the connect timeout (socket.connection.setup.timeout.ms)",
+            self.connect_timeout,
+        )?;
+        check_duration("the request timeout (request.timeout.ms)", self.request_timeout)?;
+        check_duration("the idle timeout (connections.max.idle.ms)", self.idle_timeout())
     }
 
     pub(crate) fn idle_timeout(&self) -> Duration {

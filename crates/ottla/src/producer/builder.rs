@@ -46,6 +46,7 @@ impl ProducerBuilder {
     /// after later ones. The default is `false`. An idempotent producer ignores it: it has several
     /// in flight anyway, and keeps their order.
     #[doc(alias = "max.in.flight.requests.per.connection")]
+    #[doc(alias = "allow.reordering")]
     pub fn allow_reordering(mut self, allow: bool) -> Self {
         self.settings.allow_reordering = allow;
         self
@@ -95,6 +96,7 @@ impl ProducerBuilder {
     /// How many connections to open to each broker, from 1 (the default) to 64. A broker serves one
     /// request of a connection at a time, so more of them raise the rate of a producer that it holds
     /// back. Each partition keeps to one, and so stays in order.
+    #[doc(alias = "connections.per.broker")]
     pub fn connections_per_broker(mut self, count: usize) -> Self {
         self.settings.connections = count;
         self
@@ -110,6 +112,7 @@ impl ProducerBuilder {
 
     /// How long buffered records still have after `close`, or after the last handle is dropped.
     /// It also limits a transaction's abort. The default is 30 s.
+    #[doc(alias = "close.timeout.ms")]
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
         self

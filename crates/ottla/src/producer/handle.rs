@@ -81,7 +81,8 @@ impl Producer {
     /// # Errors
     ///
     /// If the record is invalid or too large, the partitioner chooses a partition that does not
-    /// exist, the producer is closed, or there is no room for the delivery timeout. The record
+    /// exist, the producer is closed, or there is no room for the delivery timeout, or for
+    /// `max.block.ms` if that is set. The record
     /// is then not written.
     ///
     /// # Panics
@@ -104,14 +105,21 @@ impl Producer {
 
     async fn send_when_there_is_room(&self, record: &Record<'_>) -> Result<Delivery> {
         let accumulator = &self.accumulator;
-        let timeout = accumulator.delivery_timeout;
+        let max_block = accumulator.settings.max_block;
+        // This also ends the wait behind an earlier send that is never polled again.
+        let longest = accumulator.delivery_timeout.max(max_block.unwrap_or_default());
         if let Ok(appended) =
-            tokio::time::timeout(timeout, accumulator.append_in_turn(record)).await
+            tokio::time::timeout(longest, accumulator.append_in_turn(record)).await
+            && let Some(delivery) = appended?
         {
-            return appended;
+            return Ok(delivery);
         }
         let why = if accumulator.budget.has_room() { leader_behind() } else { self.buffer_full() };
-        let error = Error::timed_out("find room for the record", timeout);
+        let (limit, setting) = match max_block {
+            Some(limit) => (limit, "max.block.ms"),
+            None => (longest, "delivery.timeout.ms"),
+        };
+        let error = Error::timed_out("find room for the record", limit, setting);
         Err(error.because(why.because(self.health().trouble)).not_written())
     }
 
@@ -204,7 +212,7 @@ impl Producer {
 
     fn buffer_full(&self) -> Error {
         let size = self.accumulator.settings.buffer_size;
-        let message = format!("the producer's buffer of {size} bytes is full");
+        let message = format!("the producer's buffer of {size} bytes is full (buffer.memory)");
         Error::new(ErrorKind::BufferFull, message).not_written()
     }
 }

@@ -65,6 +65,16 @@ pub(crate) struct ProducerSettings {
     pub(crate) buffer_size: usize,
     pub(crate) connections: usize,
     pub(crate) delivery_timeout: Option<Duration>,
+    /// How long `send` waits for room, if not for the delivery timeout.
+    pub(crate) max_block: Option<Duration>,
+    /// A limit on the requests in flight on one connection, beside the producer's own.
+    pub(crate) max_in_flight: usize,
+    /// Whether the producer stops at the first batch that fails, so that none is written after it.
+    pub(crate) is_gapless: bool,
+    /// Whether each keyless record goes to the next partition, in place of a run of them.
+    pub(crate) spreads_each_record: bool,
+    /// Whether keyless records keep away from slow leaders (KIP-794).
+    pub(crate) is_adaptive: bool,
     pub(crate) close_timeout: Duration,
     /// How long a record waits for its topic to be created, if longer than brokers may lag.
     pub(crate) missing_topic_wait: Duration,
@@ -88,6 +98,11 @@ impl Default for ProducerSettings {
             buffer_size: 64 << 20,
             connections: 1,
             delivery_timeout: None,
+            max_block: None,
+            max_in_flight: usize::MAX,
+            is_gapless: false,
+            spreads_each_record: false,
+            is_adaptive: true,
             missing_topic_wait: Duration::ZERO,
             close_timeout: Duration::from_secs(30),
             partitioner: None,
@@ -113,7 +128,10 @@ impl ProducerSettings {
         }
         if let Some(id) = &self.transactional_id {
             check_name("a transactional id", id)?;
-            check_duration("the transaction timeout", self.transaction_timeout)?;
+            check_duration(
+                "the transaction timeout (transaction.timeout.ms)",
+                self.transaction_timeout,
+            )?;
             if !self.is_idempotent() {
                 return Err(Error::invalid("transactions need idempotence and acks=all"));
             }
@@ -121,22 +139,22 @@ impl ProducerSettings {
         if let Some(codec) = self.compression.codec() {
             codec.ensure_enabled().map_err(Error::wire)?;
         }
-        check_size("the batch size", self.batch_size)?;
-        check_size("the largest request", self.max_request_size)?;
-        check_duration("the delivery timeout", delivery_timeout)?;
-        check_duration("the close timeout", self.close_timeout)?;
+        check_size("the batch size (batch.size)", self.batch_size)?;
+        check_size("the largest request (max.request.size)", self.max_request_size)?;
+        check_duration("the delivery timeout (delivery.timeout.ms)", delivery_timeout)?;
+        check_duration("the close timeout (close.timeout.ms)", self.close_timeout)?;
         if self.buffer_size == 0 {
-            return Err(Error::invalid("the producer's buffer size must not be 0"));
+            return Err(Error::invalid("the producer's buffer size (buffer.memory) must not be 0"));
         }
         if !(1..=64).contains(&self.connections) {
             return Err(Error::invalid(format!(
-                "a producer takes 1 to 64 connections to each broker, not {}",
+                "a producer takes 1 to 64 connections to each broker (connections.per.broker), not {}",
                 self.connections
             )));
         }
         if self.linger >= delivery_timeout {
             return Err(Error::invalid(format!(
-                "the linger ({:?}) must be shorter than the delivery timeout ({delivery_timeout:?})",
+                "the linger ({:?}) must be shorter than the delivery timeout ({delivery_timeout:?}); see linger.ms and delivery.timeout.ms",
                 self.linger
             )));
         }

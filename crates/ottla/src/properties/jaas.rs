@@ -12,6 +12,7 @@ const EXPECTED: &str =
     r#"one login module, as in `PlainLoginModule required username="u" password="p";`"#;
 
 #[derive(Clone, Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct Jaas {
     /// The class, less its package.
     pub(super) module: String,

@@ -24,6 +24,7 @@ const IDLE_OPTIONS: [&str; 12] = [
 ];
 
 #[derive(Clone, Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct KerberosDraft {
     pub(super) service_name: Option<String>,
     pub(super) principal: Option<String>,
@@ -78,10 +79,7 @@ impl KerberosDraft {
 
     #[cfg(not(feature = "kerberos"))]
     pub(super) fn build(self, _: Dialect, _: Option<String>, _: Option<String>) -> Result<Sasl> {
-        Err(Error::new(
-            crate::error::ErrorKind::Unsupported,
-            "GSSAPI needs ottla's cargo feature `kerberos`",
-        ))
+        Err(super::values::missing_feature("GSSAPI", "kerberos"))
     }
 
     #[cfg(feature = "kerberos")]

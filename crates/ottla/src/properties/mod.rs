@@ -1,26 +1,36 @@
 //! The names that the Java client and librdkafka give their settings, mapped onto ours.
 //!
-//! A name is either applied, listed as having no meaning here, or refused: none is dropped silently.
-//! No error or log line shows a value that may be a secret.
+//! A name is either applied (`table`), or listed with the reason why it is not (`unapplied`): none is
+//! dropped silently. No error or log line shows a value that may be a secret.
 
+mod aws;
+mod draft;
 mod file;
 pub(crate) mod jaas;
 mod kerberos;
+mod names;
+mod oauth;
+#[cfg(feature = "oidc")]
+mod oidc;
+mod providers;
+mod sasl;
 mod security;
 mod settings;
 mod table;
+mod tls;
+mod unapplied;
 mod values;
 
 use std::fmt;
 
 use crate::error::{Error, Result};
 use crate::types::quoted;
+use draft::Draft;
+use names::Known;
+use providers::{Providers, is_provider_setting};
 pub use settings::Dialect;
 pub(crate) use settings::Settings;
-use table::{Draft, IGNORED, TABLE, find_row, is_ignored};
-
-/// A longer name is no misspelt setting, and is neither compared with the known names nor shown.
-const MAX_NAME_LEN: usize = 80;
+use unapplied::{Fate, Unapplied};
 
 /// Settings by the names that the Java client and librdkafka use, for
 /// [`Client::from_properties`](crate::Client::from_properties). Of two that set the same thing,
@@ -60,36 +70,61 @@ impl Properties {
 
     /// The value in force for a setting, under this name or the other client's.
     pub fn get(&self, name: &str) -> Option<&str> {
-        let names = match find_row(name) {
-            Some(row) => row.names,
-            None => &[name],
+        let last = |name: &str| {
+            self.0.iter().rfind(|(given, _)| names::is_same_setting(given.trim(), name))
         };
-        let (_, value) = self.0.iter().rfind(|(given, _)| names.contains(&given.trim()))?;
+        let (_, value) = last(name).or_else(|| last(names::stand_in(name)?))?;
         Some(value.trim())
     }
 
     pub(crate) fn to_settings(&self, dialect: Dialect) -> Result<Settings> {
+        self.to_draft(dialect)?.finish()
+    }
+
+    fn to_draft(&self, dialect: Dialect) -> Result<Draft> {
+        let providers = Providers::new(&self.0);
         let mut draft = Draft::new(dialect);
-        for (name, value) in &self.0 {
+        for (name, given) in &self.0 {
             let name = name.trim();
-            let Some(row) = find_row(name) else {
-                if !is_ignored(name) {
-                    return Err(unknown_name(name));
-                }
-                tracing::info!(name, "ignoring a setting that has no meaning in ottla");
+            if is_provider_setting(name) {
                 continue;
-            };
+            }
+            let known = names::find(name).ok_or_else(|| names::unknown_name(name))?;
+            let value = providers
+                .expand(given)
+                .map_err(|why| Error::invalid(format!("{name} has {why}")))?;
             // A space at the end of a password may be part of it.
-            let is_password = name.ends_with(".password") || name.ends_with(".secret");
-            let value = if is_password { value } else { value.trim() };
-            (row.set)(&mut draft, value).map_err(|expected| {
+            let is_password =
+                [".password", ".secret", ".passphrase"].iter().any(|end| name.ends_with(end));
+            let value = if is_password { &value } else { value.trim() };
+            let outcome = match known {
+                Known::Applied(row) => {
+                    (row.set)(&mut draft, value).map_err(|expected| format!("expected {expected}"))
+                }
+                Known::Unapplied(entry) => pass_over(name, value, entry),
+            };
+            outcome.map_err(|why| {
                 let is_secret = name.ends_with("jaas.config") || name.ends_with(".extensions");
-                let given = if is_secret { "as given".into() } else { quoted(value) };
-                Error::invalid(format!("{name} cannot be {given}: expected {expected}"))
+                // What a provider has put in is not shown.
+                let shown = if is_secret { "as given".into() } else { quoted(given.trim()) };
+                Error::invalid(format!("{name} cannot be {shown}: {why}"))
             })?;
         }
-        draft.finish()
+        Ok(draft)
     }
+}
+
+/// The error is the reason for a refusal.
+fn pass_over(name: &str, value: &str, entry: &Unapplied) -> Result<(), String> {
+    let reason = entry.reason;
+    match entry.fate {
+        Fate::Refused(_) if entry.is_unmet(value) => return Err(reason.to_owned()),
+        Fate::Warned(_) if entry.is_unmet(value) => {
+            tracing::warn!("{name} has no effect, since {reason}")
+        }
+        _ => tracing::info!(name, "ignoring a setting that has no meaning in ottla"),
+    }
+    Ok(())
 }
 
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Properties {
@@ -98,42 +133,10 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Properties {
     }
 }
 
-/// The "name" may be the rest of a password or a key that has spilled onto a line of its own. So the
-/// error shows it only if it looks like a setting's name.
-fn unknown_name(name: &str) -> Error {
-    let is_plain_byte =
-        |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(&byte);
-    let is_plain = name.len() <= MAX_NAME_LEN && name.bytes().all(is_plain_byte);
-    let message = if let Some(nearest) = nearest_name(name) {
-        format!("{name:?} is not a setting that ottla supports; did you mean {nearest}?")
-    } else if is_plain && (name.contains('.') || name == "username" || name == "password") {
-        format!("{name:?} is not a setting that ottla supports")
-    } else {
-        "one name is not that of a setting, and is not shown since it may be part of a secret; \
-         does a line that continues lack its backslash?"
-            .to_owned()
-    };
-    Error::invalid(message)
-}
-
-/// The known name that `name` is most likely a misspelling of, if any is close.
-fn nearest_name(name: &str) -> Option<&'static str> {
-    if name.len() > MAX_NAME_LEN {
-        return None;
-    }
-    let normalized = name.to_lowercase().replace(['_', '-'], ".");
-    let distance = |known: &str| strsim::damerau_levenshtein(&normalized, known);
-    let supported = TABLE.iter().flat_map(|row| row.names.iter().copied());
-    let ignored = IGNORED.split(' ').filter(|known| !known.ends_with('.'));
-    let nearest = supported.chain(ignored).min_by_key(|known| distance(known))?;
-    let max_distance = (nearest.len() / 3).min(3);
-    if distance(nearest) <= max_distance { Some(nearest) } else { None }
-}
-
 /// Shows no values, since they may be secrets.
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_known = |name: &&String| find_row(name.trim()).is_some();
+        let is_known = |name: &&String| matches!(names::find(name.trim()), Some(Known::Applied(_)));
         f.debug_list()
             .entries(self.0.iter().map(|(name, _)| name).filter(is_known))
             .finish_non_exhaustive()

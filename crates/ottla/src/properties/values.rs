@@ -38,6 +38,11 @@ pub(super) fn duration_or_never(value: &str) -> Parsed<Duration> {
     if matches!(value, "0" | "-1") { Ok(never) } else { millis(value).map(|time| time.min(never)) }
 }
 
+/// A time that may be 0, or as long as Java's `Long.MAX_VALUE`.
+pub(super) fn duration_or_zero(value: &str) -> Parsed<Duration> {
+    millis(value).map(|time| time.min(Duration::from_millis(i32::MAX as u64)))
+}
+
 /// Other clients let a size be 0, or as large as an integer gets. It is brought into ottla's range.
 pub(super) fn size(value: &str) -> Parsed<usize> {
     number::<usize>(value).map(|bytes| bytes.clamp(1, 1 << 30))
@@ -46,6 +51,19 @@ pub(super) fn size(value: &str) -> Parsed<usize> {
 /// An empty value leaves a setting unset.
 pub(super) fn optional(value: &str) -> Option<String> {
     if value.is_empty() { None } else { Some(value.to_owned()) }
+}
+
+/// The same, for a value that has to be read.
+pub(super) fn unless_empty<T>(
+    value: &str,
+    read: impl FnOnce(&str) -> Parsed<T>,
+) -> Parsed<Option<T>> {
+    if value.is_empty() { Ok(None) } else { read(value).map(Some) }
+}
+
+/// Whether `ssl.endpoint.identification.algorithm` has host names checked.
+pub(super) fn host_name_check(value: &str) -> Parsed<bool> {
+    choice(value, &[("https", true), ("none", false), ("", false)])
 }
 
 pub(super) fn flag(value: &str) -> Parsed<bool> {
@@ -79,9 +97,10 @@ pub(super) fn strategies(value: &str) -> Parsed<Vec<Strategy>> {
     names.map(|name| choice(name, CHOICES)).collect()
 }
 
-/// A Java class, with or without its package.
-pub(super) fn class<T: Clone>(value: &str, choices: &[(&str, T)]) -> Parsed<T> {
-    choice(value.rsplit('.').next().unwrap_or_default(), choices)
+/// A Java class, with or without its package. None is named by an empty value.
+pub(super) fn class<T: Clone>(value: &str, choices: &[(&str, T)]) -> Parsed<Option<T>> {
+    let read = |class: &str| choice(class.rsplit('.').next().unwrap_or_default(), choices);
+    unless_empty(value, read).map_err(|known| format!("{known}, since ottla runs no Java classes"))
 }
 
 /// librdkafka's partitioners. Those without `_random` hash a missing key as an empty one.
@@ -109,7 +128,7 @@ pub(super) fn keyless() -> Arc<dyn Partitioner> {
 }
 
 /// The versions of TLS that may be used.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct TlsVersions {
     pub(super) tls_1_2: bool,
     pub(super) tls_1_3: bool,
@@ -143,4 +162,10 @@ pub(super) fn pairs(value: &str) -> Parsed<BTreeMap<String, String>> {
         pairs.insert(name.trim().to_owned(), value.trim().to_owned());
     }
     Ok(pairs)
+}
+
+#[cfg(not(all(feature = "aws-credentials", feature = "google-iam", feature = "kerberos")))]
+pub(super) fn missing_feature(what: &str, feature: &str) -> crate::error::Error {
+    let message = format!("{what} needs ottla's cargo feature `{feature}`");
+    crate::error::Error::new(crate::error::ErrorKind::Unsupported, message)
 }

@@ -172,7 +172,7 @@ impl Runtime {
             let error = match tokio::time::timeout_at(deadline.into(), attempt()).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(error)) => error,
-                Err(_) => return Err(Error::timed_out(what, policy.deadline).because(last_error)),
+                Err(_) => return Err(policy.timed_out(what).because(last_error)),
             };
             self.stats.on_error(&error);
             // A refused login can be retriable, so that buffered records outlive a change of
@@ -187,7 +187,7 @@ impl Runtime {
             sleep_until(Some(retry_at.min(deadline))).await;
             last_error = Some(error);
             if now() >= deadline {
-                return Err(Error::timed_out(what, policy.deadline).because(last_error));
+                return Err(policy.timed_out(what).because(last_error));
             }
         }
     }

@@ -26,6 +26,7 @@ impl ShareConsumerBuilder {
     }
 
     /// The share group. No consumer group may have the same name.
+    #[doc(alias = "group.id")]
     pub fn group(mut self, id: impl AsRef<str>) -> Self {
         self.settings.group_id = Some(id.as_ref().into());
         self
@@ -41,18 +42,21 @@ impl ShareConsumerBuilder {
 
     /// How long a broker may hold a fetch when it has no records, and so how long answers may wait
     /// behind one. The default is 500 ms.
+    #[doc(alias = "fetch.max.wait.ms")]
     pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
         self.settings.max_wait = wait;
         self
     }
 
     /// How far one batch may expand before it counts as corrupt. The default is 128 MiB.
+    #[doc(alias = "max.decompressed.bytes")]
     pub fn max_decompressed_size(mut self, bytes: usize) -> Self {
         self.settings.max_decompressed_size = bytes;
         self
     }
 
     /// How long closing may take. The default is 30 s.
+    #[doc(alias = "close.timeout.ms")]
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
         self

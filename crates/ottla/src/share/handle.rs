@@ -9,6 +9,7 @@ use super::buffer::ShareBuffer;
 use super::message::ShareMessage;
 use super::settings::ShareSettings;
 use super::task::ShareTask;
+use crate::backoff::API_TIMEOUT;
 use crate::cluster::{Cluster, Health, HealthMonitor};
 use crate::error::{Error, Result};
 
@@ -87,7 +88,7 @@ impl ShareConsumer {
     #[doc(alias = "commitSync")]
     pub async fn flush(&mut self) -> Result<()> {
         if tokio::time::timeout(self.0.flush_timeout, self.0.buffer.flush()).await.is_err() {
-            return Err(Error::timed_out("send the answers", self.0.flush_timeout)
+            return Err(Error::timed_out("send the answers", self.0.flush_timeout, API_TIMEOUT)
                 .because(self.health().trouble));
         }
         self.0.buffer.take_result()

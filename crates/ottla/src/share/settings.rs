@@ -38,11 +38,16 @@ impl ShareSettings {
             check_name("a rack", rack)?;
         }
         if !(1..=1_000_000).contains(&self.max_records) {
-            return Err(Error::invalid("the most records at once must be from 1 to 1,000,000"));
+            return Err(Error::invalid(
+                "the most records at once (max.poll.records) must be from 1 to 1,000,000",
+            ));
         }
-        check_size("the largest fetch", self.max_bytes)?;
-        check_size("the largest decompressed batch", self.max_decompressed_size)?;
-        check_duration("the longest wait of a fetch", self.max_wait)?;
-        check_duration("the close timeout", self.close_timeout)
+        check_size("the largest fetch (fetch.max.bytes)", self.max_bytes)?;
+        check_size(
+            "the largest decompressed batch (max.decompressed.bytes)",
+            self.max_decompressed_size,
+        )?;
+        check_duration("the longest wait of a fetch (fetch.max.wait.ms)", self.max_wait)?;
+        check_duration("the close timeout (close.timeout.ms)", self.close_timeout)
     }
 }

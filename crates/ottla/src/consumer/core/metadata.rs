@@ -88,7 +88,8 @@ pub(super) fn find_topics(state: &mut State, now: Instant) -> Option<Instant> {
 
 pub(super) fn on_topics_found(state: &mut State, now: Instant, result: Result<Vec<ListedTopic>>) {
     let was_failing = state.topics.search.last_error.is_some();
-    for (id, name) in state.topics.on_topics_found(now, result) {
+    let matches_internal = state.buffer.settings.matches_internal_topics;
+    for (id, name) in state.topics.on_topics_found(now, result, matches_internal) {
         if let Some(membership) = state.membership_mut() {
             membership.on_topic_name(id, name);
         }

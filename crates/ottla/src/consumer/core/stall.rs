@@ -52,7 +52,7 @@ fn on_stalled(state: &mut State, now: Instant) {
     // Streams have no events, and the wait for the next stream would rejoin without a word.
     if state.buffer.has_streams() {
         let message = format!(
-            "no record was finished for {limit:?}, so the consumer has left its group; if work can take that long, raise `stall_timeout`"
+            "no record was finished for {limit:?}, so the consumer has left its group; if work can take that long, raise `stall_timeout` (stall.timeout.ms)"
         );
         announce::report(&state.buffer, Error::new(ErrorKind::Stalled, message));
     }
@@ -63,7 +63,7 @@ fn on_stalled(state: &mut State, now: Instant) {
     if let Some(queue) = queues.find(|queue| inspect::has_unacked(queue)) {
         let message = format!(
             "a message of {} was not answered within {limit:?}, so the consumer has left its group \
-             and that work will be repeated; if work can take that long, raise `stall_timeout`",
+             and that work will be repeated; if work can take that long, raise `stall_timeout` (stall.timeout.ms)",
             queue.name
         );
         let error = Error::new(ErrorKind::Stalled, message).about(&queue.name);

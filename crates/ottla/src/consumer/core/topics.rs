@@ -157,6 +157,7 @@ impl SubscribedTopics {
         &mut self,
         now: Instant,
         result: Result<Vec<ListedTopic>>,
+        matches_internal: bool,
     ) -> Vec<(Uuid, Arc<str>)> {
         let mut unwanted = Vec::new();
         // Without one, the search was for an earlier subscription.
@@ -166,7 +167,7 @@ impl SubscribedTopics {
             return unwanted;
         };
         for topic in topics {
-            if topic.is_internal || !regex.is_match(&topic.name) {
+            if (topic.is_internal && !matches_internal) || !regex.is_match(&topic.name) {
                 if let (Search::ById, Some(id)) = (search, topic.id) {
                     unwanted.push((id, topic.name));
                 }

@@ -1,5 +1,17 @@
 //! SASL mechanisms. They only turn challenges into responses; `login` carries those.
 
+#[cfg(feature = "oidc")]
+pub(crate) mod assertion;
+#[cfg(feature = "aws-credentials")]
+pub(crate) mod aws;
+#[cfg_attr(
+    not(feature = "aws-credentials"),
+    expect(dead_code, reason = "the properties are read in every build")
+)]
+pub(crate) mod aws_options;
+pub(crate) mod credential;
+#[cfg(feature = "google-iam")]
+pub(crate) mod google;
 #[cfg(feature = "kerberos")]
 pub(crate) mod kerberos;
 mod mechanism;
@@ -10,6 +22,9 @@ mod oauth;
 mod oidc;
 mod plain;
 pub(crate) mod scram;
+mod secret_file;
+#[cfg(feature = "oidc")]
+pub(crate) mod token_endpoint;
 
 use std::fmt;
 use std::sync::Arc;

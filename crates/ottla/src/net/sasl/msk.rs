@@ -35,7 +35,8 @@ pub struct MskIam {
 
 impl MskIam {
     /// Reads `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN` for each token.
-    /// It looks nowhere else: for profiles and roles use `from_aws_provider`.
+    /// It looks nowhere else: for profiles and roles use `from_aws_provider`, or properties with the
+    /// cargo feature `aws-credentials`.
     pub fn from_env(region: impl Into<String>) -> Self {
         Self { region: region.into(), provider: None }
     }
@@ -51,7 +52,7 @@ impl MskIam {
         Self { region: region.into(), provider: Some(SharedCredentialsProvider::new(provider)) }
     }
 
-    fn sign(&self, credentials: Credentials, now: Duration) -> Result<Token, BoxError> {
+    pub(super) fn sign(&self, credentials: Credentials, now: Duration) -> Result<Token, BoxError> {
         let time = UNIX_EPOCH + now;
         let left = credentials.expiry().map(|at| at.duration_since(time).unwrap_or_default());
         let mut settings = SigningSettings::default();

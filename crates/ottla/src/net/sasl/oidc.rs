@@ -1,33 +1,26 @@
-//! Tokens by OAuth's client credentials grant (RFC 6749, section 4.4; KIP-768).
+//! Tokens from an OAuth token endpoint (RFC 6749; KIP-768).
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
-use hyper::{Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
-use serde_json::Value;
-use tokio::net::TcpStream;
-use tokio::sync::OnceCell;
+use hyper::header::AUTHORIZATION;
+use hyper::http::request::Builder;
+use hyper::{Request, Uri};
 
+use super::credential::Credential;
+use super::token_endpoint::{call, form_request, json, read_token};
 use super::{Token, TokenContext, TokenProvider};
-use crate::error::{BoxError, Error, ErrorKind, Result, UserFuture};
-use crate::net::Socket;
-use crate::net::tls::{Connector, Tls};
-use crate::runtime::blocking;
+use crate::error::{Result, UserFuture};
+use crate::net::http::{HttpClient, parse_url, place};
+use crate::net::tls::Tls;
 use crate::types::Secret;
 
-const LONGEST_ANSWER: usize = 1 << 20;
-/// For a provider that does not say how long its tokens live.
-const ASSUMED_LIFE: Duration = Duration::from_secs(60);
-
 /// Gets tokens from an OpenID Connect provider with a client id and secret. It needs the cargo
-/// feature `oidc`, and connects directly, through no proxy.
+/// feature `oidc`. An `https` endpoint is tried first through any proxy that `HTTPS_PROXY` names. Other
+/// grants and proxies are set up through [`Properties`](crate::Properties).
 ///
 /// ```
 /// use ottla::{Oidc, Sasl};
@@ -40,13 +33,16 @@ const ASSUMED_LIFE: Duration = Duration::from_secs(60);
 #[must_use]
 pub struct Oidc {
     endpoint: Uri,
-    client_id: String,
-    client_secret: Secret,
+    /// The client's id and secret, for the `Authorization` header.
+    pub(crate) client: Option<(String, Secret)>,
     encodes_credentials: bool,
-    parameters: Vec<(String, String)>,
+    form: Vec<(String, Credential)>,
+    /// Azure's instance metadata service takes a GET with no form, and knows who is asking.
+    pub(crate) is_azure_imds: bool,
     extensions: Vec<(String, String)>,
-    tls: Tls,
-    connector: Arc<OnceCell<Connector>>,
+    /// A token is replaced within this time, whatever its life.
+    pub(crate) longest_life: Option<Duration>,
+    pub(crate) http: HttpClient,
 }
 
 impl Oidc {
@@ -60,21 +56,21 @@ impl Oidc {
         client_id: impl Into<String>,
         client_secret: impl AsRef<str>,
     ) -> Result<Self> {
-        let is_sound = |uri: &Uri| {
-            matches!(uri.scheme_str(), Some("https" | "http"))
-                && uri.authority().is_some_and(|at| !at.as_str().contains('@'))
-        };
-        let invalid =
-            || Error::invalid("the token endpoint must be an https or http URL with no user in it");
+        let client = Some((client_id.into(), Secret::new(client_secret)));
+        Ok(Self { client, ..Self::at(endpoint)? }.parameter("grant_type", "client_credentials"))
+    }
+
+    /// With no client and an empty form.
+    pub(crate) fn at(endpoint: &str) -> Result<Self> {
         Ok(Self {
-            endpoint: endpoint.parse().ok().filter(is_sound).ok_or_else(invalid)?,
-            client_id: client_id.into(),
-            client_secret: Secret::new(client_secret),
+            endpoint: parse_url("the token endpoint", endpoint)?,
+            client: None,
             encodes_credentials: false,
-            parameters: vec![("grant_type".into(), "client_credentials".into())],
+            form: Vec::new(),
+            is_azure_imds: false,
             extensions: Vec::new(),
-            tls: Tls::new(),
-            connector: Arc::default(),
+            longest_life: None,
+            http: HttpClient::default(),
         })
     }
 
@@ -84,8 +80,12 @@ impl Oidc {
     }
 
     /// Another field of the request, such as `audience`.
-    pub fn parameter(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.parameters.push((name.into(), value.into()));
+    pub fn parameter(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.field(name, Credential::text(value.into()))
+    }
+
+    pub(crate) fn field(mut self, name: impl Into<String>, value: Credential) -> Self {
+        self.form.push((name.into(), value));
         self
     }
 
@@ -103,147 +103,54 @@ impl Oidc {
 
     /// TLS towards the provider. The default trusts the system's roots.
     pub fn tls(self, tls: Tls) -> Self {
-        Self { tls, connector: Arc::default(), ..self }
+        Self { http: self.http.with_tls(tls), ..self }
     }
 
     async fn fetch(&self) -> Result<Token> {
-        let unreachable = |error: BoxError| match error.downcast::<Error>() {
-            Ok(own) => *own,
-            Err(other) => Error::new(ErrorKind::Connection, "the request failed").caused_by(other),
-        };
-        let (status, body) = self.post().await.map_err(unreachable)?;
-        let token = read_answer(status, &body)?;
-        Ok(self.extensions.iter().fold(token, |token, (name, value)| token.extension(name, value)))
-    }
-
-    async fn post(&self) -> Result<(StatusCode, Bytes), BoxError> {
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(self.open().await?)).await?;
-        let exchange = async {
-            let (head, body) = sender.send_request(self.request()?).await?.into_parts();
-            Ok((head.status, Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes()))
-        };
-        let driving = async {
-            // Its failure reaches the exchange too.
-            let _ = connection.await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            answer = exchange => answer,
-            never = driving => never,
+        let (request, body) = self.request().await?;
+        let mut token = read_token(&json(&call(&self.http, request, body).await?))?;
+        if let Some(longest) = self.longest_life {
+            token.life = token.life.min(Some(longest));
         }
+        Ok(token.with_extensions(&self.extensions))
     }
 
-    async fn open(&self) -> Result<Box<dyn Socket>, BoxError> {
-        let host = self.endpoint.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_secure = self.endpoint.scheme_str() == Some("https");
-        let port = self.endpoint.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        let socket = Box::new(TcpStream::connect((host, port)).await?);
-        if !is_secure {
-            return Ok(socket);
+    async fn request(&self) -> Result<(Builder, Bytes)> {
+        if self.is_azure_imds {
+            return Ok((Request::get(&self.endpoint).header("Metadata", "true"), Bytes::new()));
         }
-        let tls = self.tls.clone();
-        let load = async || Ok::<_, BoxError>(blocking(move || Ok(Connector::new(tls))).await??);
-        let connector = self.connector.get_or_try_init(load).await?;
-        Ok(connector.connect(host, socket, std::future::ready(None)).await?)
-    }
-
-    fn request(&self) -> Result<Request<Full<Bytes>>, BoxError> {
-        let credentials = [&self.client_id, self.client_secret.expose()].map(|part| {
-            match self.encodes_credentials {
+        let mut values = Vec::new();
+        for (name, value) in &self.form {
+            values.push((name, value.read().await?));
+        }
+        let fields =
+            Vec::from_iter(values.iter().map(|(name, value)| (name.as_str(), value.expose())));
+        let (mut request, body) = form_request(&self.endpoint, &fields);
+        if let Some((id, secret)) = &self.client {
+            let parts = [id, secret.expose()].map(|part| match self.encodes_credentials {
                 true => form_urlencoded::byte_serialize(part.as_bytes()).collect(),
                 false => part.to_owned(),
-            }
-        });
-        let mut basic = HeaderValue::try_from(format!(
-            "Basic {}",
-            BASE64_STANDARD.encode(credentials.join(":"))
-        ))?;
-        basic.set_sensitive(true);
-        let form =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.parameters).finish();
-        let request =
-            Request::post(self.endpoint.path_and_query().map_or("/", |path| path.as_str()))
-                .header(HOST, self.endpoint.authority().map_or("", |at| at.as_str()))
-                .header(AUTHORIZATION, basic)
-                .header(ACCEPT, "application/json")
-                .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-        Ok(request.body(Full::new(form.into()))?)
+            });
+            request = request.header(
+                AUTHORIZATION,
+                format!("Basic {}", BASE64_STANDARD.encode(parts.join(":"))),
+            );
+        }
+        Ok((request, body))
     }
-
-    /// Without its query, which may hold a secret.
-    fn place(&self) -> String {
-        format!(
-            "{}{}",
-            self.endpoint.authority().map_or("", |at| at.as_str()),
-            self.endpoint.path()
-        )
-    }
-}
-
-/// A provider in trouble is tried again, but one that refuses is believed.
-fn read_answer(status: StatusCode, body: &[u8]) -> Result<Token> {
-    let answer: Value = serde_json::from_slice(body).unwrap_or_default();
-    if let Some(token) = answer["access_token"].as_str().filter(|_| status.is_success()) {
-        // Some providers give the number as text.
-        let seconds =
-            answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
-        return Ok(Token::new(token).expires_in(seconds.map_or(ASSUMED_LIFE, Duration::from_secs)));
-    }
-    let is_retriable = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-    let kind = if is_retriable { ErrorKind::Connection } else { ErrorKind::Authentication };
-    // Only the error code is repeated, since a description may quote the credentials.
-    let code = answer["error"]
-        .as_str()
-        .map_or("no token".into(), |code| format!("{:.60}", code.escape_debug().to_string()));
-    Err(Error::new(kind, format!("it answered {status} with {code}")))
 }
 
 impl TokenProvider for Oidc {
     fn token<'a>(&'a self, _: &'a TokenContext) -> UserFuture<'a, Token> {
-        let context =
-            |error: Error| error.context(format_args!("cannot get a token from {}", self.place()));
-        Box::pin(async move { Ok(self.fetch().await.map_err(context)?) })
+        Box::pin(async move { Ok(self.fetch().await?) })
     }
 }
 
 impl fmt::Debug for Oidc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Oidc")
-            .field("endpoint", &self.place())
-            .field("client_id", &self.client_id)
+            .field("endpoint", &place(&self.endpoint))
+            .field("client_id", &self.client.as_ref().map(|(id, _)| id))
             .finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn answers_are_read_as_providers_give_them() {
-        let read = |status, body: &str| {
-            read_answer(StatusCode::from_u16(status).unwrap(), body.as_bytes())
-        };
-        for (life, seconds) in
-            [(r#","expires_in":300"#, 300), (r#","expires_in":"9""#, 9), ("", 60)]
-        {
-            let token = read(200, &format!(r#"{{"access_token":"t"{life}}}"#)).unwrap();
-            assert_eq!(
-                (token.value.expose(), token.life),
-                ("t", Some(Duration::from_secs(seconds)))
-            );
-        }
-        let refused = read(401, r#"{"error":"invalid_client","error_description":"not hunter2"}"#)
-            .unwrap_err();
-        assert_eq!(
-            format!("{refused:?}"),
-            "Authentication: it answered 401 Unauthorized with invalid_client"
-        );
-        assert_eq!(
-            [read(503, "<html>"), read(200, "[]")].map(|r| r.unwrap_err().is_retriable()),
-            [true, false]
-        );
     }
 }

@@ -16,6 +16,7 @@ use super::probe::lacking_suite;
 use super::provider::provider;
 use super::settings::{Checks, Tls, Version};
 use super::source::TlsSource;
+use super::suites::{keep_groups, keep_suites};
 use super::trust::Trust;
 use super::verifier::Verifier;
 use crate::error::{Error, ErrorKind, Result};
@@ -82,6 +83,12 @@ impl Connector {
         let is_alert = is_handshake_failure(&error);
         let error = socket_error(error);
         let is_cut_off = error.kind() == ErrorKind::Connection;
+        let is_narrowed = self.0.tls.cipher_suites.is_some() || self.0.tls.curves.is_some();
+        if is_alert && is_narrowed {
+            return Err(error.context(
+                "the broker may take nothing in this client's ssl.cipher.suites or ssl.curves.list",
+            ));
+        }
         // Once the settings have worked, a broker that is going away is the likely cause.
         if (is_alert || is_cut_off)
             && !self.0.has_connected.load(Relaxed)
@@ -137,7 +144,13 @@ fn configure(tls: &Tls, contents: &[Bytes]) -> Result<Arc<ClientConfig>> {
             || Error::invalid("a rustls configuration cannot be combined with other TLS settings");
         return is_alone.then(|| config.clone()).ok_or_else(mixed);
     }
-    let provider = provider(tls.checks)?;
+    let mut provider = provider(tls.checks)?;
+    if let Some(list) = &tls.cipher_suites {
+        keep_suites(Arc::make_mut(&mut provider), list)?;
+    }
+    if let Some(list) = &tls.curves {
+        keep_groups(Arc::make_mut(&mut provider), list)?;
+    }
     let files = Vec::from_iter(sources(tls).zip(contents));
     let (trusted, rest) = files.split_at(tls.trust.len());
     let (revoked, identity) = rest.split_at(tls.revoked.len());
@@ -150,7 +163,7 @@ fn configure(tls: &Tls, contents: &[Bytes]) -> Result<Arc<ClientConfig>> {
     };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(versions)
-        .map_err(|error| Error::invalid(error.to_string()))?
+        .map_err(|_| Error::invalid("ssl.enabled.protocols has no version that ssl.cipher.suites and ssl.curves.list allow"))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier {
             trust,

@@ -8,6 +8,8 @@ mod explain;
 mod identity;
 #[cfg(feature = "keystores")]
 mod jks;
+#[cfg(feature = "oidc")]
+pub(crate) mod jws;
 mod material;
 #[cfg(feature = "rare-signatures")]
 mod p521;
@@ -19,6 +21,7 @@ mod restate;
 mod revocation;
 mod settings;
 mod source;
+mod suites;
 mod trust;
 mod verifier;
 mod x509;
@@ -28,6 +31,7 @@ pub(super) use explain::explain;
 pub use settings::Tls;
 pub(crate) use settings::Version;
 pub use source::TlsSource;
+pub(crate) use suites::CipherList;
 
 /// The parsers that are ottla's own, and the restating of certificates. A PEM key is not decrypted, since its file sets the cost.
 #[cfg(feature = "fuzzing")]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 
 use super::source::TlsSource;
+use super::suites::CipherList;
 
 /// How the client secures its connections, with TLS 1.2 or 1.3. Each broker's certificate must
 /// name the host that the broker advertises. See [`ClientBuilder::tls`](crate::ClientBuilder::tls).
@@ -29,6 +30,9 @@ pub struct Tls {
     pub(super) identity: Vec<TlsSource>,
     pub(super) checks: Checks,
     pub(crate) only: Option<Version>,
+    pub(crate) cipher_suites: Option<CipherList>,
+    /// The key exchanges that may be used, as `ssl.curves.list` has them.
+    pub(crate) curves: Option<String>,
     pub(super) ready_made: Option<Arc<ClientConfig>>,
 }
 

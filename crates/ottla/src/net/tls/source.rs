@@ -84,18 +84,34 @@ impl TlsSource {
 
     /// An error never quotes the content.
     pub(super) fn parse(&self, content: &[u8], wants_keys: bool) -> Result<Material> {
+        self.open(content, wants_keys).map_err(|why| self.unusable(why))
+    }
+
+    /// For a key that signs assertions. Kafka takes one in base64 with no PEM lines around it.
+    #[cfg(feature = "oidc")]
+    pub(super) fn parse_keys(&self, content: &[u8]) -> Result<Material, String> {
+        let is_bare = !content.is_empty() && content.is_ascii() && !pem::is_pem(content);
+        if !is_bare {
+            return self.open(content, true);
+        }
+        let label = if self.password.is_some() { "ENCRYPTED PRIVATE KEY" } else { "PRIVATE KEY" };
+        let base64 = String::from_utf8_lossy(content);
+        let pem = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", base64.trim());
+        self.open(pem.as_bytes(), true)
+    }
+
+    fn open(&self, content: &[u8], wants_keys: bool) -> Result<Material, String> {
         let store = self.password.as_ref().map(Secret::expose);
         let key = self.key_password.as_ref().map(Secret::expose).or(store);
         let as_given = Unlock { store, key, wants_keys };
         // Java trims a password, so files that work there have stray spaces after theirs.
         let trimmed = Unlock { store: store.map(str::trim), key: key.map(str::trim), wants_keys };
-        let material = match read_any_format(content, as_given) {
+        match read_any_format(content, as_given) {
             Err(_) if (trimmed.store, trimmed.key) != (store, key) => {
                 read_any_format(content, trimmed)
             }
             material => material,
-        };
-        material.map_err(|why| self.unusable(why))
+        }
     }
 
     /// Each in DER, and at least one.

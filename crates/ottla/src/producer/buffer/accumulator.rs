@@ -2,8 +2,8 @@
 //!
 //! A record costs one lock and one copy, with no allocation and no channel.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ottla_wire::batch::{HEADER_LEN, NewRecord};
@@ -27,7 +27,7 @@ use crate::producer::partitioner::{PartitionContext, java_partition};
 use crate::producer::purge::Purge;
 use crate::producer::record::Record;
 use crate::producer::settings::ProducerSettings;
-use crate::runtime::{Budget, BufferPool, Runtime, now};
+use crate::runtime::{Budget, BufferPool, Runtime, now, sleep_until};
 use crate::stats::{Gauge, Metrics};
 use crate::types::check_topic_name;
 
@@ -46,7 +46,9 @@ pub(crate) struct Accumulator {
     pub(crate) mailbox: Mailbox,
     /// It stays as it starts unless the producer has a transactional id.
     txn_state: Mutex<TxnState>,
+    /// Whether records are refused, since the producer is closed or has halted.
     is_closed: AtomicBool,
+    halted_by: OnceLock<Error>,
 }
 
 /// Who brings a record, which decides what may turn it away.
@@ -91,6 +93,7 @@ impl Accumulator {
             mailbox: Mailbox::default(),
             txn_state: Mutex::default(),
             is_closed: AtomicBool::new(false),
+            halted_by: OnceLock::new(),
         }
     }
 
@@ -151,25 +154,31 @@ impl Accumulator {
         }
     }
 
-    /// Waits behind the current task's earlier sends to the topic, and then for room. The caller
-    /// sets the deadline.
-    pub(crate) async fn append_in_turn(&self, record: &Record<'_>) -> Result<Delivery> {
+    /// Waits behind the current task's earlier sends to the topic, and then for room. Gives
+    /// `None` if the buffer is still full after `max.block.ms`. The caller sets any other deadline.
+    pub(crate) async fn append_in_turn(&self, record: &Record<'_>) -> Result<Option<Delivery>> {
+        let block_until = self.settings.max_block.map(|limit| now() + limit);
         let place = self.send_order.join(&record.topic);
         let _turn = place.turn().await;
         let _claim = self.backlog.claim(place.ticket);
         loop {
             let freed = self.budget.freed.notified();
             if let Some(delivery) = self.append(record, Some(place.ticket))? {
-                return Ok(delivery);
+                return Ok(Some(delivery));
             }
-            freed.await;
+            tokio::select! {
+                biased;
+                // As in Java, only a full buffer turns the record away. A slow leader does not.
+                () = sleep_until(block_until) => return self.append(record, None),
+                () = freed => {}
+            }
         }
     }
 
     #[cold]
     fn why_refused(&self, record: &Record<'_>, len: usize) -> Error {
         if self.is_closed.load(Ordering::Relaxed) {
-            return closed();
+            return self.halted_by().unwrap_or_else(closed);
         }
         if let Some(partition @ ..0) = record.partition {
             return Error::invalid(format!("partition {partition} is negative"));
@@ -225,7 +234,10 @@ impl Accumulator {
                 }
             }
         };
-        let partition = chosen.unwrap_or_else(|| route.sticky(record.encoded.max_len()));
+        let partition = chosen.unwrap_or_else(|| match self.settings.spreads_each_record {
+            true => route.round_robin(),
+            false => route.sticky(record.encoded.max_len()),
+        });
         let Some(buffer) = route.buffer(partition) else {
             // The partition may be about to be created. If not, the core fails the record.
             self.routes.add_unknown_partition(topic, partition);
@@ -237,10 +249,12 @@ impl Accumulator {
             return Ok(Placement::Done(delivery));
         }
         match self.append_with_allocation(&route.topic, buffer, record, caller)? {
-            Placement::NoRoom if chosen.is_none() => match self.avoid_slow_leader(route, buffer) {
-                Some(other) => self.append_with_allocation(&route.topic, other, record, caller),
-                None => Ok(Placement::NoRoom),
-            },
+            Placement::NoRoom if chosen.is_none() && self.settings.is_adaptive => {
+                match self.avoid_slow_leader(route, buffer) {
+                    Some(other) => self.append_with_allocation(&route.topic, other, record, caller),
+                    None => Ok(Placement::NoRoom),
+                }
+            }
             placement => Ok(placement),
         }
     }
@@ -362,6 +376,21 @@ impl Accumulator {
         if is_first_cause {
             self.mailbox.on_flush();
         }
+    }
+
+    /// From now on records are refused, and those that have not been sent fail.
+    pub(crate) fn halt(&self, cause: &Error) {
+        let message = "the producer has stopped at a record that failed (enable.gapless.guarantee), so build a new one";
+        let error = Error::new(ErrorKind::Closed, message).because(cause.clone());
+        if self.halted_by.set(error).is_ok() {
+            self.is_closed.store(true, Ordering::Relaxed);
+            self.mailbox.on_flush();
+            self.budget.freed.notify_waiters();
+        }
+    }
+
+    pub(crate) fn halted_by(&self) -> Option<Error> {
+        self.halted_by.get().cloned()
     }
 
     /// Sends every record accepted so far, and waits until each is settled.

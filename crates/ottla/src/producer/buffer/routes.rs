@@ -93,6 +93,11 @@ impl Route {
         }
     }
 
+    /// The partition for a keyless record that has a turn to itself.
+    pub(crate) fn round_robin(&self) -> i32 {
+        self.sticky(STICKY_RUN)
+    }
+
     /// Gives the turn for keyless records to the first partition after `partition` that has a
     /// leader and is `wanted`, and gives its buffer.
     pub(crate) fn skip_to(

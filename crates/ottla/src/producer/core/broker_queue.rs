@@ -54,8 +54,15 @@ pub(super) struct BrokerQueue {
 }
 
 impl BrokerQueue {
-    pub(super) fn wants_to_send(&self, cx: Context<'_>, id: ConnectionId) -> bool {
-        self.has_work(cx, id) && self.paced_until().is_none_or(|until| until <= cx.now)
+    pub(super) fn wants_to_send(
+        &self,
+        cx: Context<'_>,
+        id: ConnectionId,
+        settings: &ProducerSettings,
+    ) -> bool {
+        self.in_flight.len() < settings.max_in_flight
+            && self.has_work(cx, id)
+            && self.paced_until().is_none_or(|until| until <= cx.now)
     }
 
     /// When it will want to send, if only its pace holds it back.

@@ -56,7 +56,11 @@ fn expire_unassigned(state: &State, now: Instant) -> bool {
         let expired = buffer.take_opened_by(now.checked_sub(timeout));
         if !expired.is_empty() {
             let cause = health::why_unassigned(&state.snapshot, &buffer.topic);
-            buffer.fail(expired, &Error::timed_out("confirm the record", timeout).because(cause));
+            buffer.fail(
+                expired,
+                &Error::timed_out("confirm the record", timeout, "delivery.timeout.ms")
+                    .because(cause),
+            );
         }
         is_any_left |= buffer.oldest().is_some();
     }

@@ -65,6 +65,8 @@ fn add_partition(
     let settings = QueueSettings {
         idempotent: accumulator.settings.is_idempotent(),
         transactional: accumulator.settings.is_transactional(),
+        stops_at_failure: accumulator.settings.is_transactional()
+            || accumulator.settings.is_gapless,
         allow_reordering: accumulator.settings.allow_reordering,
         attempts: accumulator.runtime.retry.attempts,
         delivery_timeout: accumulator.delivery_timeout,

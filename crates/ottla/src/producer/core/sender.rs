@@ -63,7 +63,7 @@ impl Sender {
         if mail.is_flushing {
             state.out_of_room_at = None;
             let abortable_error = state.accumulator.txn_state().abortable_error().cloned();
-            if let Some(error) = abortable_error {
+            if let Some(error) = abortable_error.or_else(|| state.accumulator.halted_by()) {
                 check::fail_unassigned(state, &error);
             }
             update_all(state, cx, state.partitions.busy_ids());
@@ -97,6 +97,21 @@ impl Sender {
     pub(crate) fn on_metadata(&mut self, cx: Context<'_>, snapshot: &Arc<Snapshot>) {
         metadata::on_metadata(&mut self.state, cx, snapshot);
         check::leave_silent_leaders(&mut self.state, cx);
+    }
+
+    /// The client has followed its addresses to another cluster, which may have given this producer's
+    /// id to another. Their batches would then be taken for each other's duplicates.
+    pub(crate) fn on_new_cluster(&mut self, cx: Context<'_>) {
+        let state = &mut self.state;
+        if state.accumulator.settings.is_transactional() {
+            return;
+        }
+        state.producer_id.current = None;
+        let ids: Vec<_> = state.partitions.all().map(|partition| partition.buffer.id).collect();
+        for id in ids {
+            state.partitions[id].queue.give_up_producer_id();
+        }
+        update_all(state, cx, state.partitions.busy_ids());
     }
 
     pub(crate) fn on_producer_id(&mut self, cx: Context<'_>, outcome: Result<ProducerIdAndEpoch>) {
@@ -198,8 +213,9 @@ impl Sender {
     pub(crate) fn on_close_timeout(&mut self, cx: Context<'_>) {
         let state = &mut self.state;
         let timeout = state.accumulator.settings.close_timeout;
-        let message =
-            format!("the producer closed, and {timeout:?} was not enough to confirm the record");
+        let message = format!(
+            "the producer closed, and {timeout:?} was not enough to confirm the record (close.timeout.ms)"
+        );
         let error = Error::new(ErrorKind::TimedOut, message);
         check::fail_unassigned(state, &error);
         for id in state.partitions.busy_ids() {
@@ -213,8 +229,12 @@ impl Sender {
 impl Sender {
     /// The connections for which [`broker_to_send_to`](Self::broker_to_send_to) is worth calling.
     pub(crate) fn connections_with_work(&self, cx: Context<'_>) -> Vec<ConnectionId> {
+        let settings = &self.state.accumulator.settings;
         let connections = self.state.connections.iter();
-        connections.filter(|(id, queue)| queue.wants_to_send(cx, **id)).map(|(id, _)| *id).collect()
+        connections
+            .filter(|(id, queue)| queue.wants_to_send(cx, **id, settings))
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     /// The connection's broker, if a request should leave for it now.
@@ -223,7 +243,8 @@ impl Sender {
         cx: Context<'_>,
         connection: ConnectionId,
     ) -> Option<Broker> {
-        let wants_to_send = self.state.connections.get(&connection)?.wants_to_send(cx, connection);
+        let queue = self.state.connections.get(&connection)?;
+        let wants_to_send = queue.wants_to_send(cx, connection, &self.state.accumulator.settings);
         if !wants_to_send || drain::awaits_more(&mut self.state, cx, connection) {
             return None;
         }

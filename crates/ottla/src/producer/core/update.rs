@@ -37,7 +37,9 @@ pub(super) fn update(state: &mut State, cx: Context<'_>, id: BufferId) {
     }
     expire(state, cx, id);
     settle(state, cx.now, id);
-    if fail_if_transaction_is_lost(state, cx.now, id) {
+    if let Some(error) = abortable_error(state, id).or_else(|| state.accumulator.halted_by()) {
+        state.seal_batches(id, |_| true);
+        state.partitions[id].queue.fail_if(|_| true, false, &error);
         open = None;
         settle(state, cx.now, id);
     }
@@ -117,10 +119,10 @@ pub(super) fn may_send(state: &mut State, now: Instant, id: BufferId) -> bool {
     partition.queue.on_admitted(producer)
 }
 
-/// Fails what a partition holds for a transaction that can only abort. Gives true if it is one.
-fn fail_if_transaction_is_lost(state: &mut State, now: Instant, id: BufferId) -> bool {
+/// Why the open transaction can only abort, if so. A gap in this partition's sequence is a reason.
+fn abortable_error(state: &State, id: BufferId) -> Option<Error> {
     if !state.accumulator.settings.is_transactional() {
-        return false;
+        return None;
     }
     let Partition { name, queue, .. } = &state.partitions[id];
     let has_gap =
@@ -130,12 +132,7 @@ fn fail_if_transaction_is_lost(state: &mut State, now: Instant, id: BufferId) ->
         let error = Error::new(ErrorKind::Connection, message).about(name);
         state.accumulator.fail_transaction(&error.because(queue.last_error().cloned()));
     }
-    let Some(error) = state.accumulator.txn_state().abortable_error().cloned() else {
-        return false;
-    };
-    state.seal_batches(id, |_| true);
-    state.partitions[id].queue.fail_opened_by(now, false, &error);
-    true
+    state.accumulator.txn_state().abortable_error().cloned()
 }
 
 /// Fails the queued batches whose flush number is `through` or lower.
@@ -165,9 +162,10 @@ fn expire(state: &mut State, cx: Context<'_>, id: BufferId) {
 
     let timeout = state.accumulator.delivery_timeout;
     let partition = &mut state.partitions[id];
-    partition
-        .queue
-        .on_tick(cx.now, || Error::timed_out("confirm the record", timeout).because(cause.clone()));
+    partition.queue.on_tick(cx.now, || {
+        Error::timed_out("confirm the record", timeout, "delivery.timeout.ms")
+            .because(cause.clone())
+    });
     if let Some(error) = problem
         && let Some(described_at) = state.snapshot.described_at.get(partition.name.topic())
         && let Some(opened_by) = final_if_opened_by(&state.accumulator, &error, *described_at)
@@ -269,6 +267,11 @@ fn fail(accumulator: &Accumulator, partition: &Partition, batch: ProducerBatch, 
             accumulator.txn_state().on_gap(under);
         }
         accumulator.fail_transaction(&error);
+    } else if accumulator.settings.is_gapless
+        // As in librdkafka, the guarantee does not cover records that have expired.
+        && !matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Purged)
+    {
+        accumulator.halt(&error);
     }
     batch.completion.settle(Err(error));
 }

@@ -57,12 +57,17 @@ impl ProducerTask {
 
     pub(super) async fn run(mut self) {
         let accumulator = self.accumulator.clone();
+        let mut cluster_changes = self.cluster.changes();
         loop {
             let mut mail = accumulator.mailbox.take();
             let purges = std::mem::take(&mut mail.purges);
             let close_by = mail.closed_at.map(|at| at + accumulator.settings.close_timeout);
             let began = now();
             let cx = self.connections.context(began);
+            let changes = self.cluster.changes();
+            if std::mem::replace(&mut cluster_changes, changes) != changes {
+                self.sender.on_new_cluster(cx);
+            }
             self.sender.on_mail(cx, mail);
             for (request, done) in purges {
                 self.sender.on_purge(cx, request);

@@ -15,6 +15,8 @@ use crate::rpc::offset_commit::TxnOffsets;
 use crate::rpc::txn_offset_commit::is_stale_member;
 use crate::runtime::{Runtime, now};
 
+const TRANSACTION_TIMEOUT: &str = "transaction.timeout.ms";
+
 pub(crate) struct TransactionManager {
     pub(crate) id: Arc<str>,
     cluster: Cluster,
@@ -84,13 +86,13 @@ impl TransactionManager {
         self.cluster.runtime()
     }
 
-    pub(crate) fn close_timeout(&self) -> Duration {
-        self.accumulator.settings.close_timeout
+    pub(crate) fn closing_policy(&self) -> RetryPolicy {
+        self.policy().limited_by("close.timeout.ms", self.accumulator.settings.close_timeout)
     }
 
     /// Ends what is left of the last transaction, and gets a new epoch if one is needed.
     pub(crate) async fn prepare(&self) -> Result<()> {
-        self.abort(self.policy().deadline).await?;
+        self.abort(self.policy()).await?;
         if self.accumulator.txn_state().needs_epoch() {
             let what = format!("start transactions as {:?}", self.id);
             let attempt = || self.coordinator.attempt(|to| self.requests.init_producer_id(to));
@@ -124,7 +126,8 @@ impl TransactionManager {
         let limit = self.time_left();
         tokio::time::timeout(limit, self.confirm_records()).await.unwrap_or_else(|_| {
             self.check_not_failed()?;
-            Err(Error::timed_out("confirm the records", limit).because(self.why_late()))
+            Err(Error::timed_out("confirm the records", limit, TRANSACTION_TIMEOUT)
+                .because(self.why_late()))
         })?;
         for input in inputs {
             let limit = limit.saturating_sub(now() - began);
@@ -198,14 +201,14 @@ impl TransactionManager {
                 outcome => outcome,
             }
         };
-        let policy = self.policy().deadline(limit);
+        let policy = self.policy().limited_by(TRANSACTION_TIMEOUT, limit);
         self.cluster.retry_under(policy, "commit the input's offsets", attempt).await
     }
 
     /// After an error whose outcome is not `Unknown`, the transaction is still to be aborted.
     pub(crate) async fn commit(&self) -> Result<()> {
         let attempts_in_doubt = AtomicU32::new(0);
-        match self.end(true, self.policy().deadline, &attempts_in_doubt).await {
+        match self.end(true, self.policy(), &attempts_in_doubt).await {
             Err(error) if attempts_in_doubt.into_inner() > 0 => {
                 let error = error.context("the transaction may or may not have committed");
                 let error = error.with_recovery(Recovery::Rebuild);
@@ -216,8 +219,8 @@ impl TransactionManager {
         }
     }
 
-    /// If it cannot be done within `limit`, the next `prepare` takes it up.
-    pub(crate) async fn abort(&self, limit: Duration) -> Result<()> {
+    /// If it cannot be done by the deadline of `policy`, the next `prepare` takes it up.
+    pub(crate) async fn abort(&self, policy: RetryPolicy) -> Result<()> {
         if let Some(error) = &self.accumulator.txn_state().fatal_error {
             return Err(error.clone());
         }
@@ -229,12 +232,12 @@ impl TransactionManager {
         // Under the older protocol, a write that followed the abort would open a transaction that
         // nobody ends. So those in flight are waited for.
         let began = now();
-        if tokio::time::timeout(limit, self.flush()).await.is_err() {
-            let error = Error::timed_out("settle the transaction's records", limit);
+        if tokio::time::timeout(policy.deadline, self.flush()).await.is_err() {
+            let error = policy.timed_out("settle the transaction's records");
             return Err(self.fatal_unless_retriable(error.because(self.why_late())));
         }
-        let left = limit.saturating_sub(now() - began);
-        let outcome = self.end(false, left, &AtomicU32::new(0)).await;
+        let left = policy.deadline.saturating_sub(now() - began);
+        let outcome = self.end(false, policy.deadline(left), &AtomicU32::new(0)).await;
         outcome.map_err(|error| self.fatal_unless_retriable(error))
     }
 
@@ -242,7 +245,7 @@ impl TransactionManager {
     async fn end(
         &self,
         commit: bool,
-        limit: Duration,
+        policy: RetryPolicy,
         attempts_in_doubt: &AtomicU32,
     ) -> Result<()> {
         let attempt = || async {
@@ -254,7 +257,7 @@ impl TransactionManager {
             self.coordinator.attempt(|to| self.requests.end(to, commit, attempts_in_doubt)).await
         };
         let what = if commit { "commit the transaction" } else { "abort the transaction" };
-        self.cluster.retry_under(self.policy().deadline(limit), what, attempt).await
+        self.cluster.retry_under(policy, what, attempt).await
     }
 
     async fn flush(&self) -> Result<()> {

@@ -38,7 +38,8 @@ impl Closing {
             if !cx.shared.is_settled() {
                 let cause = cx.shared.status.last_error.clone();
                 cx.shared.on_acks_lost(
-                    Error::timed_out("close", cx.settings.close_timeout).because(cause),
+                    Error::timed_out("close", cx.settings.close_timeout, "close.timeout.ms")
+                        .because(cause),
                 );
             }
             self.is_leaving = true;

@@ -157,6 +157,15 @@ impl<B: QueuedBatch> BatchQueue<B> {
         self.is_broken = self.producer.is_some();
     }
 
+    /// It goes on under a new producer id, once nothing is in flight. That is also what follows the
+    /// last epoch of an id.
+    pub(super) fn give_up_producer_id(&mut self) {
+        if let Some(producer) = &mut self.producer {
+            producer.epoch = i16::MAX;
+            self.is_broken = true;
+        }
+    }
+
     /// Takes up `offered` if it needs a producer id. Gives false if it still needs one.
     pub(super) fn on_producer_id(&mut self, offered: Option<ProducerIdAndEpoch>) -> bool {
         if self.producer.is_none() {
@@ -266,8 +275,7 @@ impl<B: QueuedBatch> BatchQueue<B> {
             self.rejected_in_a_row = self.rejected_in_a_row.saturating_add(1);
             entry.state = State::Queued(batch);
             self.fail(index, error);
-        } else if entry.in_doubt || self.settings.transactional || search_is_over {
-            // A transaction aborts if any record fails, so its other records need no saving.
+        } else if entry.in_doubt || self.settings.stops_at_failure || search_is_over {
             entry.state = State::Queued(batch);
             self.fail(index, error.context("the record's batch was refused as a whole"));
         } else if records.is_empty() {

@@ -6,6 +6,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const IDEMPOTENT: QueueSettings = QueueSettings {
     idempotent: true,
     transactional: false,
+    stops_at_failure: false,
     allow_reordering: false,
     attempts: u32::MAX,
     delivery_timeout: TIMEOUT,

@@ -37,6 +37,9 @@ pub(crate) struct BatchId(pub(super) u64);
 pub(crate) struct QueueSettings {
     pub(crate) idempotent: bool,
     pub(crate) transactional: bool,
+    /// Whether one record that fails takes all later ones with it, so that there is no use in saving
+    /// the rest of its batch. That holds in a transaction, and under `enable.gapless.guarantee`.
+    pub(crate) stops_at_failure: bool,
     /// Without idempotence, whether a batch may be sent while an earlier one is in flight.
     pub(crate) allow_reordering: bool,
     pub(crate) attempts: u32,

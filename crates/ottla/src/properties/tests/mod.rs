@@ -1,3 +1,7 @@
+mod every_name;
+mod manual;
+mod providers;
+
 use std::time::Duration;
 
 use super::*;
@@ -42,29 +46,6 @@ fn mistakes_are_named() {
     assert!(error("key.serialiser=x").ends_with("did you mean key.serializer?"));
 }
 
-/// `UPDATE=1` rewrites the page.
-#[test]
-fn the_manual_lists_the_table() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let mut expected = format!(
-        "{}| Name | Default | Meaning |\n|---|---|---|\n",
-        page.split("| Name |").next().unwrap()
-    );
-    for row in TABLE {
-        expected +=
-            &format!("| `{}` | {} | {} |\n", row.names.join("`, `"), row.default, row.meaning);
-    }
-    let ignored = IGNORED
-        .split(' ')
-        .map(|name| format!("`{name}{}`", if name.ends_with('.') { "*" } else { "" }));
-    expected += &format!("\n## Ignored\n\n{}.\n", Vec::from_iter(ignored).join(", "));
-    if std::env::var_os("UPDATE").is_some() {
-        return std::fs::write(path, expected).unwrap();
-    }
-    assert!(page == expected, "docs/configuration.md is stale: run `just generate`");
-}
-
 fn settings(text: &str, dialect: Dialect) -> Settings {
     Properties::parse(text).unwrap().to_settings(dialect).unwrap()
 }
@@ -107,20 +88,65 @@ fn a_zero_means_what_it_does_to_the_client_that_it_was_written_for() {
 }
 
 #[test]
-fn javas_own_defaults_for_what_ottla_lacks_are_accepted_and_no_other_value() {
-    let is_accepted =
-        |name, value| Properties::from_iter([(name, value)]).to_settings(Dialect::Java).is_ok();
-    for (name, good, bad) in [
-        ("transaction.two.phase.commit.enable", "false", "true"),
-        ("sasl.login.refresh.window.factor", "0.8", "most"),
-        (
-            "sasl.oauthbearer.jwt.retriever.class",
-            "org.apache.kafka.common.security.oauthbearer.DefaultJwtRetriever",
-            "org.apache.kafka.common.security.oauthbearer.JwtBearerJwtRetriever",
-        ),
-    ] {
-        assert!(is_accepted(name, good) && !is_accepted(name, bad), "{name}");
+fn related_settings_do_not_overwrite_each_other_in_any_order() {
+    let lines = [
+        "retry.backoff.ms=7",
+        "reconnect.backoff.ms=900",
+        "retry.backoff.max.ms=70",
+        "reconnect.backoff.max.ms=9000",
+        "metadata.max.age.ms=90000",
+        "topic.metadata.refresh.interval.ms=30000",
+        "request.timeout.ms=5000",
+        "socket.timeout.ms=60000",
+        "enable.auto.commit=false",
+        "auto.commit.enable=true",
+        "stall.timeout.ms=0",
+        "max.poll.interval.ms=8000",
+        "start.position=earliest",
+        "auto.offset.reset=latest",
+    ];
+    for text in [lines.join("\n"), Vec::from_iter(lines.into_iter().rev()).join("\n")] {
+        let Settings { retry, net, cluster, consumer, .. } = settings(&text, Dialect::Librdkafka);
+        let times = [
+            retry.first_backoff,
+            net.reconnect_backoff.unwrap(),
+            retry.max_backoff,
+            net.max_reconnect_backoff.unwrap(),
+            cluster.metadata_max_age,
+            net.request_timeout,
+            consumer.group.rebalance_timeout,
+        ];
+        assert_eq!(times.map(|time| time.as_millis()), [7, 900, 70, 9000, 30000, 60000, 8000]);
+        assert_eq!(
+            (consumer.ack_on_recv, consumer.stall_timeout, consumer.start),
+            (false, None, Position::Earliest)
+        );
+        assert_eq!(Properties::parse(&text).unwrap().get("retry.backoff.ms"), Some("7"));
     }
+}
+
+#[test]
+fn one_back_off_alone_stands_for_both() {
+    assert_eq!(
+        settings("reconnect.backoff.ms=9", Dialect::Java).retry.first_backoff.as_millis(),
+        9
+    );
+    assert_eq!(
+        Properties::parse("reconnect.backoff.ms=9").unwrap().get("retry.backoff.ms"),
+        Some("9")
+    );
+}
+
+#[test]
+fn a_refusal_gives_its_reason() {
+    assert_eq!(
+        error("transaction.two.phase.commit.enable=true"),
+        r#"transaction.two.phase.commit.enable cannot be "true": ottla has no two-phase commit"#
+    );
+    assert!(
+        error("partitioner.class=com.example.ByRegion")
+            .ends_with("since ottla runs no Java classes")
+    );
 }
 
 #[test]
@@ -134,21 +160,8 @@ fn storing_offsets_by_hand_still_needs_acknowledgements() {
 }
 
 #[test]
-fn settings_without_a_meaning_are_ignored_and_no_security_setting_is_among_them() {
-    settings(
-        "key.serializer=x\nmetrics.num.samples=2\nsocket.keepalive.enable=true",
-        Dialect::Java,
-    );
-    for name in IGNORED.split(' ') {
-        assert!(!["ssl", "sasl", "security"].iter().any(|word| name.contains(word)), "{name}");
-        assert!(TABLE.iter().all(|row| !row.names.contains(&name)), "{name}");
-    }
-    for text in [
-        "ssl.cipher.suites=x",
-        "sasl.mechanism=NTLM",
-        "ssl.keystore.type=PKCS11",
-        "config.providers=file",
-    ] {
+fn security_settings_that_cannot_take_effect_are_errors() {
+    for text in ["sasl.mechanism=NTLM", "ssl.keystore.type=PKCS11", "ssl.sigalgs.list=ed448"] {
         assert!(error(text).contains(text.split('=').next().unwrap()), "{text}");
     }
     assert!(error("sasl.kerberos.keytab=x").contains("no security.protocol"));
@@ -158,7 +171,10 @@ fn settings_without_a_meaning_are_ignored_and_no_security_setting_is_among_them(
 #[test]
 fn both_clients_ways_to_give_credentials_choose_the_mechanism() {
     for (text, expected) in [
-        ("sasl.mechanisms=plain\nsasl.username=u\nsasl.password=p", "PLAIN"),
+        (
+            "sasl.mechanisms=plain\nsasl.kerberos.service.name=kafka\nsasl.username=u\nsasl.password=p",
+            "PLAIN",
+        ),
         (
             "sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config=a.ScramLoginModule required \\\n  username=\"u\" \\\n  password=\"p\";",
             "SCRAM-SHA-512",
@@ -213,7 +229,7 @@ fn settings_that_share_a_line_show_no_secret() {
 
 #[test]
 fn an_empty_path_leaves_trust_that_was_given_as_text() {
-    use super::security::TlsInput;
+    use super::tls::TlsInput;
     let mut slot = None;
     TlsInput::Text("ca".into()).store_in(&mut slot);
     TlsInput::File(String::new()).store_in(&mut slot);
