@@ -79,7 +79,7 @@ impl Connection {
 }
 
 pub(crate) fn names_a_cluster(properties: &Properties) -> bool {
-    properties.get("bootstrap.servers").is_some()
+    ["bootstrap.servers", "bootstrap.controllers"].iter().any(|name| properties.get(name).is_some())
 }
 
 fn read(path: &Path) -> Result<Properties> {

@@ -8,7 +8,10 @@ use std::time::{Duration, SystemTime};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use crate::authorizer::Authorizer;
 use crate::clock::Clock;
+#[cfg(feature = "security")]
+use crate::security::{Accounts, TlsFiles};
 use crate::state::{Broker, FOREVER, Shared, State};
 use crate::{Cluster, Link, Release, serve};
 
@@ -28,6 +31,11 @@ pub struct ClusterBuilder {
     cleanup_interval: Duration,
     offsets_retention: Option<Duration>,
     auto_created_partitions: Option<usize>,
+    #[cfg(feature = "security")]
+    tls: TlsFiles,
+    #[cfg(feature = "security")]
+    accounts: Accounts,
+    authorizer: Option<Authorizer>,
 }
 
 impl ClusterBuilder {
@@ -45,6 +53,11 @@ impl ClusterBuilder {
             cleanup_interval: Duration::from_secs(300),
             offsets_retention: None,
             auto_created_partitions: None,
+            #[cfg(feature = "security")]
+            tls: TlsFiles::default(),
+            #[cfg(feature = "security")]
+            accounts: Accounts::default(),
+            authorizer: None,
         }
     }
 
@@ -122,7 +135,7 @@ impl ClusterBuilder {
     ///
     /// # Errors
     ///
-    /// If there are no brokers, or a port cannot be bound.
+    /// If there are no brokers, a port cannot be bound, or a certificate or a key cannot be used.
     pub async fn start(self) -> io::Result<Cluster> {
         let invalid = |message| io::Error::new(io::ErrorKind::InvalidInput, message);
         let others = self.brokers.checked_sub(1).ok_or(invalid("a cluster needs a broker"))?;
@@ -137,6 +150,12 @@ impl ClusterBuilder {
         state.cleanup_interval = self.cleanup_interval;
         state.offsets_retention = self.offsets_retention;
         state.auto_created_partitions = self.auto_created_partitions;
+        state.authorizer = self.authorizer;
+        #[cfg(feature = "security")]
+        {
+            state.tls = self.tls.load()?;
+            state.accounts = self.accounts;
+        }
         let mut listeners = Vec::new();
         for (index, id) in (0..self.brokers).zip(1..) {
             let broker = if self.in_memory {
@@ -157,6 +176,45 @@ impl ClusterBuilder {
         let clock = shared.clone();
         tasks.spawn(async move { tokio::join!(clock.keep_time(), clock.keep_clean()).0 });
         Ok(Cluster::new(shared, tasks))
+    }
+}
+
+/// TLS, SASL and ACLs, with the cargo feature `security`.
+#[cfg(feature = "security")]
+impl ClusterBuilder {
+    /// Serves TLS alone, with this certificate chain and key, both PEM. The brokers advertise `127.0.0.1`,
+    /// or `broker-N.invalid` [in memory](Self::in_memory).
+    pub fn tls(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.chain_and_key = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// Requires a client certificate from one of these authorities, in PEM. Without SASL its subject is the
+    /// client's name, as in `User:CN=orders`.
+    #[doc(alias = "ssl.client.auth")]
+    pub fn client_certificates(mut self, authorities: impl Into<Vec<u8>>) -> Self {
+        self.tls.client_authorities = Some(authorities.into());
+        self
+    }
+
+    /// Requires a login, and adds a user for PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.
+    pub fn user(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        self.accounts.passwords.insert(name.into(), password.into());
+        self
+    }
+
+    /// Requires a login, and adds a user for OAUTHBEARER, who must show exactly this token.
+    pub fn oauth_user(mut self, name: impl Into<String>, token: impl Into<String>) -> Self {
+        self.accounts.tokens.insert(token.into(), name.into());
+        self
+    }
+
+    /// Turns ACLs on, and adds a principal such as `User:admin` that is above them. Any other may do only
+    /// what an ACL allows, and this one creates those with an admin client.
+    #[doc(alias = "super.users", alias = "authorizer.class.name")]
+    pub fn super_user(mut self, principal: impl Into<String>) -> Self {
+        self.authorizer.get_or_insert_default().super_users.insert(principal.into());
+        self
     }
 }
 

@@ -20,10 +20,11 @@
 //!
 //! Every broker holds every partition, and replication is instant, so no failover loses records.
 //! Broker `N` stands in the rack `rack-N`. A group may use either protocol, but not both at once.
-//! There is no TLS or SASL. Until a test asks for a [`Link`], a [`Quota`] or
+//! TLS, SASL and ACLs need the cargo feature `security`. Until a test asks for a [`Link`], a [`Quota`] or
 //! [retention](Cluster::set_topic_config), nothing is slow and nothing expires.
 
 mod api;
+mod authorizer;
 mod builder;
 mod clock;
 mod cluster;
@@ -33,7 +34,10 @@ mod link;
 mod log;
 mod quota;
 mod release;
+#[cfg(feature = "security")]
+mod security;
 mod serve;
+mod socket;
 mod state;
 mod topic_config;
 mod transaction;

@@ -21,11 +21,14 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::AddOffsetsToTxn, 1, 3),
     (ApiKey::AddPartitionsToTxn, 1, 3),
     (ApiKey::ApiVersions, 2, 3),
+    (ApiKey::CreateAcls, 1, 2),
     (ApiKey::CreatePartitions, 1, 3),
     (ApiKey::CreateTopics, 3, 7),
+    (ApiKey::DeleteAcls, 1, 2),
     (ApiKey::DeleteGroups, 1, 2),
     (ApiKey::DeleteRecords, 1, 2),
     (ApiKey::DeleteTopics, 3, 6),
+    (ApiKey::DescribeAcls, 1, 2),
     (ApiKey::DescribeConfigs, 2, 4),
     (ApiKey::DescribeGroups, 2, 5),
     (ApiKey::EndTxn, 1, 3),
@@ -42,16 +45,13 @@ const NEWEST_IN: &[(ApiKey, i16, i16)] = &[
     (ApiKey::OffsetFetch, 5, 7),
     (ApiKey::OffsetForLeaderEpoch, 2, 4),
     (ApiKey::Produce, 7, 9),
+    (ApiKey::SaslAuthenticate, 0, 2),
+    (ApiKey::SaslHandshake, 1, 1),
     (ApiKey::SyncGroup, 2, 5),
     (ApiKey::TxnOffsetCommit, 2, 3),
 ];
 
 const UNSERVED: &[ApiKey] = &[
-    ApiKey::SaslHandshake,
-    ApiKey::SaslAuthenticate,
-    ApiKey::CreateAcls,
-    ApiKey::DescribeAcls,
-    ApiKey::DeleteAcls,
     ApiKey::DescribeClientQuotas,
     ApiKey::DescribeUserScramCredentials,
     ApiKey::AlterUserScramCredentials,
@@ -64,6 +64,21 @@ const UNSERVED: &[ApiKey] = &[
     ApiKey::ListTransactions,
     ApiKey::DescribeTransactions,
     ApiKey::UpdateFeatures,
+    ApiKey::AddRaftVoter,
+    ApiKey::RemoveRaftVoter,
+    ApiKey::CreateDelegationToken,
+    ApiKey::RenewDelegationToken,
+    ApiKey::ExpireDelegationToken,
+    ApiKey::DescribeDelegationToken,
+    ApiKey::DescribeCluster,
+    ApiKey::DescribeQuorum,
+    ApiKey::GetTelemetrySubscriptions,
+    ApiKey::PushTelemetry,
+    ApiKey::ListConfigResources,
+    ApiKey::StreamsGroupDescribe,
+    ApiKey::UnregisterBroker,
+    ApiKey::UnregisterController,
+    ApiKey::WriteTxnMarkers,
 ];
 
 impl Release {
@@ -77,8 +92,9 @@ impl Release {
                     Self::Kafka2_8 => old?.2,
                     Self::Newest => max,
                 };
-                // Like Kafka 4, claim Produce v0: librdkafka will not compress otherwise.
-                Some((key, if key == ApiKey::Produce { 0 } else { min }, max))
+                // Like Kafka 4, claim v0 of these: librdkafka will not compress or log in otherwise.
+                let claims_v0 = matches!(key, ApiKey::Produce | ApiKey::SaslHandshake);
+                Some((key, if claims_v0 { 0 } else { min }, max))
             },
         )
     }

@@ -3,19 +3,20 @@
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use ottla_wire::frame::{self, Incoming};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+#[cfg(feature = "security")]
+use ottla_wire::messages::ApiKey;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
 use crate::api;
+use crate::authorizer::ANONYMOUS;
 use crate::fault::Effect;
 use crate::link::SEND_BUFFER;
+#[cfg(feature = "security")]
+use crate::security::log_in;
+use crate::socket::read_request;
 use crate::state::{Condition, Shared};
-
-/// A broker's default for `socket.request.max.bytes`.
-const MAX_REQUEST: usize = 100 << 20;
 
 /// Accepts connections. A stopped broker keeps its port, so that nothing else takes it, and
 /// closes each connection at once.
@@ -59,16 +60,43 @@ async fn serve(shared: Arc<Shared>, broker: i32, socket: impl AsyncRead + AsyncW
     tokio::select! {
         biased;
         () = cut => {}
-        Err(error) = converse(&shared, (broker, connection), socket) => {
+        Err(error) = secure(&shared, (broker, connection), socket) => {
             tracing::debug!(broker, %error, "connection closed");
         }
     }
     shared.change(|state| api::share::on_disconnect(state, broker, connection));
 }
 
+#[cfg(not(feature = "security"))]
+async fn secure(
+    shared: &Shared,
+    ids: (i32, u32),
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    converse(shared, ids, Some(ANONYMOUS.to_owned()), socket).await
+}
+
+#[cfg(feature = "security")]
+async fn secure(
+    shared: &Shared,
+    ids: (i32, u32),
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let (tls, needs_login) = shared.peek(|state| (state.tls.clone(), state.has_sasl()));
+    let principal = |subject: Option<String>| {
+        (!needs_login).then(|| subject.map_or(ANONYMOUS.to_owned(), |name| format!("User:{name}")))
+    };
+    let Some(tls) = tls else { return converse(shared, ids, principal(None), socket).await };
+    let (socket, subject) = tls.accept(socket).await?;
+    converse(shared, ids, principal(subject), socket).await
+}
+
+/// `principal` is `None` until the client has logged in.
+#[cfg_attr(not(feature = "security"), expect(unused_mut, reason = "nobody logs in"))]
 async fn converse(
     shared: &Shared,
     (broker, connection): (i32, u32),
+    mut principal: Option<String>,
     mut socket: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let thawed = || {
@@ -89,7 +117,17 @@ async fn converse(
             }
             _ => {}
         }
-        let (answer, throttle) = api::answer(shared, (broker, connection), &request, effect)
+        #[cfg(feature = "security")]
+        if principal.is_none() && request.key != ApiKey::ApiVersions {
+            if request.key != ApiKey::SaslHandshake {
+                return Err(io::Error::other("a request came before the login"));
+            }
+            let accounts = shared.peek(|state| state.accounts.clone());
+            principal = Some(format!("User:{}", log_in(&accounts, &mut socket, request).await?));
+            continue;
+        }
+        let who = principal.as_deref().unwrap_or(ANONYMOUS);
+        let (answer, throttle) = api::answer(shared, (broker, connection), who, &request, effect)
             .await
             .map_err(io::Error::other)?;
         match effect {
@@ -106,15 +144,9 @@ async fn converse(
         // (KIP-219).
         let muted_until = Instant::now() + throttle;
         socket.write_all(&answer).await?;
+        socket.flush().await?;
         if !throttle.is_zero() {
             tokio::time::sleep_until(muted_until).await;
         }
     }
-}
-
-async fn read_request(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Incoming> {
-    let prefix = socket.read_u32().await?.to_be_bytes();
-    let mut frame = vec![0; frame::length(prefix, MAX_REQUEST).map_err(io::Error::other)?];
-    socket.read_exact(&mut frame).await?;
-    Incoming::parse(&Bytes::from(frame)).map_err(io::Error::other)
 }

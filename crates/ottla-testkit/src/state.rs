@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::api::fetch::Session;
 use crate::api::share;
+use crate::authorizer::Authorizer;
 use crate::clock::Clock;
 use crate::fault::Fault;
 use crate::group::Group;
@@ -19,6 +20,8 @@ use crate::link::Link;
 use crate::log::Log;
 use crate::quota::Quotas;
 use crate::release::Release;
+#[cfg(feature = "security")]
+use crate::security::{Accounts, Tls};
 use crate::topic_config::TopicConfig;
 use crate::transaction::Transactor;
 
@@ -159,6 +162,12 @@ pub(crate) struct State {
     pub(crate) cleanup_interval: Duration,
     pub(crate) offsets_retention: Option<Duration>,
     pub(crate) quotas: Quotas,
+    #[cfg(feature = "security")]
+    pub(crate) tls: Option<Tls>,
+    #[cfg(feature = "security")]
+    pub(crate) accounts: Accounts,
+    /// Without one, everyone may do everything.
+    pub(crate) authorizer: Option<Authorizer>,
     /// The topics that no client may describe, read or write.
     pub(crate) denied_topics: BTreeSet<String>,
     /// The error code that Metadata gives for each of these topics.
@@ -184,6 +193,23 @@ impl State {
     pub(crate) fn next_id(&mut self) -> u32 {
         self.ids_issued += 1;
         self.ids_issued
+    }
+
+    fn serves(&self, api: ApiKey) -> bool {
+        match api {
+            ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => self.has_sasl(),
+            ApiKey::CreateAcls | ApiKey::DescribeAcls | ApiKey::DeleteAcls => {
+                self.authorizer.is_some()
+            }
+            _ => true,
+        }
+    }
+
+    pub(crate) fn has_sasl(&self) -> bool {
+        cfg_select! {
+            feature = "security" => !self.accounts.mechanisms().is_empty(),
+            _ => false,
+        }
     }
 
     pub(crate) fn live_brokers(&self) -> Vec<i32> {
@@ -231,14 +257,16 @@ impl State {
 
     /// Each API on offer, with its oldest and newest version.
     pub(crate) fn apis(&self) -> impl Iterator<Item = (ApiKey, i16, i16)> {
-        self.release.apis().filter_map(|(key, mut min, mut max)| {
-            if let Some(limit) = self.version_limits.get(&(key as i16)) {
-                let limit = limit.as_ref()?;
-                min = min.max(*limit.start());
-                max = max.min(*limit.end());
-            }
-            (min <= max).then_some((key, min, max))
-        })
+        self.release.apis().filter(|api| self.serves(api.0)).filter_map(
+            |(key, mut min, mut max)| {
+                if let Some(limit) = self.version_limits.get(&(key as i16)) {
+                    let limit = limit.as_ref()?;
+                    min = min.max(*limit.start());
+                    max = max.min(*limit.end());
+                }
+                (min <= max).then_some((key, min, max))
+            },
+        )
     }
 
     pub(crate) fn set_condition(&mut self, id: i32, condition: Condition) {

@@ -21,11 +21,8 @@ pub enum WireError {
     /// The peer answered in a protocol other than Kafka's.
     #[error("{0}")]
     ForeignProtocol(&'static str),
-    /// A record batch predates Kafka 0.11.
-    #[error(
-        "the records use message format v{0}, from before Kafka 0.11, and only v2 can be read; \
-         copy them to a topic in the current format with a client that reads the old one"
-    )]
+    /// A message from before Kafka 0.11 stands where only a batch may.
+    #[error("the records use message format v{0}, which can be read but not written")]
     OldFormat(i8),
     /// A record batch does not match its checksum.
     #[error("the record batch is corrupt: its CRC-32C is {computed:#010x}, not {stored:#010x}")]

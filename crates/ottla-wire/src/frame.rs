@@ -5,8 +5,8 @@ use kafka_protocol::protocol::HeaderVersion;
 
 use crate::WireError;
 use crate::api::Request;
+use crate::newer::{self, Direction};
 use crate::reader::Reader;
-use crate::topic_ids::{self, Direction};
 
 /// What precedes the body of a request.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +51,7 @@ pub(crate) fn finish(mut out: Vec<u8>, elsewhere: usize) -> Result<Bytes, WireEr
 /// Encodes a whole request frame.
 pub fn encode_request<R: Request>(head: RequestHead<'_>, request: &R) -> Result<Bytes, WireError> {
     let mut out = head.begin::<R>();
-    topic_ids::encode((R::KEY, Direction::Request, head.version), request, &mut out)?;
+    newer::encode((R::KEY, Direction::Request, head.version), request, &mut out)?;
     finish(out, 0)
 }
 
@@ -85,7 +85,7 @@ pub fn response_body<R: Request>(mut frame: Bytes, version: i16) -> Result<Bytes
     let mut reader = Reader(&frame);
     reader.i32()?;
     if R::Response::header_version(version) >= 1 {
-        skip_tags(&mut reader)?;
+        reader.skip_tags()?;
     }
     frame.advance(frame.len() - reader.0.len());
     Ok(frame)
@@ -97,16 +97,7 @@ pub fn decode_response<R: Request>(
     version: i16,
     cap: usize,
 ) -> Result<R::Response, WireError> {
-    topic_ids::decode((R::KEY, Direction::Response, version), body, cap)
-}
-
-fn skip_tags(reader: &mut Reader<'_>) -> Result<(), WireError> {
-    for _ in 0..reader.unsigned_varint()? {
-        reader.unsigned_varint()?;
-        let len = reader.unsigned_varint()?;
-        reader.take(len as usize)?;
-    }
-    Ok(())
+    newer::decode((R::KEY, Direction::Response, version), body, cap)
 }
 
 #[cfg(feature = "broker")]
@@ -114,10 +105,10 @@ pub use broker::{Incoming, encode_response};
 
 #[cfg(feature = "broker")]
 mod broker {
-    use kafka_protocol::messages::ApiKey;
     pub(super) use kafka_protocol::protocol::Encodable;
 
     use super::*;
+    use crate::api::ApiKey;
     use crate::guard::{self, Guarded};
 
     /// A request as a broker receives it.
@@ -139,13 +130,12 @@ mod broker {
         /// Splits a request frame (less its length) into header and body.
         pub fn parse(frame: &Bytes) -> Result<Self, WireError> {
             let mut reader = Reader(frame);
-            let key = ApiKey::try_from(reader.i16()?)
-                .map_err(|_| WireError::Malformed("unknown API key"))?;
+            let key = ApiKey::try_from(reader.i16()?)?;
             let (version, correlation_id) = (reader.i16()?, reader.i32()?);
             let len = reader.i16()?.max(0);
             let client_id = String::from_utf8_lossy(reader.take(len as usize)?).into_owned();
             if key.request_header_version(version) >= 2 {
-                skip_tags(&mut reader)?;
+                reader.skip_tags()?;
             }
             Ok(Self { key, version, correlation_id, client_id, body: frame.slice_ref(reader.0) })
         }
@@ -153,7 +143,7 @@ mod broker {
         /// Decodes its message.
         pub fn decode<T: Guarded>(&self) -> Result<T, WireError> {
             let kind = (self.key, Direction::Request, self.version);
-            topic_ids::decode(kind, self.body.clone(), guard::HEAP_CAP)
+            newer::decode(kind, self.body.clone(), guard::HEAP_CAP)
         }
 
         /// Encodes the whole frame that answers it.
@@ -162,7 +152,7 @@ mod broker {
             response: &T,
         ) -> Result<Bytes, WireError> {
             let mut out = begin_response::<T>(self.correlation_id, self.version);
-            topic_ids::encode((self.key, Direction::Response, self.version), response, &mut out)?;
+            newer::encode((self.key, Direction::Response, self.version), response, &mut out)?;
             finish(out, 0)
         }
     }

@@ -10,17 +10,24 @@ mod error;
 pub mod frame;
 pub mod guard;
 pub mod member;
+pub mod newer;
 pub mod produce;
 mod reader;
-pub mod share;
-pub mod topic_ids;
 mod varint;
 pub mod version;
 
 pub use error::WireError;
+pub use kafka_protocol::ResponseError;
 pub use kafka_protocol::protocol::{Encodable, StrBytes};
-pub use kafka_protocol::{ResponseError, messages};
 pub use uuid::Uuid;
+
+/// The types of requests and responses.
+pub mod messages {
+    pub use kafka_protocol::messages::*;
+
+    pub use crate::api::ApiKey;
+    pub use crate::newer::messages::*;
+}
 
 /// Copies `value` into the string type that messages carry.
 pub fn text<T: From<StrBytes>>(value: &str) -> T {

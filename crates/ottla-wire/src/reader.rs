@@ -34,6 +34,16 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    /// Passes over the tagged fields that end a structure.
+    pub(crate) fn skip_tags(&mut self) -> Result<(), WireError> {
+        for _ in 0..self.unsigned_varint()? {
+            self.unsigned_varint()?;
+            let len = self.unsigned_varint()?;
+            self.take(len as usize)?;
+        }
+        Ok(())
+    }
+
     /// An unsigned 32-bit varint. Longer encodings are refused, because `kafka-protocol` stops
     /// after five bytes and the guard has to agree with it on where the next field starts.
     pub(crate) fn unsigned_varint(&mut self) -> Result<u32, WireError> {

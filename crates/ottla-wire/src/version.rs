@@ -64,14 +64,17 @@ impl Versions {
 
     /// The newest version of `R`, no newer than `cap`, that both sides speak.
     pub fn pick_up_to<R: Request>(&self, cap: i16) -> Result<i16, WireError> {
-        let (api, oldest, newest) = (R::KEY, R::VERSIONS.min, R::VERSIONS.max.min(cap));
+        let (api, oldest, newest) = (R::KEY, R::VERSIONS.min, R::NEWEST.min(cap));
+        let since = R::SINCE;
         match self.apis.get(&(api as i16)) {
             Some(&(min, max)) if min.max(oldest) <= max.min(newest) => Ok(max.min(newest)),
             Some((min, max)) => Err(WireError::NoCommonVersion(format!(
                 "the broker speaks {api:?} v{min} to v{max}, and ottla needs v{oldest} to \
-                 v{newest} (Kafka 2.1 or later)"
+                 v{newest} (Kafka {since} or later)"
             ))),
-            None => Err(WireError::NoCommonVersion(format!("the broker does not offer {api:?}"))),
+            None => Err(WireError::NoCommonVersion(format!(
+                "the broker does not offer {api:?}, which needs Kafka {since} or later"
+            ))),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ottla_wire::api::SUPPORTED;
+use ottla_wire::api::{ApiKey, SUPPORTED};
 
 #[test]
 fn the_checked_in_table_matches_the_decoder() {
@@ -41,6 +41,10 @@ fn generate(sources: &Path) -> String {
         ("ConsumerProtocolSubscription".to_owned(), ""),
     ];
     for (key, ..) in SUPPORTED {
+        // These are written by hand, in src/newer/.
+        if matches!(key, ApiKey::StreamsGroupDescribe | ApiKey::UnregisterController) {
+            continue;
+        }
         messages.push((format!("{key:?}Request"), "#[cfg(feature = \"broker\")]\n"));
         messages.push((format!("{key:?}Response"), ""));
     }

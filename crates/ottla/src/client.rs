@@ -46,6 +46,16 @@ impl Client {
         ClientBuilder { settings, random_seed: None }
     }
 
+    /// Starts from KRaft controllers, in place of brokers (KIP-919). Such a client serves only the
+    /// [`admin`](Self::admin) calls that controllers answer, and does so while every broker is down. It
+    /// needs Kafka 3.7.
+    #[doc(alias = "bootstrap.controllers")]
+    pub fn controllers(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
+        let mut builder = Self::builder(addresses);
+        builder.settings.net.dials_controllers = true;
+        builder
+    }
+
     /// Starts from settings named as the Java client or librdkafka name them. Those of producers
     /// and consumers become the defaults of this client's. `dialect` says whose defaults hold
     /// where the two clients differ in ways that move data.
@@ -230,6 +240,14 @@ impl ClientBuilder {
     #[doc(alias = "max.decoded.bytes")]
     pub fn max_decoded_size(mut self, bytes: usize) -> Self {
         self.settings.net.max_decoded_size = bytes;
+        self
+    }
+
+    /// Whether Kafka's standard metrics of producers and consumers are pushed to a broker that subscribes
+    /// to them (KIP-714). By default they are. Brokers that have no plug-in for them are sent nothing.
+    #[doc(alias = "enable.metrics.push", alias = "telemetry")]
+    pub fn push_metrics(mut self, push: bool) -> Self {
+        self.settings.cluster.pushes_metrics = push;
         self
     }
 

@@ -93,7 +93,7 @@ fn read_records(log: Bytes, mut from: i64) -> bool {
 /// Decompresses `data`, and checks that `data` itself survives being compressed and decompressed.
 pub fn codec(compression: Compression, data: &[u8]) -> bool {
     let Some(codec) = compression.codec() else { return true };
-    if let Ok(compressed) = CODECS.compress(codec, data) {
+    if let Ok(compressed) = CODECS.compress(codec, None, data) {
         assert!(
             CODECS
                 .decompress(codec, &compressed, data.len())

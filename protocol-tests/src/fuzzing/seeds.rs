@@ -142,7 +142,7 @@ fn converse(release: Release) -> Vec<Exchange> {
 
 fn pack(codec: Codec, data: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
-    Contexts::default().compress(codec, data, &mut packed).unwrap();
+    Contexts::default().compress(codec, None, data, &mut packed).unwrap();
     packed
 }
 

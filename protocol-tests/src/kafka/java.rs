@@ -36,8 +36,8 @@ pub struct PeerRecord {
 pub struct Peer(pub Vec<String>);
 
 impl Peer {
-    /// Logs in with the settings in this text of a properties file.
-    pub async fn log_in(settings: &str) {
+    /// Asks for a token, with the settings in this text of a properties file.
+    pub async fn request_token(settings: &str) {
         java(["Peer", "", "login"].map(str::to_owned).into(), settings.to_owned()).await;
     }
 

@@ -111,7 +111,7 @@ async fn assertions_are_those_of_the_java_client(_: &Context) {
             own.replace('~', "sasl.oauthbearer.assertion."),
             provider.url
         );
-        Peer::log_in(&settings(&own)).await;
+        Peer::request_token(&settings(&own)).await;
         let javas = summary(&provider.take_requests()[0], key);
         log_in(&own, Dialect::Java).await.unwrap();
         assert_eq!(summary(&provider.take_requests()[0], key), javas);

@@ -158,7 +158,7 @@ settings! {
     "log.thread.name", Flag, "true", Tuning;
     "log.connection.close", Flag, "true", Tuning;
     "statistics.interval.ms", Int(0, DAY), "0", Read;
-    "enable.metrics.push", Flag, "true", Tuning;
+    "enable.metrics.push", Flag, "true", Forward;
 
     // TLS.
     "security.protocol", OneOf(&["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]), "plaintext", Forward;
@@ -274,7 +274,7 @@ settings! {
     "batch.size", Int(1, MAX), "1000000", Producer;
     "batch.num.messages", Int(1, 1_000_000), "10000", Tuning;
     "compression.codec", OneOf(&["none", "gzip", "snappy", "lz4", "zstd"]), "none", Producer;
-    "compression.level", Int(-1, 12), "-1", Tuning;
+    "compression.level", Int(-1, 12), "-1", Producer;
     "partitioner", OneOf(PARTITIONERS), "consistent_random", Producer;
     "sticky.partitioning.linger.ms", Int(0, 900_000), "10", Producer;
     "delivery.report.only.error", Flag, "false", Read;

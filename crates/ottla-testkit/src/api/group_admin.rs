@@ -2,9 +2,11 @@
 
 use ottla_wire::ResponseError::{self, *};
 use ottla_wire::messages::*;
+use ottla_wire::newer::LAG;
 use ottla_wire::{Uuid, text};
 
 use super::{Call, code, topic_name};
+use crate::authorizer::{CLUSTER_NAME, Operation, Resource};
 use crate::group::{Group, Kind, Queue};
 use crate::state::State;
 
@@ -24,7 +26,10 @@ fn empty(group: &mut Group) -> Result<&mut Group, ResponseError> {
 
 pub(super) fn list(state: &mut State, call: &Call<'_>, _: ListGroupsRequest) -> ListGroupsResponse {
     let here = state.groups.iter().filter(|(_, group)| group.coordinator == Some(call.broker));
-    let groups = here.filter_map(|(id, group)| {
+    let sees_all = call.may(state, Operation::Describe, Resource::Cluster, CLUSTER_NAME);
+    let visible = here
+        .filter(|(id, _)| sees_all || call.may(state, Operation::Describe, Resource::Group, id));
+    let groups = visible.filter_map(|(id, group)| {
         let listed = list_groups_response::ListedGroup::default().with_group_id(text(id));
         let kind = format!("{:?}", group.kind()?).to_lowercase();
         let protocol = if kind == "share" { "share" } else { "consumer" };
@@ -159,15 +164,26 @@ pub(super) fn share_offsets(
     let groups = request.groups.into_iter().map(|asked| {
         let found = call.coordinated(state, &asked.group_id);
         let starts = found.map(|group| {
-            Vec::from_iter(group.share.queues.iter().map(|(key, queue)| (*key, queue.start())))
+            Vec::from_iter(
+                group
+                    .share
+                    .queues
+                    .iter()
+                    .map(|(key, queue)| (*key, queue.start(), queue.finished())),
+            )
         });
-        let topics = starts.iter().flatten().filter_map(|&((id, index), start)| {
-            let partition =
+        let topics = starts.iter().flatten().filter_map(|&((id, index), start, finished)| {
+            let name = topic_name(state, "", id).ok()?;
+            let mut partition =
                 DescribeShareGroupOffsetsResponsePartition::default().with_partition_index(index);
+            if call.version >= 1 {
+                let lag = state.partition(&name, index)?.log.end - start - finished;
+                LAG.set(&mut partition.unknown_tagged_fields, &lag.max(0).to_be_bytes());
+            }
             let topic = DescribeShareGroupOffsetsResponseTopic::default().with_topic_id(id);
             Some(
                 topic
-                    .with_topic_name(text(&topic_name(state, "", id).ok()?))
+                    .with_topic_name(text(&name))
                     .with_partitions(vec![partition.with_start_offset(start)]),
             )
         });

@@ -11,6 +11,7 @@ use ottla_wire::{ResponseError, StrBytes, text};
 use tokio::sync::oneshot;
 
 use super::{Call, code, topic_admin};
+use crate::authorizer::Resource;
 use crate::group::{Classic, Kind, Parked};
 use crate::state::{Shared, State};
 
@@ -24,14 +25,15 @@ pub(super) fn find_coordinator(
     call: &Call<'_>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
+    let resource = if request.key_type == 1 { Resource::TransactionalId } else { Resource::Group };
     let mut find = |key: StrBytes| {
-        let id = if request.key_type == 1 {
+        let id = if resource == Resource::TransactionalId {
             state.transaction_coordinator(&key)
         } else {
             state.group(&key).coordinator
         };
         let id = id.ok_or(ResponseError::CoordinatorNotAvailable);
-        let id = call.admit().and(id);
+        let id = call.admit_to(state, resource, &key).and(id);
         let found = Coordinator::default().with_key(key).with_error_code(code(&id));
         match id {
             Ok(id) => found
@@ -145,11 +147,11 @@ pub(super) fn consumer_heartbeat(
     call: &Call<'_>,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let allowed = state.topics.iter().filter(|(name, _)| !state.denied_topics.contains(*name));
+    let allowed = state.topics.iter().filter(|(name, _)| !call.is_denied(state, name));
     let topics = allowed.map(|(name, t)| (name.clone(), t.id, t.partitions.len())).collect();
     // One name that may not be described fails the whole heartbeat. A pattern just skips it.
     let mut names = request.subscribed_topic_names.iter().flatten();
-    if names.any(|name| state.denied_topics.contains(name.as_str())) {
+    if names.any(|name| call.is_denied(state, name)) {
         let error = ResponseError::TopicAuthorizationFailed;
         return ConsumerGroupHeartbeatResponse::default().with_error_code(error.code());
     }
@@ -201,12 +203,19 @@ pub(super) fn alter_configs(
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let results = request.resources.into_iter().map(|resource| {
-        let result = call.admit().and_then(|()| match resource.resource_type {
-            GROUP_RESOURCE => alter_group_configs(state, &resource),
-            topic_admin::TOPIC_RESOURCE => {
-                topic_admin::alter_configs(state, &resource, request.validate_only)
+        let kind = if resource.resource_type == GROUP_RESOURCE {
+            Resource::Group
+        } else {
+            Resource::Topic
+        };
+        let result = call.admit_to(state, kind, &resource.resource_name).and_then(|()| {
+            match resource.resource_type {
+                GROUP_RESOURCE => alter_group_configs(state, &resource),
+                topic_admin::TOPIC_RESOURCE => {
+                    topic_admin::alter_configs(state, &resource, request.validate_only)
+                }
+                _ => Err(ResponseError::InvalidRequest),
             }
-            _ => Err(ResponseError::InvalidRequest),
         });
         AlterConfigsResourceResponse::default()
             .with_error_code(code(&result))

@@ -10,6 +10,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, text};
 
 use super::{Call, code, topic_name};
+use crate::authorizer::Resource;
 use crate::release::Release;
 use crate::state::{State, Topic};
 use crate::topic_config::TopicConfig;
@@ -73,7 +74,7 @@ pub(super) fn metadata(
     {
         for name in wanted.iter().flatten() {
             let is_known = state.topics.contains_key(name.as_str());
-            if !is_known && !state.denied_topics.contains(name.as_str()) {
+            if !is_known && !call.is_denied(state, name) && call.may_create(state, name) {
                 state.ensure_topic(name, partitions);
             }
         }
@@ -87,7 +88,7 @@ pub(super) fn metadata(
         Some(error @ ResponseError::RebootstrapRequired) => response.error_code = error.code(),
         _ => {}
     }
-    let is_denied = |name: &TopicName| state.denied_topics.contains(name.as_str());
+    let is_denied = |name: &TopicName| call.is_denied(state, name);
     response.topics.retain(|topic| !topic.name.as_ref().is_some_and(is_denied));
     if let Some(names) = wanted {
         let known = std::mem::take(&mut response.topics);
@@ -153,7 +154,10 @@ pub(super) fn create_topics(
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let results = request.topics.into_iter().map(|topic| {
-        let result = call.admit().and_then(|()| create(state, &topic, request.validate_only));
+        let result = call.admit().and_then(|()| match call.may_create(state, &topic.name) {
+            true => create(state, &topic, request.validate_only),
+            false => Err(ResponseError::TopicAuthorizationFailed),
+        });
         CreatableTopicResult::default()
             .with_name(topic.name)
             .with_error_code(code(&result))
@@ -199,7 +203,7 @@ pub(super) fn delete_topics(
     let names =
         request.topics.into_iter().filter_map(|topic| topic.name).chain(request.topic_names);
     let results = names.map(|name| {
-        let result = call.admit().and_then(|()| {
+        let result = call.admit_to(state, Resource::Topic, &name).and_then(|()| {
             state.delete_topic(&name).then_some(()).ok_or(ResponseError::UnknownTopicOrPartition)
         });
         DeletableTopicResult::default().with_name(Some(name)).with_error_code(code(&result))

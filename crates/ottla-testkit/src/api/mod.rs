@@ -1,5 +1,7 @@
 //! Answers requests: decodes each, hands it to its handler, and encodes the result.
 
+#[cfg(feature = "security")]
+mod acls;
 pub(crate) mod fetch;
 mod group_admin;
 mod groups;
@@ -17,8 +19,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_wire::frame::{Incoming, encode_response};
 use ottla_wire::messages::ApiKey;
-use ottla_wire::{ResponseError, Uuid, WireError, topic_ids};
+use ottla_wire::{ResponseError, Uuid, WireError, newer};
 
+use crate::authorizer::{CLUSTER_NAME, Operation, Resource};
 use crate::fault::Effect;
 use crate::group::Group;
 use crate::quota::Quota;
@@ -29,6 +32,7 @@ use crate::state::{Partition, Shared, State};
 pub(crate) async fn answer(
     shared: &Shared,
     (broker, connection): (i32, u32),
+    principal: &str,
     request: &Incoming,
     effect: Option<Effect>,
 ) -> Result<(Bytes, Duration), WireError> {
@@ -43,8 +47,10 @@ pub(crate) async fn answer(
     let call = Call {
         broker,
         connection,
+        principal,
+        api: request.key,
         version: request.version,
-        has_ids_for_names: topic_ids::first_version(request.key) == Some(request.version),
+        has_ids_for_names: newer::first_with_topic_ids(request.key) == Some(request.version),
         client_id: &request.client_id,
         refusal,
         late_error,
@@ -125,6 +131,12 @@ async fn dispatch(
         ApiKey::CreatePartitions => at_once!(topic_admin::grow),
         ApiKey::DeleteRecords => at_once!(topic_admin::delete_records),
         ApiKey::DescribeConfigs => at_once!(topic_admin::describe_configs),
+        #[cfg(feature = "security")]
+        ApiKey::CreateAcls => at_once!(acls::create),
+        #[cfg(feature = "security")]
+        ApiKey::DescribeAcls => at_once!(acls::describe),
+        #[cfg(feature = "security")]
+        ApiKey::DeleteAcls => at_once!(acls::delete),
         ApiKey::ListGroups => at_once!(group_admin::list),
         ApiKey::ConsumerGroupDescribe => at_once!(group_admin::describe_consumers),
         ApiKey::ShareGroupDescribe => at_once!(group_admin::describe_sharers),
@@ -141,6 +153,8 @@ async fn dispatch(
 pub(crate) struct Call<'a> {
     broker: i32,
     connection: u32,
+    principal: &'a str,
+    api: ApiKey,
     version: i16,
     /// Whether the fields for topics' names hold their ids, as text.
     has_ids_for_names: bool,
@@ -167,6 +181,32 @@ impl Call<'_> {
         self.refusal.map_or(Ok(()), Err)
     }
 
+    /// The same, if the ACLs allow what this request does to the resource.
+    fn admit_to(&self, state: &State, resource: Resource, name: &str) -> Result<(), ResponseError> {
+        self.admit()?;
+        self.may(state, resource.operation_for(self.api), resource, name)
+            .then_some(())
+            .ok_or(resource.denial())
+    }
+
+    fn may(&self, state: &State, operation: Operation, resource: Resource, name: &str) -> bool {
+        state
+            .authorizer
+            .as_ref()
+            .is_none_or(|acls| acls.allows(self.principal, operation, resource, name))
+    }
+
+    /// Whether the ACLs or `deny_topic` forbid what this request does to a topic.
+    fn is_denied(&self, state: &State, topic: &str) -> bool {
+        let operation = Resource::Topic.operation_for(self.api);
+        state.denied_topics.contains(topic) || !self.may(state, operation, Resource::Topic, topic)
+    }
+
+    fn may_create(&self, state: &State, topic: &str) -> bool {
+        self.may(state, Operation::Create, Resource::Cluster, CLUSTER_NAME)
+            || self.may(state, Operation::Create, Resource::Topic, topic)
+    }
+
     /// The name of a topic in a request about committed offsets.
     fn topic(&self, state: &State, given: &str) -> Result<String, ResponseError> {
         if self.has_ids_for_names {
@@ -184,6 +224,7 @@ impl Call<'_> {
         index: i32,
     ) -> Result<(String, i32), ResponseError> {
         let name = self.topic(state, topic)?;
+        self.admit_to(state, Resource::Topic, &name)?;
         state.partition(&name, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         Ok((name, index))
     }
@@ -210,7 +251,7 @@ impl Call<'_> {
         epoch: i32,
     ) -> Result<&'s mut Partition, ResponseError> {
         self.admit()?;
-        if state.denied_topics.contains(topic) {
+        if self.is_denied(state, topic) {
             return Err(ResponseError::TopicAuthorizationFailed);
         }
         let partition =
@@ -229,7 +270,7 @@ impl Call<'_> {
         state: &'s mut State,
         name: &str,
     ) -> Result<&'s mut Group, ResponseError> {
-        self.admit()?;
+        self.admit_to(state, Resource::Group, name)?;
         let group = state.group(name);
         if group.coordinator == Some(self.broker) {
             Ok(group)

@@ -8,6 +8,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, StrBytes, text};
 
 use super::{Call, code};
+use crate::authorizer::Resource;
 use crate::group::{Committed, Group};
 use crate::state::State;
 
@@ -166,7 +167,9 @@ fn look_up(
     let everything = || offsets.keys().map(|(topic, index)| (text(topic), vec![*index])).collect();
     let nothing = Committed { offset: -1, leader_epoch: -1, metadata: Some(StrBytes::new()) };
     let topics = wanted.unwrap_or_else(everything).into_iter().map(|(given, indexes)| {
-        let name = call.topic(state, &given);
+        let name = call
+            .topic(state, &given)
+            .and_then(|name| call.admit_to(state, Resource::Topic, &name).map(|()| name));
         let Group { offsets, pending, .. } = state.group(group);
         let find = |index| {
             let key = (name.clone()?, index);

@@ -6,6 +6,7 @@ use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, WireError, text};
 
 use super::{Call, leader_hint, topic_name, transactions};
+use crate::authorizer::Resource;
 use crate::log::{Rejection, validate};
 use crate::release::Release;
 use crate::state::State;
@@ -96,6 +97,9 @@ fn append(
     data: &PartitionProduceData,
     transactional_id: Option<&str>,
 ) -> Result<i64, Rejection> {
+    if let Some(id) = transactional_id {
+        call.admit_to(state, Resource::TransactionalId, id)?;
+    }
     call.led(state, topic, data.index, -1)?;
     let bytes = data.records.as_deref().unwrap_or_default();
     let config = state.topics[topic].config.clone();

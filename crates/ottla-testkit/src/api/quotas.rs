@@ -1,10 +1,11 @@
-//! AlterClientQuotas. There are no users, so only a client id can have a quota.
+//! AlterClientQuotas. Only a client id can have a quota.
 
 use ottla_wire::ResponseError;
 use ottla_wire::messages::alter_client_quotas_response::{EntityData, EntryData};
 use ottla_wire::messages::*;
 
 use super::{Call, code};
+use crate::authorizer::{CLUSTER_NAME, Resource};
 use crate::quota::Quota;
 use crate::state::State;
 
@@ -15,7 +16,9 @@ pub(super) fn alter(
 ) -> AlterClientQuotasResponse {
     let mut response = AlterClientQuotasResponse::default();
     for entry in request.entries {
-        let result = call.admit().and_then(|()| apply(state, &entry, request.validate_only));
+        let result = call
+            .admit_to(state, Resource::Cluster, CLUSTER_NAME)
+            .and_then(|()| apply(state, &entry, request.validate_only));
         let entity = entry.entity.into_iter().map(|part| {
             EntityData::default()
                 .with_entity_type(part.entity_type)

@@ -9,15 +9,18 @@ use ottla_wire::batch::RawBatch;
 use ottla_wire::messages::share_fetch_response::{AcquiredRecords, ShareFetchableTopicResponse};
 use ottla_wire::messages::share_group_heartbeat_response::{Assignment, TopicPartitions};
 use ottla_wire::messages::*;
+use ottla_wire::newer::ACQUISITION_LOCK_TIMEOUT_MS;
 use tokio::time::Instant;
 
 use super::{Call, code, topic_name};
+use crate::authorizer::{Operation, Resource};
 use crate::group::Queue;
 use crate::log::Log;
 use crate::state::{Shared, State};
 
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
+const FIRST_WITH_RENEWAL: i16 = 2;
 
 type Key = (Uuid, i32);
 /// A group, and a member of it.
@@ -36,7 +39,7 @@ pub(super) fn heartbeat(
     request: ShareGroupHeartbeatRequest,
 ) -> ShareGroupHeartbeatResponse {
     let mut names = request.subscribed_topic_names.iter().flatten();
-    let is_denied = names.any(|name| state.denied_topics.contains(name.as_str()));
+    let is_denied = names.any(|name| call.is_denied(state, name));
     let topics = call.coordinated(state, &request.group_id).and_then(|group| {
         if is_denied {
             return Err(TopicAuthorizationFailed);
@@ -209,7 +212,12 @@ pub(super) fn acknowledge(
             .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
-    let response = ShareAcknowledgeResponse::default().with_responses(topics.collect());
+    let mut response = ShareAcknowledgeResponse::default().with_responses(topics.collect());
+    if call.version >= FIRST_WITH_RENEWAL {
+        let lock_ms = state.group(&holder.0).share.lock.as_millis() as i32;
+        ACQUISITION_LOCK_TIMEOUT_MS
+            .set(&mut response.unknown_tagged_fields, &lock_ms.to_be_bytes());
+    }
     if request.share_session_epoch == CLOSE {
         end_session(state, call.broker, &holder);
     }
@@ -239,6 +247,9 @@ fn advance<'s>(
     ) = call.refusal
     {
         return Err(error);
+    }
+    if !call.may(state, Operation::Read, Resource::Group, &holder.0) {
+        return Err(GroupAuthorizationFailed);
     }
     let sessions =
         &mut state.brokers.get_mut(&call.broker).ok_or(ShareSessionNotFound)?.share_sessions;

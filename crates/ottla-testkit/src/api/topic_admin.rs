@@ -6,6 +6,7 @@ use ottla_wire::text;
 
 use super::metadata::MAX_PARTITIONS;
 use super::{Call, code};
+use crate::authorizer::Resource;
 use crate::state::State;
 
 /// The type of resource, and the source of a value, that stand for a topic.
@@ -21,7 +22,7 @@ pub(super) fn grow(
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let results = request.topics.into_iter().map(|asked| {
-        let outcome = call.admit().and_then(|()| {
+        let outcome = call.admit_to(state, Resource::Topic, &asked.name).and_then(|()| {
             let has = state
                 .topics
                 .get(asked.name.as_str())
@@ -81,12 +82,15 @@ pub(super) fn describe_configs(
 ) -> DescribeConfigsResponse {
     use describe_configs_response::*;
     let results = request.resources.into_iter().map(|asked| {
-        let topic = call.admit().and_then(|()| match asked.resource_type {
-            TOPIC_RESOURCE => {
-                state.topics.get(asked.resource_name.as_str()).ok_or(UnknownTopicOrPartition)
-            }
-            _ => Err(InvalidRequest),
-        });
+        let topic =
+            call.admit_to(state, Resource::Topic, &asked.resource_name).and_then(|()| match asked
+                .resource_type
+            {
+                TOPIC_RESOURCE => {
+                    state.topics.get(asked.resource_name.as_str()).ok_or(UnknownTopicOrPartition)
+                }
+                _ => Err(InvalidRequest),
+            });
         let configs = topic.iter().flat_map(|topic| &topic.config.given).map(|(name, value)| {
             let entry = DescribeConfigsResourceResult::default().with_config_source(TOPIC_SOURCE);
             entry.with_name(text(name)).with_value(Some(text(value)))

@@ -8,6 +8,7 @@ use ottla_wire::messages::txn_offset_commit_response::*;
 use ottla_wire::messages::*;
 
 use super::{Call, code};
+use crate::authorizer::{CLUSTER_NAME, Operation, Resource};
 use crate::group::Committed;
 use crate::state::State;
 use crate::transaction::Producer;
@@ -18,8 +19,17 @@ const FIRST_OF_V2: i16 = 5;
 const LONGEST_MS: i32 = 900_000;
 
 fn coordinates(state: &State, call: &Call<'_>, id: &str) -> Result<(), ResponseError> {
-    call.admit()?;
+    call.admit_to(state, Resource::TransactionalId, id)?;
     (state.transaction_coordinator(id) == Some(call.broker)).then_some(()).ok_or(NotCoordinator)
+}
+
+/// Since Kafka 2.8 it is enough to be allowed to write to any topic (KIP-679).
+fn may_write_idempotently(state: &State, call: &Call<'_>) -> bool {
+    call.may(state, Operation::IdempotentWrite, Resource::Cluster, CLUSTER_NAME)
+        || state
+            .authorizer
+            .iter()
+            .any(|acls| acls.allows_any(call.principal, Operation::Write, Resource::Topic))
 }
 
 pub(super) fn init_producer_id(
@@ -30,6 +40,7 @@ pub(super) fn init_producer_id(
     let claimed = Some((request.producer_id.0, request.producer_epoch)).filter(|own| own.0 >= 0);
     let outcome = call.admit().and_then(|()| {
         match (&request.transactional_id, request.transaction_timeout_ms) {
+            (None, _) if !may_write_idempotently(state, call) => Err(ClusterAuthorizationFailed),
             (None, _) => Ok((state.next_id().into(), 0)),
             (Some(id), timeout @ 1..=LONGEST_MS) => {
                 coordinates(state, call, id)?;
@@ -53,6 +64,7 @@ pub(super) fn add_partitions(
     let wanted =
         topics.iter().flat_map(|t| t.partitions.iter().map(|&at| (t.name.to_string(), at)));
     let outcome = coordinates(state, call, id).and_then(|()| {
+        topics.iter().try_for_each(|topic| call.admit_to(state, Resource::Topic, &topic.name))?;
         let injected = topics.iter().find_map(|topic| state.topic_errors.get(topic.name.as_str()));
         if let Some(error) = injected.and_then(|&code| ResponseError::try_from_code(code)) {
             return Err(error);
@@ -79,7 +91,9 @@ pub(super) fn add_offsets(
 ) -> AddOffsetsToTxnResponse {
     let (id, producer) =
         (&request.transactional_id, (request.producer_id.0, request.producer_epoch));
-    let outcome = coordinates(state, call, id).and_then(|()| state.transactor(id, producer));
+    let admitted =
+        coordinates(state, call, id).and(call.admit_to(state, Resource::Group, &request.group_id));
+    let outcome = admitted.and_then(|()| state.transactor(id, producer));
     let outcome = outcome.map(|own| own.open(false).groups.insert(request.group_id.to_string()));
     AddOffsetsToTxnResponse::default().with_error_code(code(&outcome))
 }
@@ -91,6 +105,7 @@ pub(super) fn commit_offsets(
 ) -> TxnOffsetCommitResponse {
     let (name, producer) = (&request.group_id, (request.producer_id.0, request.producer_epoch));
     let mut admit = || {
+        call.admit_to(state, Resource::TransactionalId, &request.transactional_id)?;
         call.coordinated(state, name)?;
         let own =
             state.transactor(&request.transactional_id, producer).or(Err(InvalidProducerEpoch))?;

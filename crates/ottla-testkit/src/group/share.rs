@@ -11,6 +11,7 @@ use crate::log::Log;
 /// A broker's default for `group.share.session.timeout.ms`.
 const SESSION: Duration = Duration::from_secs(45);
 const RELEASE: i8 = 2;
+const RENEW: i8 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Share {
@@ -26,6 +27,7 @@ pub(crate) struct Share {
 pub(crate) struct Queue {
     leader_epoch: i32,
     most_deliveries: i16,
+    lock: Duration,
     /// The first offset that has never been handed out.
     next: i64,
     /// The unfinished offsets before that.
@@ -69,6 +71,7 @@ impl Share {
         let next = if self.starts_at_beginning { log.start } else { log.end };
         let queue = self.queues.entry(key).or_insert(Queue::starting_at(next));
         queue.most_deliveries = self.most_deliveries;
+        queue.lock = self.lock;
         let is_new_leader = std::mem::replace(&mut queue.leader_epoch, log.epoch()) != log.epoch();
         queue.release(|_, until| is_new_leader || until <= Instant::now());
         queue.next = queue.next.max(log.start);
@@ -84,12 +87,23 @@ impl Share {
 
 impl Queue {
     pub(crate) fn starting_at(next: i64) -> Self {
-        Self { leader_epoch: -1, most_deliveries: 0, next, open: BTreeMap::new() }
+        Self {
+            leader_epoch: -1,
+            most_deliveries: 0,
+            lock: Duration::ZERO,
+            next,
+            open: BTreeMap::new(),
+        }
     }
 
     /// The first offset that is not finished.
     pub(crate) fn start(&self) -> i64 {
         self.open.keys().next().copied().unwrap_or(self.next)
+    }
+
+    /// How many offsets after that are finished.
+    pub(crate) fn finished(&self) -> i64 {
+        self.next - self.start() - self.open.len() as i64
     }
 
     /// The first offset that could be acquired now.
@@ -132,6 +146,9 @@ impl Queue {
         for (offset, verdict) in answers {
             match self.open.get_mut(&offset) {
                 Some(ticket) if verdict == RELEASE => ticket.holder = None,
+                Some(ticket) if verdict == RENEW => {
+                    ticket.holder = Some((member.into(), Instant::now() + self.lock))
+                }
                 _ => drop(self.open.remove(&offset)),
             }
         }

@@ -193,7 +193,7 @@ fn filter(
     let mut compressed = Vec::new();
     if let Ok(Some(codec)) = header.attributes.codec()
         && header.count > 0
-        && Contexts::default().compress(codec, &kept, &mut compressed).is_ok()
+        && Contexts::default().compress(codec, None, &kept, &mut compressed).is_ok()
     {
         kept = compressed;
     } else {

@@ -4,9 +4,11 @@
 //! kept apart, so that a producer can number a batch without touching its records.
 
 mod header;
+mod legacy;
 mod read;
 mod write;
 
 pub use header::{Attributes, BatchHeader, HEADER_LEN, RawBatch};
+pub use legacy::LegacyMessage;
 pub use read::{Headers, RecordLayout, is_abort_marker};
 pub use write::{BatchWriter, NewRecord};

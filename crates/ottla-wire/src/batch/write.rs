@@ -57,18 +57,31 @@ impl BatchWriter {
     where
         H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     {
+        self.append_at(body, self.count, record);
+    }
+
+    /// The same, so far past the batch's first offset.
+    #[inline]
+    pub(super) fn append_at<'a, H>(
+        &mut self,
+        body: &mut Vec<u8>,
+        offset_delta: i32,
+        record: &NewRecord<'a, H>,
+    ) where
+        H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    {
         if self.count == 0 {
             self.base_timestamp = record.timestamp;
             self.max_timestamp = record.timestamp;
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let timestamp_delta = record.timestamp.wrapping_sub(self.base_timestamp);
-        let len = record.fixed_len + signed_len(timestamp_delta) + signed_len(self.count.into());
+        let len = record.fixed_len + signed_len(timestamp_delta) + signed_len(offset_delta.into());
 
         write_signed(body, len as i64);
         body.push(0);
         write_signed(body, timestamp_delta);
-        write_signed(body, self.count.into());
+        write_signed(body, offset_delta.into());
         write_field(body, record.key);
         write_field(body, record.value);
         write_signed(body, record.headers.len() as i64);

@@ -15,14 +15,24 @@ const HAS_COMMENT: u8 = 1 << 4;
 
 #[derive(Default)]
 pub(super) struct Gzip {
-    deflate: Option<Compress>,
+    deflate: Option<(Compression, Compress)>,
     inflate: Option<Decompress>,
 }
 
 impl Algorithm for Gzip {
-    fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-        let deflate =
-            self.deflate.get_or_insert_with(|| Compress::new(Compression::default(), false));
+    fn compress(
+        &mut self,
+        level: Option<i32>,
+        input: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        // To zlib, and so to both other clients, -1 is the default.
+        let level = match level {
+            None | Some(-1) => Compression::default(),
+            Some(level) => Compression::new(level.clamp(0, 9) as u32),
+        };
+        self.deflate.take_if(|(last_level, _)| *last_level != level);
+        let (_, deflate) = self.deflate.get_or_insert_with(|| (level, Compress::new(level, false)));
         deflate.reset();
         out.extend_from_slice(&HEADER);
         loop {

@@ -23,7 +23,7 @@ const HAS_DICTIONARY: u8 = 1;
 pub(super) struct Lz4(Option<CompressTable>);
 
 impl Algorithm for Lz4 {
-    fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn compress(&mut self, _: Option<i32>, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let table = self.0.get_or_insert_with(CompressTable::large);
         out.extend_from_slice(&MAGIC);
         out.extend_from_slice(&DESCRIPTOR);

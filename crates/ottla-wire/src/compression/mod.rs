@@ -58,15 +58,17 @@ pub struct Contexts {
 }
 
 impl Contexts {
-    /// Replaces the contents of `out` with `input` compressed.
+    /// Replaces the contents of `out` with `input` compressed. A level that the codec lacks counts as
+    /// the nearest that it has.
     pub fn compress(
         &mut self,
         codec: Codec,
+        level: Option<i32>,
         input: &[u8],
         out: &mut Vec<u8>,
     ) -> Result<(), WireError> {
         out.clear();
-        self.get(codec)?.compress(input, out).map_err(|fault| fault.into_error(codec, 0))
+        self.get(codec)?.compress(level, input, out).map_err(|fault| fault.into_error(codec, 0))
     }
 
     /// Replaces the contents of `out` with `input` decompressed, if that fits in `limit` bytes.
@@ -100,7 +102,12 @@ impl Contexts {
 }
 
 trait Algorithm {
-    fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault>;
+    fn compress(
+        &mut self,
+        level: Option<i32>,
+        input: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault>;
 
     /// May pass `limit` by one block before it stops.
     fn decompress(&mut self, input: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), Fault>;

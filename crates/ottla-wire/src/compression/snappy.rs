@@ -17,7 +17,7 @@ const MAX_EXPANSION: usize = 22;
 pub(super) struct Snappy(Option<Box<Encoder>>);
 
 impl Algorithm for Snappy {
-    fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn compress(&mut self, _: Option<i32>, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
         let encoder = self.0.get_or_insert_with(|| Box::new(Encoder::new()));
         out.extend_from_slice(XERIAL_MAGIC);
         out.extend_from_slice(&XERIAL_VERSIONS);

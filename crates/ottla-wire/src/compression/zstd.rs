@@ -6,19 +6,28 @@ use zrip::{CompressContext, DecompressContext, DecompressError};
 use super::{Algorithm, Fault};
 
 /// The default of the C library and of the Java client.
-const LEVEL: i32 = 3;
+const DEFAULT_LEVEL: i32 = 3;
 
 #[derive(Default)]
 pub(super) struct Zstd {
-    encoder: Option<Box<CompressContext>>,
+    encoder: Option<(i32, Box<CompressContext>)>,
     decoder: Option<DecompressContext>,
 }
 
 impl Algorithm for Zstd {
-    fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-        let encoder = match &mut self.encoder {
+    fn compress(
+        &mut self,
+        level: Option<i32>,
+        input: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        // To the C library, 0 is the default.
+        let level = level.filter(|level| *level != 0).unwrap_or(DEFAULT_LEVEL);
+        let level = level.clamp(zrip::MIN_LEVEL, zrip::MAX_LEVEL);
+        self.encoder.take_if(|(last_level, _)| *last_level != level);
+        let (_, encoder) = match &mut self.encoder {
             Some(encoder) => encoder,
-            empty => empty.insert(Box::new(CompressContext::new(LEVEL)?)),
+            empty => empty.insert((level, Box::new(CompressContext::new(level)?))),
         };
         out.extend_from_slice(&encoder.compress(input)?);
         Ok(())

@@ -113,6 +113,36 @@ mod add_partitions_to_txn_response {
 }
 
 #[cfg(feature = "broker")]
+mod add_raft_voter_request {
+    use super::*;
+    use kafka_protocol::messages::add_raft_voter_request as m;
+    static ADD_RAFT_VOTER_REQUEST: Schema = Schema { size: size_of::<m::AddRaftVoterRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // cluster_id
+        field(0, LAST, Fixed(4)), // timeout_ms
+        field(0, LAST, Fixed(4)), // voter_id
+        field(0, LAST, Fixed(16)), // voter_directory_id
+        field(0, LAST, Array(&Struct(&LISTENER))), // listeners
+    ], tagged: &[] };
+    static LISTENER: Schema = Schema { size: size_of::<m::Listener>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(2)), // port
+    ], tagged: &[] };
+    impl Guarded for m::AddRaftVoterRequest { const SCHEMA: &'static Schema = &ADD_RAFT_VOTER_REQUEST; }
+}
+
+mod add_raft_voter_response {
+    use super::*;
+    use kafka_protocol::messages::add_raft_voter_response as m;
+    static ADD_RAFT_VOTER_RESPONSE: Schema = Schema { size: size_of::<m::AddRaftVoterResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::AddRaftVoterResponse { const SCHEMA: &'static Schema = &ADD_RAFT_VOTER_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod alter_client_quotas_request {
     use super::*;
     use kafka_protocol::messages::alter_client_quotas_request as m;
@@ -485,6 +515,42 @@ mod create_acls_response {
 }
 
 #[cfg(feature = "broker")]
+mod create_delegation_token_request {
+    use super::*;
+    use kafka_protocol::messages::create_delegation_token_request as m;
+    static CREATABLE_RENEWERS: Schema = Schema { size: size_of::<m::CreatableRenewers>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // principal_type
+        field(0, LAST, String), // principal_name
+    ], tagged: &[] };
+    static CREATE_DELEGATION_TOKEN_REQUEST: Schema = Schema { size: size_of::<m::CreateDelegationTokenRequest>(), flexible_from: 2, fields: &[
+        field(3, LAST, String), // owner_principal_type
+        field(3, LAST, String), // owner_principal_name
+        field(0, LAST, Array(&Struct(&CREATABLE_RENEWERS))), // renewers
+        field(0, LAST, Fixed(8)), // max_lifetime_ms
+    ], tagged: &[] };
+    impl Guarded for m::CreateDelegationTokenRequest { const SCHEMA: &'static Schema = &CREATE_DELEGATION_TOKEN_REQUEST; }
+}
+
+mod create_delegation_token_response {
+    use super::*;
+    use kafka_protocol::messages::create_delegation_token_response as m;
+    static CREATE_DELEGATION_TOKEN_RESPONSE: Schema = Schema { size: size_of::<m::CreateDelegationTokenResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // principal_type
+        field(0, LAST, String), // principal_name
+        field(3, LAST, String), // token_requester_principal_type
+        field(3, LAST, String), // token_requester_principal_name
+        field(0, LAST, Fixed(8)), // issue_timestamp_ms
+        field(0, LAST, Fixed(8)), // expiry_timestamp_ms
+        field(0, LAST, Fixed(8)), // max_timestamp_ms
+        field(0, LAST, String), // token_id
+        field(0, LAST, Bytes), // hmac
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+    ], tagged: &[] };
+    impl Guarded for m::CreateDelegationTokenResponse { const SCHEMA: &'static Schema = &CREATE_DELEGATION_TOKEN_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod create_partitions_request {
     use super::*;
     use kafka_protocol::messages::create_partitions_request as m;
@@ -826,6 +892,41 @@ mod describe_client_quotas_response {
 }
 
 #[cfg(feature = "broker")]
+mod describe_cluster_request {
+    use super::*;
+    use kafka_protocol::messages::describe_cluster_request as m;
+    static DESCRIBE_CLUSTER_REQUEST: Schema = Schema { size: size_of::<m::DescribeClusterRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(1)), // include_cluster_authorized_operations
+        field(1, LAST, Fixed(1)), // endpoint_type
+        field(2, LAST, Fixed(1)), // include_fenced_brokers
+    ], tagged: &[] };
+    impl Guarded for m::DescribeClusterRequest { const SCHEMA: &'static Schema = &DESCRIBE_CLUSTER_REQUEST; }
+}
+
+mod describe_cluster_response {
+    use super::*;
+    use kafka_protocol::messages::describe_cluster_response as m;
+    static DESCRIBE_CLUSTER_BROKER: Schema = Schema { size: size_of::<m::DescribeClusterBroker>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // broker_id
+        field(0, LAST, String), // host
+        field(0, LAST, Fixed(4)), // port
+        field(0, LAST, String), // rack
+        field(2, LAST, Fixed(1)), // is_fenced
+    ], tagged: &[] };
+    static DESCRIBE_CLUSTER_RESPONSE: Schema = Schema { size: size_of::<m::DescribeClusterResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+        field(1, LAST, Fixed(1)), // endpoint_type
+        field(0, LAST, String), // cluster_id
+        field(0, LAST, Fixed(4)), // controller_id
+        field(0, LAST, Array(&Struct(&DESCRIBE_CLUSTER_BROKER))), // brokers
+        field(0, LAST, Fixed(4)), // cluster_authorized_operations
+    ], tagged: &[] };
+    impl Guarded for m::DescribeClusterResponse { const SCHEMA: &'static Schema = &DESCRIBE_CLUSTER_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod describe_configs_request {
     use super::*;
     use kafka_protocol::messages::describe_configs_request as m;
@@ -872,6 +973,47 @@ mod describe_configs_response {
         field(0, LAST, Fixed(1)), // source
     ], tagged: &[] };
     impl Guarded for m::DescribeConfigsResponse { const SCHEMA: &'static Schema = &DESCRIBE_CONFIGS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_delegation_token_request {
+    use super::*;
+    use kafka_protocol::messages::describe_delegation_token_request as m;
+    static DESCRIBE_DELEGATION_TOKEN_OWNER: Schema = Schema { size: size_of::<m::DescribeDelegationTokenOwner>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // principal_type
+        field(0, LAST, String), // principal_name
+    ], tagged: &[] };
+    static DESCRIBE_DELEGATION_TOKEN_REQUEST: Schema = Schema { size: size_of::<m::DescribeDelegationTokenRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Array(&Struct(&DESCRIBE_DELEGATION_TOKEN_OWNER))), // owners
+    ], tagged: &[] };
+    impl Guarded for m::DescribeDelegationTokenRequest { const SCHEMA: &'static Schema = &DESCRIBE_DELEGATION_TOKEN_REQUEST; }
+}
+
+mod describe_delegation_token_response {
+    use super::*;
+    use kafka_protocol::messages::describe_delegation_token_response as m;
+    static DESCRIBE_DELEGATION_TOKEN_RESPONSE: Schema = Schema { size: size_of::<m::DescribeDelegationTokenResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&Struct(&DESCRIBED_DELEGATION_TOKEN))), // tokens
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+    ], tagged: &[] };
+    static DESCRIBED_DELEGATION_TOKEN: Schema = Schema { size: size_of::<m::DescribedDelegationToken>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // principal_type
+        field(0, LAST, String), // principal_name
+        field(3, LAST, String), // token_requester_principal_type
+        field(3, LAST, String), // token_requester_principal_name
+        field(0, LAST, Fixed(8)), // issue_timestamp
+        field(0, LAST, Fixed(8)), // expiry_timestamp
+        field(0, LAST, Fixed(8)), // max_timestamp
+        field(0, LAST, String), // token_id
+        field(0, LAST, Bytes), // hmac
+        field(0, LAST, Array(&Struct(&DESCRIBED_DELEGATION_TOKEN_RENEWER))), // renewers
+    ], tagged: &[] };
+    static DESCRIBED_DELEGATION_TOKEN_RENEWER: Schema = Schema { size: size_of::<m::DescribedDelegationTokenRenewer>(), flexible_from: 2, fields: &[
+        field(0, LAST, String), // principal_type
+        field(0, LAST, String), // principal_name
+    ], tagged: &[] };
+    impl Guarded for m::DescribeDelegationTokenResponse { const SCHEMA: &'static Schema = &DESCRIBE_DELEGATION_TOKEN_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -995,6 +1137,65 @@ mod describe_producers_response {
         field(0, LAST, Array(&Struct(&PARTITION_RESPONSE))), // partitions
     ], tagged: &[] };
     impl Guarded for m::DescribeProducersResponse { const SCHEMA: &'static Schema = &DESCRIBE_PRODUCERS_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod describe_quorum_request {
+    use super::*;
+    use kafka_protocol::messages::describe_quorum_request as m;
+    static DESCRIBE_QUORUM_REQUEST: Schema = Schema { size: size_of::<m::DescribeQuorumRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&TOPIC_DATA))), // topics
+    ], tagged: &[] };
+    static PARTITION_DATA: Schema = Schema { size: size_of::<m::PartitionData>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+    ], tagged: &[] };
+    static TOPIC_DATA: Schema = Schema { size: size_of::<m::TopicData>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Struct(&PARTITION_DATA))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeQuorumRequest { const SCHEMA: &'static Schema = &DESCRIBE_QUORUM_REQUEST; }
+}
+
+mod describe_quorum_response {
+    use super::*;
+    use kafka_protocol::messages::describe_quorum_response as m;
+    static DESCRIBE_QUORUM_RESPONSE: Schema = Schema { size: size_of::<m::DescribeQuorumResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(2, LAST, String), // error_message
+        field(0, LAST, Array(&Struct(&TOPIC_DATA))), // topics
+        field(2, LAST, Array(&Struct(&NODE))), // nodes
+    ], tagged: &[] };
+    static LISTENER: Schema = Schema { size: size_of::<m::Listener>(), flexible_from: 0, fields: &[
+        field(2, LAST, String), // name
+        field(2, LAST, String), // host
+        field(2, LAST, Fixed(2)), // port
+    ], tagged: &[] };
+    static NODE: Schema = Schema { size: size_of::<m::Node>(), flexible_from: 0, fields: &[
+        field(2, LAST, Fixed(4)), // node_id
+        field(2, LAST, Array(&Struct(&LISTENER))), // listeners
+    ], tagged: &[] };
+    static PARTITION_DATA: Schema = Schema { size: size_of::<m::PartitionData>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+        field(2, LAST, String), // error_message
+        field(0, LAST, Fixed(4)), // leader_id
+        field(0, LAST, Fixed(4)), // leader_epoch
+        field(0, LAST, Fixed(8)), // high_watermark
+        field(0, LAST, Array(&Struct(&REPLICA_STATE))), // current_voters
+        field(0, LAST, Array(&Struct(&REPLICA_STATE))), // observers
+    ], tagged: &[] };
+    static REPLICA_STATE: Schema = Schema { size: size_of::<m::ReplicaState>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // replica_id
+        field(2, LAST, Fixed(16)), // replica_directory_id
+        field(0, LAST, Fixed(8)), // log_end_offset
+        field(1, LAST, Fixed(8)), // last_fetch_timestamp
+        field(1, LAST, Fixed(8)), // last_caught_up_timestamp
+    ], tagged: &[] };
+    static TOPIC_DATA: Schema = Schema { size: size_of::<m::TopicData>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // topic_name
+        field(0, LAST, Array(&Struct(&PARTITION_DATA))), // partitions
+    ], tagged: &[] };
+    impl Guarded for m::DescribeQuorumResponse { const SCHEMA: &'static Schema = &DESCRIBE_QUORUM_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -1174,6 +1375,28 @@ mod end_txn_response {
 }
 
 #[cfg(feature = "broker")]
+mod expire_delegation_token_request {
+    use super::*;
+    use kafka_protocol::messages::expire_delegation_token_request as m;
+    static EXPIRE_DELEGATION_TOKEN_REQUEST: Schema = Schema { size: size_of::<m::ExpireDelegationTokenRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Bytes), // hmac
+        field(0, LAST, Fixed(8)), // expiry_time_period_ms
+    ], tagged: &[] };
+    impl Guarded for m::ExpireDelegationTokenRequest { const SCHEMA: &'static Schema = &EXPIRE_DELEGATION_TOKEN_REQUEST; }
+}
+
+mod expire_delegation_token_response {
+    use super::*;
+    use kafka_protocol::messages::expire_delegation_token_response as m;
+    static EXPIRE_DELEGATION_TOKEN_RESPONSE: Schema = Schema { size: size_of::<m::ExpireDelegationTokenResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Fixed(8)), // expiry_timestamp_ms
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+    ], tagged: &[] };
+    impl Guarded for m::ExpireDelegationTokenResponse { const SCHEMA: &'static Schema = &EXPIRE_DELEGATION_TOKEN_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod fetch_request {
     use super::*;
     use kafka_protocol::messages::fetch_request as m;
@@ -1308,6 +1531,33 @@ mod find_coordinator_response {
         field(4, LAST, Array(&Struct(&COORDINATOR))), // coordinators
     ], tagged: &[] };
     impl Guarded for m::FindCoordinatorResponse { const SCHEMA: &'static Schema = &FIND_COORDINATOR_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod get_telemetry_subscriptions_request {
+    use super::*;
+    use kafka_protocol::messages::get_telemetry_subscriptions_request as m;
+    static GET_TELEMETRY_SUBSCRIPTIONS_REQUEST: Schema = Schema { size: size_of::<m::GetTelemetrySubscriptionsRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // client_instance_id
+    ], tagged: &[] };
+    impl Guarded for m::GetTelemetrySubscriptionsRequest { const SCHEMA: &'static Schema = &GET_TELEMETRY_SUBSCRIPTIONS_REQUEST; }
+}
+
+mod get_telemetry_subscriptions_response {
+    use super::*;
+    use kafka_protocol::messages::get_telemetry_subscriptions_response as m;
+    static GET_TELEMETRY_SUBSCRIPTIONS_RESPONSE: Schema = Schema { size: size_of::<m::GetTelemetrySubscriptionsResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Fixed(16)), // client_instance_id
+        field(0, LAST, Fixed(4)), // subscription_id
+        field(0, LAST, Array(&Fixed(1))), // accepted_compression_types
+        field(0, LAST, Fixed(4)), // push_interval_ms
+        field(0, LAST, Fixed(4)), // telemetry_max_bytes
+        field(0, LAST, Fixed(1)), // delta_temporality
+        field(0, LAST, Array(&String)), // requested_metrics
+    ], tagged: &[] };
+    impl Guarded for m::GetTelemetrySubscriptionsResponse { const SCHEMA: &'static Schema = &GET_TELEMETRY_SUBSCRIPTIONS_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -1471,6 +1721,31 @@ mod leave_group_response {
         field(3, LAST, Fixed(2)), // error_code
     ], tagged: &[] };
     impl Guarded for m::LeaveGroupResponse { const SCHEMA: &'static Schema = &LEAVE_GROUP_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod list_config_resources_request {
+    use super::*;
+    use kafka_protocol::messages::list_config_resources_request as m;
+    static LIST_CONFIG_RESOURCES_REQUEST: Schema = Schema { size: size_of::<m::ListConfigResourcesRequest>(), flexible_from: 0, fields: &[
+        field(1, LAST, Array(&Fixed(1))), // resource_types
+    ], tagged: &[] };
+    impl Guarded for m::ListConfigResourcesRequest { const SCHEMA: &'static Schema = &LIST_CONFIG_RESOURCES_REQUEST; }
+}
+
+mod list_config_resources_response {
+    use super::*;
+    use kafka_protocol::messages::list_config_resources_response as m;
+    static CONFIG_RESOURCE: Schema = Schema { size: size_of::<m::ConfigResource>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // resource_name
+        field(1, LAST, Fixed(1)), // resource_type
+    ], tagged: &[] };
+    static LIST_CONFIG_RESOURCES_RESPONSE: Schema = Schema { size: size_of::<m::ListConfigResourcesResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Array(&Struct(&CONFIG_RESOURCE))), // config_resources
+    ], tagged: &[] };
+    impl Guarded for m::ListConfigResourcesResponse { const SCHEMA: &'static Schema = &LIST_CONFIG_RESOURCES_RESPONSE; }
 }
 
 #[cfg(feature = "broker")]
@@ -1919,6 +2194,75 @@ mod produce_response {
 }
 
 #[cfg(feature = "broker")]
+mod push_telemetry_request {
+    use super::*;
+    use kafka_protocol::messages::push_telemetry_request as m;
+    static PUSH_TELEMETRY_REQUEST: Schema = Schema { size: size_of::<m::PushTelemetryRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(16)), // client_instance_id
+        field(0, LAST, Fixed(4)), // subscription_id
+        field(0, LAST, Fixed(1)), // terminating
+        field(0, LAST, Fixed(1)), // compression_type
+        field(0, LAST, Bytes), // metrics
+    ], tagged: &[] };
+    impl Guarded for m::PushTelemetryRequest { const SCHEMA: &'static Schema = &PUSH_TELEMETRY_REQUEST; }
+}
+
+mod push_telemetry_response {
+    use super::*;
+    use kafka_protocol::messages::push_telemetry_response as m;
+    static PUSH_TELEMETRY_RESPONSE: Schema = Schema { size: size_of::<m::PushTelemetryResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    impl Guarded for m::PushTelemetryResponse { const SCHEMA: &'static Schema = &PUSH_TELEMETRY_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod remove_raft_voter_request {
+    use super::*;
+    use kafka_protocol::messages::remove_raft_voter_request as m;
+    static REMOVE_RAFT_VOTER_REQUEST: Schema = Schema { size: size_of::<m::RemoveRaftVoterRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // cluster_id
+        field(0, LAST, Fixed(4)), // voter_id
+        field(0, LAST, Fixed(16)), // voter_directory_id
+    ], tagged: &[] };
+    impl Guarded for m::RemoveRaftVoterRequest { const SCHEMA: &'static Schema = &REMOVE_RAFT_VOTER_REQUEST; }
+}
+
+mod remove_raft_voter_response {
+    use super::*;
+    use kafka_protocol::messages::remove_raft_voter_response as m;
+    static REMOVE_RAFT_VOTER_RESPONSE: Schema = Schema { size: size_of::<m::RemoveRaftVoterResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::RemoveRaftVoterResponse { const SCHEMA: &'static Schema = &REMOVE_RAFT_VOTER_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod renew_delegation_token_request {
+    use super::*;
+    use kafka_protocol::messages::renew_delegation_token_request as m;
+    static RENEW_DELEGATION_TOKEN_REQUEST: Schema = Schema { size: size_of::<m::RenewDelegationTokenRequest>(), flexible_from: 2, fields: &[
+        field(0, LAST, Bytes), // hmac
+        field(0, LAST, Fixed(8)), // renew_period_ms
+    ], tagged: &[] };
+    impl Guarded for m::RenewDelegationTokenRequest { const SCHEMA: &'static Schema = &RENEW_DELEGATION_TOKEN_REQUEST; }
+}
+
+mod renew_delegation_token_response {
+    use super::*;
+    use kafka_protocol::messages::renew_delegation_token_response as m;
+    static RENEW_DELEGATION_TOKEN_RESPONSE: Schema = Schema { size: size_of::<m::RenewDelegationTokenResponse>(), flexible_from: 2, fields: &[
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, Fixed(8)), // expiry_timestamp_ms
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+    ], tagged: &[] };
+    impl Guarded for m::RenewDelegationTokenResponse { const SCHEMA: &'static Schema = &RENEW_DELEGATION_TOKEN_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod sasl_authenticate_request {
     use super::*;
     use kafka_protocol::messages::sasl_authenticate_request as m;
@@ -2262,6 +2606,27 @@ mod txn_offset_commit_response {
 }
 
 #[cfg(feature = "broker")]
+mod unregister_broker_request {
+    use super::*;
+    use kafka_protocol::messages::unregister_broker_request as m;
+    static UNREGISTER_BROKER_REQUEST: Schema = Schema { size: size_of::<m::UnregisterBrokerRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // broker_id
+    ], tagged: &[] };
+    impl Guarded for m::UnregisterBrokerRequest { const SCHEMA: &'static Schema = &UNREGISTER_BROKER_REQUEST; }
+}
+
+mod unregister_broker_response {
+    use super::*;
+    use kafka_protocol::messages::unregister_broker_response as m;
+    static UNREGISTER_BROKER_RESPONSE: Schema = Schema { size: size_of::<m::UnregisterBrokerResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // throttle_time_ms
+        field(0, LAST, Fixed(2)), // error_code
+        field(0, LAST, String), // error_message
+    ], tagged: &[] };
+    impl Guarded for m::UnregisterBrokerResponse { const SCHEMA: &'static Schema = &UNREGISTER_BROKER_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
 mod update_features_request {
     use super::*;
     use kafka_protocol::messages::update_features_request as m;
@@ -2294,4 +2659,46 @@ mod update_features_response {
         field(0, 1, Array(&Struct(&UPDATABLE_FEATURE_RESULT))), // results
     ], tagged: &[] };
     impl Guarded for m::UpdateFeaturesResponse { const SCHEMA: &'static Schema = &UPDATE_FEATURES_RESPONSE; }
+}
+
+#[cfg(feature = "broker")]
+mod write_txn_markers_request {
+    use super::*;
+    use kafka_protocol::messages::write_txn_markers_request as m;
+    static WRITABLE_TXN_MARKER: Schema = Schema { size: size_of::<m::WritableTxnMarker>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Fixed(2)), // producer_epoch
+        field(0, LAST, Fixed(1)), // transaction_result
+        field(0, LAST, Array(&Struct(&WRITABLE_TXN_MARKER_TOPIC))), // topics
+        field(0, LAST, Fixed(4)), // coordinator_epoch
+    ], tagged: &[] };
+    static WRITABLE_TXN_MARKER_TOPIC: Schema = Schema { size: size_of::<m::WritableTxnMarkerTopic>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Fixed(4))), // partition_indexes
+    ], tagged: &[] };
+    static WRITE_TXN_MARKERS_REQUEST: Schema = Schema { size: size_of::<m::WriteTxnMarkersRequest>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&WRITABLE_TXN_MARKER))), // markers
+    ], tagged: &[] };
+    impl Guarded for m::WriteTxnMarkersRequest { const SCHEMA: &'static Schema = &WRITE_TXN_MARKERS_REQUEST; }
+}
+
+mod write_txn_markers_response {
+    use super::*;
+    use kafka_protocol::messages::write_txn_markers_response as m;
+    static WRITABLE_TXN_MARKER_PARTITION_RESULT: Schema = Schema { size: size_of::<m::WritableTxnMarkerPartitionResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(4)), // partition_index
+        field(0, LAST, Fixed(2)), // error_code
+    ], tagged: &[] };
+    static WRITABLE_TXN_MARKER_RESULT: Schema = Schema { size: size_of::<m::WritableTxnMarkerResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, Fixed(8)), // producer_id
+        field(0, LAST, Array(&Struct(&WRITABLE_TXN_MARKER_TOPIC_RESULT))), // topics
+    ], tagged: &[] };
+    static WRITABLE_TXN_MARKER_TOPIC_RESULT: Schema = Schema { size: size_of::<m::WritableTxnMarkerTopicResult>(), flexible_from: 0, fields: &[
+        field(0, LAST, String), // name
+        field(0, LAST, Array(&Struct(&WRITABLE_TXN_MARKER_PARTITION_RESULT))), // partitions
+    ], tagged: &[] };
+    static WRITE_TXN_MARKERS_RESPONSE: Schema = Schema { size: size_of::<m::WriteTxnMarkersResponse>(), flexible_from: 0, fields: &[
+        field(0, LAST, Array(&Struct(&WRITABLE_TXN_MARKER_RESULT))), // markers
+    ], tagged: &[] };
+    impl Guarded for m::WriteTxnMarkersResponse { const SCHEMA: &'static Schema = &WRITE_TXN_MARKERS_RESPONSE; }
 }

@@ -10,7 +10,7 @@ const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd]
 
 fn pack(codec: Codec, data: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
-    Contexts::default().compress(codec, data, &mut out).unwrap();
+    Contexts::default().compress(codec, None, data, &mut out).unwrap();
     out
 }
 
@@ -32,7 +32,7 @@ proptest! {
         for (piece, times) in inputs {
             let data = piece.repeat(times);
             for codec in CODECS {
-                contexts.compress(codec, &data, &mut packed).unwrap();
+                contexts.compress(codec, None, &data, &mut packed).unwrap();
                 contexts.decompress(codec, &packed, &mut unpacked, data.len()).unwrap();
                 prop_assert!(unpacked == data, "{codec}");
             }

@@ -38,7 +38,7 @@ macro_rules! wire_enum {
         }
 
         impl $name {
-            fn from_code(code: i8) -> Self {
+            pub(super) fn from_code(code: i8) -> Self {
                 match code {
                     $($code => Self::$variant,)*
                     _ => Self::Unknown,

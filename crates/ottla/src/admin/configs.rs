@@ -6,17 +6,22 @@ use ottla_wire::messages::describe_configs_request::DescribeConfigsResource;
 use ottla_wire::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
-use ottla_wire::messages::{ApiKey, DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use ottla_wire::messages::{
+    ApiKey, DescribeClusterRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+    ListConfigResourcesRequest, ListPartitionReassignmentsRequest,
+};
 use ottla_wire::{StrBytes, text};
 
 use super::call::{AdminCall, AdminConnection, CallKind, Target};
-use super::response::{check, only_entry};
+use super::response::{check, check_code, only_entry};
 use super::{Admin, Outcomes};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 // Resource types.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
 
 // Where a value comes from.
@@ -25,6 +30,8 @@ const DYNAMIC_BROKER_CONFIG: i8 = 2;
 const DYNAMIC_DEFAULT_BROKER_CONFIG: i8 = 3;
 const STATIC_BROKER_CONFIG: i8 = 4;
 const DEFAULT_CONFIG: i8 = 5;
+const DYNAMIC_BROKER_LOGGER_CONFIG: i8 = 6;
+const DYNAMIC_CLIENT_METRICS_CONFIG: i8 = 7;
 const DYNAMIC_GROUP_CONFIG: i8 = 8;
 
 // Operations.
@@ -45,13 +52,19 @@ pub enum ConfigResource {
     AllBrokers,
     /// A group, from Kafka 4.0.
     Group(String),
+    /// One broker's log levels (KIP-412), from Kafka 2.4. Each setting has the name of a logger, and
+    /// lasts until the broker restarts.
+    BrokerLoggers(i32),
+    /// A subscription to clients' telemetry (KIP-714), from Kafka 3.7. Its settings are `metrics`,
+    /// `interval.ms` and `match`, and it exists while any of them is set.
+    ClientMetrics(String),
 }
 
 impl ConfigResource {
     /// A broker's own settings are known only to that broker. Others go to `default_target`.
     fn call(&self, verb: &str, default_target: Target) -> AdminCall {
         let target = match self {
-            Self::Broker(id) => Target::Broker(*id),
+            Self::Broker(id) | Self::BrokerLoggers(id) => Target::Broker(*id),
             _ => default_target,
         };
         AdminCall::new(target, format!("{verb} the settings of {self:?}"))
@@ -63,13 +76,15 @@ impl ConfigResource {
             Self::Topic(_) => TOPIC,
             Self::Broker(_) | Self::AllBrokers => BROKER,
             Self::Group(_) => GROUP,
+            Self::BrokerLoggers(_) => BROKER_LOGGER,
+            Self::ClientMetrics(_) => CLIENT_METRICS,
         }
     }
 
     fn resource_name(&self) -> StrBytes {
         match self {
-            Self::Topic(name) | Self::Group(name) => text(name),
-            Self::Broker(id) => text(&id.to_string()),
+            Self::Topic(name) | Self::Group(name) | Self::ClientMetrics(name) => text(name),
+            Self::Broker(id) | Self::BrokerLoggers(id) => text(&id.to_string()),
             Self::AllBrokers => text(""),
         }
     }
@@ -81,6 +96,42 @@ impl ConfigResource {
             Self::Broker(_) => DYNAMIC_BROKER_CONFIG,
             Self::AllBrokers => DYNAMIC_DEFAULT_BROKER_CONFIG,
             Self::Group(_) => DYNAMIC_GROUP_CONFIG,
+            Self::BrokerLoggers(_) => DYNAMIC_BROKER_LOGGER_CONFIG,
+            Self::ClientMetrics(_) => DYNAMIC_CLIENT_METRICS_CONFIG,
+        }
+    }
+
+    /// `None` for a type that is newer than this client.
+    fn from_wire(resource_type: i8, name: &str) -> Option<Self> {
+        Some(match resource_type {
+            TOPIC => Self::Topic(name.into()),
+            BROKER => Self::Broker(name.parse().ok()?),
+            BROKER_LOGGER => Self::BrokerLoggers(name.parse().ok()?),
+            CLIENT_METRICS => Self::ClientMetrics(name.into()),
+            GROUP => Self::Group(name.into()),
+            _ => return None,
+        })
+    }
+
+    /// A broker that does not know a type of resource would refuse it without saying so.
+    fn check_support(&self, connection: &AdminConnection) -> Result<()> {
+        // Each of these APIs came in the same release as the type.
+        let (is_known, release) = match self {
+            Self::BrokerLoggers(_) => {
+                (connection.version::<ListPartitionReassignmentsRequest>().is_ok(), "2.4")
+            }
+            Self::ClientMetrics(_) => (
+                connection.version::<DescribeClusterRequest>().is_ok_and(|version| version >= 1),
+                "3.7",
+            ),
+            _ => return Ok(()),
+        };
+        match is_known {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("that needs Kafka {release} or later"),
+            )),
         }
     }
 }
@@ -103,6 +154,8 @@ pub enum ConfigSource {
     Default,
     /// The broker does not say, or names a source that is newer than this client.
     Unknown,
+    /// It was set for the subscription to telemetry.
+    ClientMetrics,
 }
 
 impl ConfigSource {
@@ -110,7 +163,8 @@ impl ConfigSource {
         match source {
             DYNAMIC_TOPIC_CONFIG => Self::Topic,
             DYNAMIC_GROUP_CONFIG => Self::Group,
-            DYNAMIC_BROKER_CONFIG => Self::Broker,
+            DYNAMIC_BROKER_CONFIG | DYNAMIC_BROKER_LOGGER_CONFIG => Self::Broker,
+            DYNAMIC_CLIENT_METRICS_CONFIG => Self::ClientMetrics,
             DYNAMIC_DEFAULT_BROKER_CONFIG => Self::AllBrokers,
             STATIC_BROKER_CONFIG => Self::BrokerFile,
             DEFAULT_CONFIG => Self::Default,
@@ -186,6 +240,25 @@ impl Admin {
         self.runner.each(CallKind::Read, Vec::from_iter(resources), call, describe).await
     }
 
+    /// Everything that has settings, in order (KIP-1142). From Kafka 3.7 to 4.0 that is only the
+    /// subscriptions to telemetry.
+    #[doc(alias = "listConfigResources", alias = "listClientMetricsResources")]
+    pub async fn list_config_resources(&self) -> Result<Vec<ConfigResource>> {
+        let send = async |connection: AdminConnection| {
+            let response = connection.send(ListConfigResourcesRequest::default()).await?;
+            check_code(ApiKey::ListConfigResources, response.error_code)?;
+            let listed = response.config_resources.iter();
+            let mut resources = Vec::from_iter(listed.filter_map(|one| {
+                ConfigResource::from_wire(one.resource_type, &one.resource_name)
+            }));
+            resources.sort();
+            Ok(resources)
+        };
+        self.runner
+            .one(CallKind::Read, AdminCall::new(Target::AnyBroker, "list what has settings"), send)
+            .await
+    }
+
     /// Changes some settings and leaves the rest. One resource's changes are made together or not
     /// at all. It needs Kafka 2.3.
     #[doc(alias = "incrementalAlterConfigs")]
@@ -212,6 +285,7 @@ async fn describe(
     connection: AdminConnection,
     resource: ConfigResource,
 ) -> Result<Vec<ConfigEntry>> {
+    resource.check_support(&connection)?;
     // A null list of keys stands for all of them.
     let entry = DescribeConfigsResource::default()
         .with_resource_type(resource.resource_type())
@@ -242,6 +316,7 @@ async fn alter(
     resource: ConfigResource,
     changes: Vec<ConfigChange>,
 ) -> Result<()> {
+    resource.check_support(&connection)?;
     let mut configs = Vec::new();
     for change in &changes {
         let config = AlterableConfig::default()

@@ -5,6 +5,7 @@ use ottla_wire::messages::alter_replica_log_dirs_request::{
 };
 use ottla_wire::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use ottla_wire::messages::{AlterReplicaLogDirsRequest, ApiKey, DescribeLogDirsRequest};
+use ottla_wire::newer::IS_CORDONED;
 use ottla_wire::text;
 
 use super::call::{AdminCall, AdminConnection, CallKind, Target};
@@ -26,6 +27,8 @@ pub struct LogDir {
     pub total_bytes: Option<u64>,
     /// The free space there.
     pub usable_bytes: Option<u64>,
+    /// Whether it takes no new replicas (KIP-1066), from Kafka 4.3.
+    pub is_cordoned: bool,
     /// The replicas in it.
     pub replicas: Vec<ReplicaInfo>,
 }
@@ -45,7 +48,7 @@ pub struct ReplicaInfo {
 /// Log directories.
 impl Admin {
     /// The log directories of these brokers, with the size of each replica.
-    #[doc(alias = "describeLogDirs")]
+    #[doc(alias = "describeLogDirs", alias = "describeReplicaLogDirs")]
     pub async fn describe_log_dirs(
         &self,
         brokers: impl IntoIterator<Item = i32>,
@@ -106,6 +109,7 @@ fn log_dir(result: &DescribeLogDirsResult) -> LogDir {
         error: check_code(ApiKey::DescribeLogDirs, result.error_code).err(),
         total_bytes: known(result.total_bytes).map(i64::cast_unsigned),
         usable_bytes: known(result.usable_bytes).map(i64::cast_unsigned),
+        is_cordoned: IS_CORDONED.get(&result.unknown_tagged_fields).is_some_and(|[flag]| flag != 0),
         replicas,
     }
 }

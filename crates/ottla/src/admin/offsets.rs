@@ -11,7 +11,7 @@ use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::handle::partition_items;
 use super::response::{check_code, in_order, missing_from_response};
 use super::{Admin, Outcomes};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::types::{EARLIEST, LATEST, Position, TopicPartition, by_topic, known};
 
 /// The replica id by which a request says that it comes from a client, and not from a follower.
@@ -21,8 +21,53 @@ const CLIENT_REPLICA_ID: BrokerId = BrokerId(-1);
 const READ_UNCOMMITTED: i8 = 0;
 const READ_COMMITTED: i8 = 1;
 
+/// A place in a log that only its leader can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "OffsetSpec")]
+pub enum LogMark {
+    /// The record with the latest timestamp (KIP-734), from Kafka 3.0.
+    MaxTimestamp,
+    /// The oldest record on the leader's own disk (KIP-405), from Kafka 3.5.
+    EarliestLocal,
+    /// The newest record in tiered storage (KIP-1005), from Kafka 3.9.
+    LatestTiered,
+    /// The oldest record that has yet to be copied there (KIP-1023), from Kafka 4.2.
+    EarliestPendingUpload,
+}
+
+impl LogMark {
+    /// The timestamp that stands for it, the first version of ListOffsets that knows that, and its release.
+    fn on_wire(self) -> (i64, i16, &'static str) {
+        match self {
+            Self::MaxTimestamp => (-3, 7, "3.0"),
+            Self::EarliestLocal => (-4, 8, "3.5"),
+            Self::LatestTiered => (-5, 9, "3.9"),
+            Self::EarliestPendingUpload => (-6, 11, "4.2"),
+        }
+    }
+}
+
 /// Offsets in logs.
 impl Admin {
+    /// The offset of that mark in each partition. It is `None` if there is no such record.
+    pub async fn list_marks(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+        mark: LogMark,
+    ) -> Outcomes<TopicPartition, Option<i64>> {
+        let call = |partition: &TopicPartition| {
+            AdminCall::new(
+                Target::Leader(partition.clone()),
+                format!("find {mark:?} in {partition}"),
+            )
+        };
+        let send = |connection, partitions| find_marks(connection, partitions, mark);
+        self.runner
+            .batched(CallKind::Read, partitions.into_iter().map(Into::into).collect(), call, send)
+            .await
+    }
+
     /// The offset that each position stands for now. `Latest` is the high watermark, a time after
     /// the last record gives that too, and an offset outside the log gives its nearer end.
     /// `Committed` is an error here: see [`group_offsets`](Self::group_offsets).
@@ -48,6 +93,9 @@ impl Admin {
         items: Vec<(TopicPartition, Position)>,
         isolation: i8,
     ) -> Outcomes<TopicPartition, i64> {
+        let wall_ms = self.runner.runtime().wall_ms();
+        let items =
+            items.into_iter().map(|(name, position)| (name, position.at_time(wall_ms))).collect();
         let call = |(partition, _): &(TopicPartition, Position)| {
             let description = format!("list the offsets of {partition}");
             AdminCall::new(Target::Leader(partition.clone()), description)
@@ -71,6 +119,27 @@ impl Admin {
         let outcomes = self.runner.batched(CallKind::Change, items, call, delete_before).await;
         outcomes.map_keys(|(partition, _)| partition)
     }
+}
+
+async fn find_marks(
+    connection: AdminConnection,
+    partitions: Vec<TopicPartition>,
+    mark: LogMark,
+) -> Result<Vec<Result<Option<i64>>>> {
+    let (timestamp, first_version, release) = mark.on_wire();
+    if connection.version::<ListOffsetsRequest>()? < first_version {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("that needs Kafka {release} or later"),
+        ));
+    }
+    let lookups = partitions.iter().enumerate().map(|(index, partition)| Lookup {
+        index,
+        partition,
+        timestamp,
+    });
+    let offsets = look_up(&connection, lookups.collect(), READ_UNCOMMITTED).await?;
+    Ok(offsets.into_values().map(|offset| offset.map(known)).collect())
 }
 
 async fn resolve_positions(

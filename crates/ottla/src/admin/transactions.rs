@@ -33,6 +33,8 @@ pub struct ProducerInfo {
     pub last_timestamp: Option<i64>,
     /// Where its open transaction begins. Consumers under read_committed stop there.
     pub transaction_start: Option<i64>,
+    /// The epoch of the coordinator that last ended one of its transactions here.
+    pub coordinator_epoch: Option<i32>,
 }
 
 /// A transactional id, as its coordinator knows it.
@@ -80,7 +82,7 @@ impl Admin {
         Ok(ids)
     }
 
-    /// Describes transactional ids. To abort what one has open, start a producer under it.
+    /// Describes transactional ids. To abort what one has open, [fence](Self::fence_producers) it.
     #[doc(alias = "describeTransactions")]
     pub async fn describe_transactions(
         &self,
@@ -124,6 +126,7 @@ fn producer_info(producer: &ProducerState) -> ProducerInfo {
         last_sequence: known(producer.last_sequence),
         last_timestamp: known(producer.last_timestamp),
         transaction_start: known(producer.current_txn_start_offset),
+        coordinator_epoch: known(producer.coordinator_epoch),
     }
 }
 

@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 use ottla_wire::api::Request;
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::{MetadataRequest, MetadataResponse};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::any_broker::AnyBroker;
 use super::bootstrap::Reach;
 use super::cache::MetadataCache;
+use super::describe::describe;
 use super::health::HealthMonitor;
 use super::identity::ClusterIdentity;
 use super::pool::ConnectionPool;
 use super::refresh_schedule::RefreshReason;
 use super::settings::ClusterSettings;
 use super::snapshot::{Broker, Snapshot, Topics};
-use super::task;
 use super::watch::MetadataWatch;
+use super::{task, telemetry};
 use crate::backoff::RetryPolicy;
 use crate::error::{Error, ErrorKind, Result, check_duration};
 use crate::net::{Connection, Net, NetSettings};
@@ -51,6 +52,8 @@ struct Inner {
     monitor: HealthMonitor,
     admin_pools: Arc<Semaphore>,
     _tasks: Vec<OwnedTask>,
+    /// To drop it has the telemetry task make its last push.
+    _telemetry: Option<oneshot::Sender<()>>,
 }
 
 impl Cluster {
@@ -80,6 +83,8 @@ impl Cluster {
         #[cfg(not(feature = "metrics-0_25"))]
         let reporter: Option<Result<OwnedTask>> = None;
         let mut tasks = Vec::from_iter(reporter.transpose()?);
+        let telemetry =
+            settings.pushes_metrics.then(|| telemetry::start(any_broker.clone(), cache.clone()));
         tasks.push(net.runtime.spawn_owned(task::run(settings, any_broker.clone(), cache.clone())));
         Ok(Self(Arc::new(Inner {
             any_broker,
@@ -89,6 +94,7 @@ impl Cluster {
             monitor,
             admin_pools: Arc::new(Semaphore::new(MAX_ADMIN_POOLS)),
             _tasks: tasks,
+            _telemetry: telemetry,
         })))
     }
 
@@ -161,8 +167,11 @@ impl Cluster {
         &self,
         build: impl Fn(i16) -> R + Sync,
     ) -> Result<R::Response> {
-        let (response, _source) = self.call_within(Reach::Known, build).await?;
-        Ok(response)
+        let build = &build;
+        self.call_within(Reach::Known, |connection: Connection| async move {
+            connection.call(build).await
+        })
+        .await
     }
 
     /// Makes the next [`call_any_broker`](Self::call_any_broker) start with another broker.
@@ -192,8 +201,13 @@ impl Cluster {
         &self,
         request: MetadataRequest,
     ) -> Result<(MetadataResponse, Address)> {
-        let (response, source) =
-            self.call_within(Reach::KnownAndBootstrap, |_| request.clone()).await?;
+        let wants_controllers = self.net().settings.dials_controllers;
+        let request = &request;
+        let call = |connection: Connection| async move {
+            let (response, _) = describe(&connection, request, wants_controllers).await?;
+            Ok((response, connection.address().clone()))
+        };
+        let (response, source) = self.call_within(Reach::KnownAndBootstrap, call).await?;
         self.control().identity().check(&"a bootstrap server", response.cluster_id.as_deref())?;
         metadata::check(response.error_code)?;
         if response.brokers.is_empty() {
@@ -203,19 +217,15 @@ impl Cluster {
         Ok((response, source))
     }
 
-    async fn call_within<R: Request>(
+    async fn call_within<T, F: Future<Output = Result<T>>>(
         &self,
         reach: Reach,
-        build: impl Fn(i16) -> R + Sync,
-    ) -> Result<(R::Response, Address)> {
+        call: impl Fn(Connection) -> F,
+    ) -> Result<T> {
         let mut snapshot = self.snapshot();
         if snapshot.brokers.is_empty() {
             snapshot = self.watch().fresh().await?;
         }
-        let build = &build;
-        let call = |connection: Connection| async move {
-            Ok((connection.call(build).await?, connection.address().clone()))
-        };
         let outcome = self.0.any_broker.call(&snapshot, reach, call).await;
         if outcome.is_err() {
             // The brokers may all have moved, which only the bootstrap servers can tell.

@@ -9,6 +9,7 @@ mod bootstrap;
 mod cache;
 mod coordinator;
 mod coordinator_client;
+mod describe;
 mod handle;
 mod health;
 mod identity;
@@ -21,6 +22,7 @@ mod report;
 mod settings;
 mod snapshot;
 mod task;
+mod telemetry;
 mod watch;
 
 pub(crate) use coordinator::{Coordinator, CoordinatorConnection};

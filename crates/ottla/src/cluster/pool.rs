@@ -12,6 +12,7 @@ use ottla_wire::version::Addressee;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::describe::describe;
 use super::identity::ClusterIdentity;
 use super::snapshot::Broker;
 use crate::backoff::Backoff;
@@ -226,7 +227,9 @@ impl DialTask {
             cluster_id.as_deref().map(|cluster_id| Addressee { cluster_id, node_id: id.0 });
         let connection = dial(net, address, addressee, name).await?;
         if !connection.is_identity_verified() {
-            let response = connection.call(|_| metadata::request(Some(Vec::new()), false)).await?;
+            let request = metadata::request(Some(Vec::new()), false);
+            let (response, _) =
+                describe(&connection, &request, net.settings.dials_controllers).await?;
             identity.check(address, response.cluster_id.as_deref())?;
         }
         Ok(connection)

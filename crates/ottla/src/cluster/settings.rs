@@ -14,6 +14,7 @@ pub(crate) struct ClusterSettings {
     pub(crate) auto_create_topics: bool,
     /// Whether the client follows its addresses if they come to lead to another cluster.
     pub(crate) may_change_cluster: bool,
+    pub(crate) pushes_metrics: bool,
     #[cfg(feature = "metrics-0_25")]
     pub(crate) report_every: Option<Duration>,
 }
@@ -25,6 +26,7 @@ impl Default for ClusterSettings {
             metadata_max_age: Duration::from_secs(300),
             auto_create_topics: false,
             may_change_cluster: false,
+            pushes_metrics: true,
             #[cfg(feature = "metrics-0_25")]
             report_every: None,
         }

@@ -130,6 +130,7 @@ impl Topic {
 pub(crate) struct Snapshot {
     pub(crate) cluster_id: Option<String>,
     pub(crate) brokers: BTreeMap<NodeId, Address>,
+    pub(crate) racks: BTreeMap<NodeId, String>,
     pub(crate) controller: Option<NodeId>,
     pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
     /// When a response last told of each topic. Most refreshes ask about only a few.
@@ -190,6 +191,7 @@ impl Snapshot {
     ) {
         self.cluster_id.clone_from(&response.cluster_id);
         self.brokers.clone_from(&response.brokers);
+        self.racks.clone_from(&response.racks);
         self.controller = response.controller;
         for name in requested {
             let topic = self.topics.entry(name.clone()).or_default();

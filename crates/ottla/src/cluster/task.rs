@@ -2,7 +2,7 @@
 //! which names only the topics that are new, suspect or due, and publishes each result as a snapshot.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use ottla_wire::messages::MetadataRequest;
@@ -10,6 +10,7 @@ use ottla_wire::messages::MetadataRequest;
 use super::any_broker::AnyBroker;
 use super::bootstrap::Reach;
 use super::cache::MetadataCache;
+use super::describe::describe;
 use super::recreation;
 use super::refresh_schedule::RefreshReason;
 use super::settings::ClusterSettings;
@@ -241,8 +242,8 @@ async fn send(
     connection: Connection,
     request: &MetadataRequest,
 ) -> Result<Result<(Connection, Metadata), BrokerError>> {
-    let version = connection.version::<MetadataRequest>()?;
-    let response = connection.send(request, version, Duration::ZERO).await?;
+    let wants_controllers = any_broker.control().net().settings.dials_controllers;
+    let (response, version) = describe(&connection, request, wants_controllers).await?;
     let address = connection.address();
     let metadata = match metadata::parse(version, &response) {
         Ok(metadata) => metadata,

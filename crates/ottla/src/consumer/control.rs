@@ -365,6 +365,13 @@ impl Control {
         receive::stop(&self.buffer);
     }
 
+    /// Chooses whether closing leaves the group (KIP-1092). By default a static member stays, and any other
+    /// leaves. The partitions of one that stays are read by nobody until its session ends or it is back.
+    #[doc(alias = "CloseOptions", alias = "GroupMembershipOperation")]
+    pub fn leave_on_close(&self, leave: bool) {
+        *self.buffer.leaves_on_close.lock() = Some(leave);
+    }
+
     pub(crate) fn cluster(&self) -> Result<Cluster> {
         match self.buffer.end_error() {
             Some(error) => Err(error),

@@ -20,6 +20,7 @@ use super::subscription::Subscription;
 use super::task::ConsumerTask;
 use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::stats::Role;
 
 /// Reads records. Fetching, heartbeats, rebalances and commits go on in the background, whether
 /// or not a receive is waiting.
@@ -62,6 +63,12 @@ impl Consumer {
         subscription: Subscription,
     ) -> Self {
         let runtime = cluster.runtime().clone();
+        let labels = [
+            ("group_id", settings.group_id.as_deref()),
+            ("group_instance_id", settings.group.instance_id.as_deref()),
+            ("client_rack", settings.rack.as_deref()),
+        ];
+        runtime.stats.on_started(Role::Consumer, &labels);
         let buffer = ConsumerBuffer::new(settings, subscription.is_subscription());
         runtime.stats.watch(Arc::<ConsumerBuffer>::downgrade(&buffer));
         let control = Control::new(buffer.clone(), &cluster);

@@ -27,6 +27,7 @@ impl Gauge for ConsumerBuffer {
         metrics.consumer_buffer_bytes += self.budget.used();
         let group = self.settings.group_id.as_deref().unwrap_or_default();
         for queue in self.queues() {
+            metrics.pushed.assigned_partitions += u64::from(self.is_member());
             let partitions = &mut metrics.topic_mut(queue.name.topic()).partitions;
             inspect::add_metrics(&queue, partitions.entry(queue.name.partition).or_default());
             add_lag(&mut metrics.lag, group, &queue.name, inspect::lag(&queue));

@@ -5,7 +5,7 @@
 ///
 /// Records may have been lost by then, so the consumer moves only if told to. When it moves, it
 /// says so with [`Event::PositionReset`](crate::Event::PositionReset) and a warning in the log.
-/// After a truncation both `Earliest` and `Latest` resume where the old and new logs part.
+/// After a truncation all but `Fail` resume where the old and new logs part.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(alias = "AutoOffsetResetStrategy")]
@@ -18,6 +18,9 @@ pub enum OffsetReset {
     Earliest,
     /// Go to the end.
     Latest,
+    /// Go to where [`start_at`](crate::ConsumerBuilder::start_at) says, as with Java's `by_duration`.
+    /// Where that is `Committed` or an offset, it is `Fail`.
+    Start,
 }
 
 /// Which records of transactions are read.

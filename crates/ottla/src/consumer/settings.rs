@@ -67,6 +67,20 @@ impl Default for ConsumerSettings {
 }
 
 impl ConsumerSettings {
+    /// Where a partition goes when its position is lost, if anywhere.
+    pub(super) fn reset_to(&self) -> Option<Position> {
+        match self.reset {
+            OffsetReset::Fail => None,
+            OffsetReset::Earliest => Some(Position::Earliest),
+            OffsetReset::Latest => Some(Position::Latest),
+            // An offset that is lost once would be lost again, without end.
+            OffsetReset::Start => match self.start {
+                Position::Committed | Position::Offset(_) => None,
+                start => Some(start),
+            },
+        }
+    }
+
     /// Whether anything depends on acknowledgements.
     pub(super) fn tracks_acks(&self) -> bool {
         self.keeps_offsets() && !self.ack_on_recv

@@ -3,7 +3,7 @@
 
 use bytes::{Buf, Bytes};
 use ottla_wire::WireError;
-use ottla_wire::batch::{Attributes, RawBatch, RecordLayout, is_abort_marker};
+use ottla_wire::batch::{Attributes, LegacyMessage, RawBatch, RecordLayout, is_abort_marker};
 
 use super::DecodedBatch;
 use super::aborted::Aborted;
@@ -56,6 +56,36 @@ pub(crate) struct Decoded {
     pub(crate) failure: Option<WireError>,
 }
 
+/// What a batch, or a message in an old format, says of itself before it is opened.
+struct Entry {
+    base_offset: i64,
+    next_offset: i64,
+    epoch: Option<i32>,
+    len: usize,
+    is_compressed: bool,
+}
+
+impl Entry {
+    fn split_off(log: &mut &[u8]) -> Result<Option<Self>, WireError> {
+        if LegacyMessage::is_next(log) {
+            return Ok(LegacyMessage::split_off(log)?.map(|message| Self {
+                base_offset: message.next_offset() - 1,
+                next_offset: message.next_offset(),
+                epoch: None,
+                len: message.len,
+                is_compressed: message.is_compressed(),
+            }));
+        }
+        Ok(RawBatch::split_off(log)?.map(|RawBatch { header, bytes, .. }| Self {
+            base_offset: header.base_offset,
+            next_offset: header.next_offset(),
+            epoch: known(header.leader_epoch),
+            len: bytes.len(),
+            is_compressed: header.attributes.codec() != Ok(None),
+        }))
+    }
+}
+
 impl Fetched {
     /// Takes the records of a fetch from offset `from`, less a last batch that was cut off.
     /// `aborted` lists first offsets with producer ids.
@@ -64,30 +94,29 @@ impl Fetched {
         let mut compressed = 0;
         let mut rest = &log[..];
         let whole = loop {
-            let batch = match RawBatch::split_off(&mut rest) {
-                Ok(Some(batch)) => batch,
-                Ok(None) => {
-                    // A batch starts with its base offset, and the length of all that follows these two.
-                    if let Some(mut length) = rest.get(8..12) {
-                        scan.cut_off = 12 + length.get_i32().max(0) as usize;
+            let Entry { base_offset, next_offset: offset, epoch, len, is_compressed } =
+                match Entry::split_off(&mut rest) {
+                    Ok(Some(entry)) => entry,
+                    Ok(None) => {
+                        // A batch starts with its base offset, and the length of all that follows these two.
+                        if let Some(mut length) = rest.get(8..12) {
+                            scan.cut_off = 12 + length.get_i32().max(0) as usize;
+                        }
+                        break log.len() - rest.len();
                     }
-                    break log.len() - rest.len();
-                }
-                Err(_) => {
-                    scan.damaged = true;
-                    break log.len();
-                }
-            };
-            scan.largest = scan.largest.max(batch.bytes.len());
-            if batch.header.attributes.codec() != Ok(None) {
-                compressed += batch.bytes.len();
+                    Err(_) => {
+                        scan.damaged = true;
+                        break log.len();
+                    }
+                };
+            scan.largest = scan.largest.max(len);
+            if is_compressed {
+                compressed += len;
             }
-            let offset = batch.header.next_offset();
-            let epoch = known(batch.header.leader_epoch);
             let reached = scan.next.map_or(from, |next| next.offset);
             if offset > reached {
                 if scan.next.is_none_or(|next| next.epoch != epoch) {
-                    scan.epochs.push((batch.header.base_offset.min(reached), epoch));
+                    scan.epochs.push((base_offset.min(reached), epoch));
                 }
                 scan.next = Some(OffsetAndEpoch { offset, epoch });
             }
@@ -167,6 +196,9 @@ impl Fetched {
         codecs: &Codecs,
         limit: usize,
     ) -> Result<usize, WireError> {
+        if LegacyMessage::is_next(&self.log) {
+            return self.decode_legacy(decoded, codecs, limit);
+        }
         let batch = RawBatch::split_off(&mut &self.log[..])?
             .ok_or(WireError::Malformed("a batch is cut short"))?;
         batch.verify()?;
@@ -203,6 +235,32 @@ impl Fetched {
         decoded.next_offset = decoded.next_offset.max(header.next_offset());
         self.log.advance(len);
         Ok(cost)
+    }
+
+    fn decode_legacy(
+        &mut self,
+        decoded: &mut Decoded,
+        codecs: &Codecs,
+        limit: usize,
+    ) -> Result<usize, WireError> {
+        let message = LegacyMessage::split_off(&mut &self.log[..])?
+            .ok_or(WireError::Malformed("a message is cut short"))?;
+        let (header, body) =
+            message.to_batch(|codec, wrapped| codecs.decompress(codec, wrapped, limit))?;
+        let last_delta = RecordLayout::validate(&header, &body)?;
+        let len = message.len;
+        // Each message has a batch to itself, which may take more memory than its record does.
+        let added = body.len() + size_of::<DecodedBatch>();
+        decoded.inflated += added;
+        decoded.decoded_batches.extend(DecodedBatch::from_offset(
+            header,
+            body.into(),
+            last_delta,
+            decoded.next_offset,
+        ));
+        decoded.next_offset = decoded.next_offset.max(header.next_offset());
+        self.log.advance(len);
+        Ok(len.max(added))
     }
 }
 

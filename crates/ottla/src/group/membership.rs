@@ -50,7 +50,7 @@ pub(crate) trait Membership: Send {
     fn on_reconciled(&mut self);
 
     /// The assignment that this member made as the group's leader is out of date.
-    fn on_rejoin_needed(&mut self) {}
+    fn on_rejoin_needed(&mut self, _why: &'static str) {}
 
     /// A commit was refused, which may concern the membership.
     fn on_commit_error(&mut self, broker_error: BrokerError);
@@ -101,7 +101,14 @@ pub(crate) struct MemberIdentity {
 pub(crate) enum LeaveMode {
     /// A static member's partitions wait for it, for one session (KIP-345).
     KeepPlace,
-    GiveUpPlace,
+    /// Any member's do (KIP-1092).
+    Remain,
+    /// With the reason, for the coordinator's log.
+    GiveUpPlace(&'static str),
+}
+
+impl LeaveMode {
+    pub(crate) const CLOSING: &str = "the consumer is closing";
 }
 
 /// What the consumer has to do.
@@ -142,6 +149,8 @@ pub(crate) struct JoinSubscription {
     /// What it was last given, and in which generation.
     pub(crate) previous: Assignment,
     pub(crate) generation: i32,
+    /// Why it joins, for the coordinator's log (KIP-800).
+    pub(crate) reason: &'static str,
 }
 
 /// Each member's assignment, by member id.
@@ -174,7 +183,8 @@ pub(crate) enum Request {
     Assign(Strategy, Vec<JoinedMember>),
     Sync(Generation, GroupAssignment),
     Heartbeat(Generation),
-    Leave(String),
+    /// With the member id and the reason.
+    Leave(String, &'static str),
     /// Find out whether every partition of these topics has an owner.
     CheckCoverage(BTreeSet<Arc<str>>),
     /// Find out whether the member has all that the group means it to have.

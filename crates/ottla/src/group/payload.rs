@@ -32,7 +32,7 @@ pub(super) fn encode_subscription(
     strategy: &Strategy,
     rack: Option<&str>,
 ) -> Result<Bytes> {
-    let JoinSubscription { topics, owned, previous, generation } = subscription;
+    let JoinSubscription { topics, owned, previous, generation, .. } = subscription;
     let user_data = match strategy {
         Strategy::CooperativeSticky => {
             Some([&generation.to_be_bytes(), AFTER_GENERATION].concat().into())
@@ -184,8 +184,13 @@ mod tests {
     fn a_subscription_may_end_between_fields_but_not_within_one() {
         let owned: Assignment = [("t", 0).into()].into();
         let topics = ["t".into()].into();
-        let subscription =
-            JoinSubscription { topics, owned, previous: Assignment::new(), generation: 1 };
+        let subscription = JoinSubscription {
+            reason: "",
+            topics,
+            owned,
+            previous: Assignment::new(),
+            generation: 1,
+        };
         let whole = encode_subscription(&subscription, &Strategy::Range, None).unwrap();
         let readable =
             (0..=whole.len()).filter_map(|len| read_subscription(&whole.slice(..len)).ok());

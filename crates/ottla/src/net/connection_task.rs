@@ -244,7 +244,8 @@ impl ConnectionTask {
             state.liveness.on_done(now());
         }
         let took = now() - oldest.queued_at;
-        self.net.runtime.stats.on_response(oldest.request.api, took);
+        let api = oldest.request.api;
+        self.net.runtime.stats.on_response(api, took);
         self.stats.count(|counts| {
             counts.requests_in_flight -= 1;
             counts.bytes_received += (size_of::<i32>() + frame.len()) as u64;
@@ -255,7 +256,7 @@ impl ConnectionTask {
         if throttle_ms > 0 {
             let throttle = Duration::from_millis(throttle_ms as u64).min(MAX_THROTTLE);
             self.since += throttle;
-            self.net.runtime.stats.count(|counts| counts.throttled += throttle);
+            self.net.runtime.stats.on_throttle(api, throttle);
             self.stats.count(|counts| counts.throttled += throttle);
             self.status.state().throttled_until = Some(self.since);
             tracing::debug!(address = %self.status.address, throttle_ms, "throttled by a quota");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use ottla_wire::messages::ApiVersionsRequest;
+use ottla_wire::messages::{ApiVersionsRequest, PushTelemetryRequest};
 use ottla_wire::version::{
     Addressee, FIRST_WITH_ADDRESSEE, TYPED, Versions, decode_api_versions, encode_api_versions,
 };
@@ -43,6 +43,9 @@ pub(crate) async fn dial(
     net.peers.on_dialled(address, &outcome);
     let connection = outcome?;
     connection.status().state().is_ready = true;
+    if connection.accepts::<PushTelemetryRequest>(0) {
+        net.runtime.stats.on_telemetry_offered();
+    }
     net.runtime.stats.count(|counts| counts.connections += 1);
     Ok(connection)
 }

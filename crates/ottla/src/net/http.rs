@@ -39,6 +39,10 @@ pub(crate) enum Proxy {
 impl Proxy {
     /// `None` unless it is an HTTP proxy's URL, which may have a user and a password in it.
     pub(crate) fn parse(url: &str) -> Option<Self> {
+        // The rest of such a password would be taken for the proxy's address.
+        if url.matches('@').count() > 1 {
+            return None;
+        }
         let any_target = Uri::from_static("https://example.com");
         let proxy = Matcher::builder().all(url).build().intercept(&any_target)?;
         is_http(proxy.uri()).then(|| Self::Given(Arc::new(proxy)))
@@ -122,9 +126,9 @@ pub(super) fn parse_url(what: &str, text: &str) -> Result<Uri> {
     })
 }
 
-/// A URL without its query, which may hold a secret.
+/// A URL without its user and its query, which may hold secrets.
 pub(super) fn place(url: &Uri) -> String {
-    let authority = url.authority().map_or("", |at| at.as_str());
+    let authority = url.authority().and_then(|at| at.as_str().rsplit('@').next()).unwrap_or("");
     format!("{authority}{}", url.path().trim_end_matches('/'))
 }
 

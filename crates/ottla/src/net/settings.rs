@@ -40,6 +40,8 @@ pub(crate) struct NetSettings {
     pub(crate) tls: Option<Tls>,
     /// An error if the properties call for SASL, and left the credentials to the builder.
     pub(crate) sasl: Result<Option<Sasl>>,
+    /// Whether the client talks to KRaft controllers, in place of brokers.
+    pub(crate) dials_controllers: bool,
     pub(crate) address_family: AddressFamily,
     /// Whether a bootstrap server is known to TLS and SASL by the name that its IP address has in DNS.
     #[cfg(feature = "kerberos")]
@@ -64,6 +66,7 @@ impl Default for NetSettings {
             #[cfg(feature = "tls")]
             tls: None,
             sasl: Ok(None),
+            dials_controllers: false,
             address_family: AddressFamily::Any,
             #[cfg(feature = "kerberos")]
             uses_canonical_names: false,

@@ -1,7 +1,6 @@
 //! The loop of `Consumer::process`: reading the partitions' streams, and starting a task for each record.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -173,14 +172,7 @@ where
 
     /// An order key outlasts an assignment, so a partition that comes back waits for its old handlers.
     fn admit(&mut self, stream_id: StreamId, message: Message) {
-        let order_key = match self.attempts.options.order {
-            Order::PerKey => message.key(),
-            Order::PerPartition => Some(&[][..]),
-            Order::Unordered => None,
-        };
-        // Keys that collide only wait for one another.
-        let hasher = foldhash::quality::FixedState::default();
-        let order_key = order_key.map(|key| hasher.hash_one((message.topic_partition(), key)));
+        let order_key = self.attempts.options.order.key(message.topic_partition(), message.key());
         self.schedule.on_record(stream_id, order_key, message.pinned(), message);
     }
 
@@ -216,7 +208,7 @@ where
             result = attempts.run_to_end(Arc::new(message)) => result,
         };
         match result {
-            Ok(()) => receipt.ack(),
+            Ok(_) => receipt.ack(),
             Err(error) => return Outcome::Failed(error, receipt),
         }
         Outcome::Finished

@@ -9,6 +9,7 @@ mod handlers;
 mod options;
 mod permanent;
 mod schedule;
+mod share;
 
 pub use options::{Order, ProcessOptions};
 pub use permanent::PermanentFailure;

@@ -1,11 +1,12 @@
 //! The settings of [`Consumer::process`](crate::Consumer::process).
 
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use crate::backoff::RetryPolicy;
 use crate::error::{Error, Result, check_duration};
 use crate::producer::Producer;
-use crate::types::check_topic_name;
+use crate::types::{TopicPartition, check_topic_name};
 
 /// Which records must be handled one after another.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,6 +21,18 @@ pub enum Order {
     Unordered,
 }
 
+impl Order {
+    /// Records with the same number wait for one another. Keys that collide only make more of them wait.
+    pub(super) fn key(self, partition: &TopicPartition, key: Option<&[u8]>) -> Option<u64> {
+        let key = match self {
+            Self::PerKey => key?,
+            Self::PerPartition => &[],
+            Self::Unordered => return None,
+        };
+        Some(foldhash::quality::FixedState::default().hash_one((partition, key)))
+    }
+}
+
 /// What becomes of a record whose handler has failed for the last time.
 #[derive(Debug, Clone)]
 pub(super) enum OnFailure {
@@ -28,7 +41,8 @@ pub(super) enum OnFailure {
     DeadLetter(Producer, String),
 }
 
-/// How [`Consumer::process`](crate::Consumer::process) runs its handlers.
+/// How [`Consumer::process`](crate::Consumer::process) and
+/// [`ShareConsumer::process`](crate::ShareConsumer::process) run their handlers.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ProcessOptions {

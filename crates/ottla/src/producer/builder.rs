@@ -59,6 +59,18 @@ impl ProducerBuilder {
         self
     }
 
+    /// How hard the codec works (KIP-390). gzip has the levels 0 to 9, and zstd -7 to 4; any other counts
+    /// as the nearest. LZ4 and Snappy have one level.
+    #[doc(
+        alias = "compression.level",
+        alias = "compression.gzip.level",
+        alias = "compression.zstd.level"
+    )]
+    pub fn compression_level(mut self, level: i32) -> Self {
+        self.settings.compression_level = Some(level);
+        self
+    }
+
     /// How long a batch waits for more records. The default is 5 ms. Batches also grow for as
     /// long as their broker is busy.
     #[doc(alias = "linger.ms")]
@@ -118,8 +130,17 @@ impl ProducerBuilder {
         self
     }
 
+    /// Sends keyless records to partitions whose leader has this `broker.rack` (KIP-1123), and to the
+    /// others only while there is none, or each is slow. Partitions then fill as unevenly as the
+    /// producers are spread over the racks.
+    #[doc(alias = "partitioner.rack.aware", alias = "client.rack")]
+    pub fn prefer_rack(mut self, rack: impl Into<String>) -> Self {
+        self.settings.rack = Some(rack.into());
+        self
+    }
+
     /// Replaces the default, which hashes keys as the Java client does and spreads keyless
-    /// records in runs of 16 KiB over the partitions that have a leader.
+    /// records in runs of 16 KiB over the partitions whose leader is keeping up.
     /// [`KeyHash`](crate::KeyHash) has the hashes of other clients.
     #[doc(alias = "partitioner.class")]
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {

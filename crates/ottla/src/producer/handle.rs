@@ -14,6 +14,7 @@ use super::task::ProducerTask;
 use super::transactions::TransactionManager;
 use crate::cluster::{Cluster, Health, HealthMonitor};
 use crate::error::{Error, ErrorKind, Result};
+use crate::stats::Role;
 
 /// Writes records. Clones share one buffer and one set of connections, and may be used from any
 /// number of tasks.
@@ -58,6 +59,11 @@ impl Producer {
         delivery_timeout: Duration,
     ) -> (Self, Option<Arc<TransactionManager>>) {
         let runtime = cluster.runtime().clone();
+        let labels = [
+            ("transactional_id", settings.transactional_id.as_deref()),
+            ("client_rack", settings.rack.as_deref()),
+        ];
+        runtime.stats.on_started(Role::Producer, &labels);
         let accumulator = Arc::new(Accumulator::new(settings, delivery_timeout, runtime.clone()));
         let transactions = TransactionManager::new(&cluster, &accumulator).map(Arc::new);
         let producer = Self {

@@ -29,13 +29,13 @@ pub enum Compression {
     /// Not at all.
     #[default]
     None,
-    /// gzip, at level 6.
+    /// gzip, by default at level 6.
     Gzip,
     /// Snappy.
     Snappy,
     /// LZ4.
     Lz4,
-    /// zstd, at level 3.
+    /// zstd, by default at level 3.
     Zstd,
 }
 
@@ -57,6 +57,10 @@ pub(crate) struct ProducerSettings {
     pub(crate) idempotence: Option<bool>,
     pub(crate) allow_reordering: bool,
     pub(crate) compression: Compression,
+    /// The level for any codec, and failing that Java's level for each.
+    pub(crate) compression_level: Option<i32>,
+    pub(crate) gzip_level: Option<i32>,
+    pub(crate) zstd_level: Option<i32>,
     pub(crate) linger: Duration,
     pub(crate) batch_size: usize,
     pub(crate) max_request_size: usize,
@@ -75,6 +79,10 @@ pub(crate) struct ProducerSettings {
     pub(crate) spreads_each_record: bool,
     /// Whether keyless records keep away from slow leaders (KIP-794).
     pub(crate) is_adaptive: bool,
+    /// The wait that makes a leader slow, however slow the others are.
+    pub(crate) availability_timeout: Option<Duration>,
+    /// The rack whose leaders keyless records prefer (KIP-1123).
+    pub(crate) rack: Option<String>,
     pub(crate) close_timeout: Duration,
     /// How long a record waits for its topic to be created, if longer than brokers may lag.
     pub(crate) missing_topic_wait: Duration,
@@ -91,6 +99,9 @@ impl Default for ProducerSettings {
             idempotence: None,
             allow_reordering: false,
             compression: Compression::None,
+            compression_level: None,
+            gzip_level: None,
+            zstd_level: None,
             linger: Duration::from_millis(5),
             batch_size: 1_000_000,
             max_request_size: 1 << 20,
@@ -103,6 +114,8 @@ impl Default for ProducerSettings {
             is_gapless: false,
             spreads_each_record: false,
             is_adaptive: true,
+            availability_timeout: None,
+            rack: None,
             missing_topic_wait: Duration::ZERO,
             close_timeout: Duration::from_secs(30),
             partitioner: None,
@@ -116,6 +129,14 @@ impl Default for ProducerSettings {
 impl ProducerSettings {
     pub(crate) fn is_idempotent(&self) -> bool {
         self.idempotence.unwrap_or(self.acks == Acks::All)
+    }
+
+    pub(crate) fn level(&self) -> Option<i32> {
+        self.compression_level.or(match self.compression {
+            Compression::Gzip => self.gzip_level,
+            Compression::Zstd => self.zstd_level,
+            _ => None,
+        })
     }
 
     pub(crate) fn is_transactional(&self) -> bool {

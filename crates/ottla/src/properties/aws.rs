@@ -41,7 +41,7 @@ pub(super) fn build(
 ) -> Result<Sasl> {
     if options.profile.is_some() && options.role.is_some() {
         tracing::warn!(
-            "awsRoleArn has no effect beside awsProfileName, as in Java; name the role in the profile"
+            "as in Java, awsRoleArn counts only where there is no profile awsProfileName; name the role in the profile"
         );
     }
     let region = region(bootstrap_servers);
@@ -75,13 +75,37 @@ pub(super) fn build(
     }
 }
 
-/// MSK's host names end in `REGION.amazonaws.com`. Behind other names, the environment must say.
+/// MSK's host names end in `REGION.amazonaws.com`, and those of AWS's endpoints and load balancers have
+/// the region further to the left. Behind other names, the environment must say.
 fn region(bootstrap_servers: &[String]) -> Option<String> {
     for server in bootstrap_servers {
-        if let Some((prefix, _)) = server.split_once(".amazonaws.com") {
-            return prefix.rsplit('.').next().map(str::to_owned);
+        if let Some((prefix, _)) = server.split_once(".amazonaws.com")
+            && let Some(region) = prefix.rsplit('.').find(|label| is_region(label))
+        {
+            return Some(region.to_owned());
         }
     }
     let variables = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().flat_map(std::env::var);
     variables.into_iter().find(|region| !region.is_empty())
+}
+
+/// Such as `eu-west-1` or `us-gov-east-1`.
+fn is_region(label: &str) -> bool {
+    let Some((words, number)) = label.rsplit_once('-') else { return false };
+    let is_word = |word: &str| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    words.contains('-') && words.split('-').all(is_word) && number.parse::<u8>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_region_is_found_wherever_a_name_of_aws_has_it() {
+        for (server, region) in [
+            ("b-1.demo.abc.c2.kafka.eu-west-1.amazonaws.com:9098", "eu-west-1"),
+            ("vpce-0a.vpce-svc-1b.us-gov-east-1.vpce.amazonaws.com:9098", "us-gov-east-1"),
+            ("kafka-1.cn-north-1.elb.amazonaws.com.cn:9098", "cn-north-1"),
+        ] {
+            assert_eq!(super::region(&[server.into()]).as_deref(), Some(region));
+        }
+    }
 }

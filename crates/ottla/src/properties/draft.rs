@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::security::Security;
 use super::settings::{Dialect, Settings};
 use super::values::keyless;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::types::Position;
 
 pub(super) struct Draft {
@@ -26,7 +26,9 @@ pub(super) struct Related {
     pub(super) socket_timeout: Option<Duration>,
     pub(super) metadata_max_age: Option<Duration>,
     pub(super) metadata_refresh_interval: Option<Duration>,
+    pub(super) controllers: Option<String>,
     pub(super) ignores_keys: Option<bool>,
+    pub(super) is_rack_aware: Option<bool>,
     pub(super) is_round_robin: Option<bool>,
     pub(super) auto_commit: Option<bool>,
     pub(super) legacy_auto_commit: Option<bool>,
@@ -48,6 +50,7 @@ impl Draft {
 
     pub(super) fn finish(self) -> Result<Settings> {
         let mut settings = self.settings;
+        self.related.apply_controllers(&mut settings)?;
         self.related.apply_to_client(&mut settings);
         self.related.apply_to_producer(&mut settings);
         self.related.apply_to_consumers(&mut settings);
@@ -61,6 +64,18 @@ impl Draft {
 }
 
 impl Related {
+    fn apply_controllers(&self, settings: &mut Settings) -> Result<()> {
+        let Some(controllers) = &self.controllers else { return Ok(()) };
+        if settings.cluster.bootstrap_servers.iter().any(|servers| !servers.is_empty()) {
+            return Err(Error::invalid(
+                "give bootstrap.servers or bootstrap.controllers, and not both",
+            ));
+        }
+        settings.cluster.bootstrap_servers = vec![controllers.clone()];
+        settings.net.dials_controllers = true;
+        Ok(())
+    }
+
     fn apply_to_client(&self, settings: &mut Settings) {
         let Settings { retry, net, cluster, .. } = settings;
         if let Some(pause) = self.retry_backoff.or(net.reconnect_backoff) {
@@ -84,6 +99,17 @@ impl Related {
             settings.producer.partitioner = Some(keyless());
         }
         settings.producer.spreads_each_record |= self.is_round_robin == Some(true);
+        if self.is_rack_aware == Some(true) {
+            settings.producer.rack = settings.consumer.rack.clone();
+            if settings.producer.rack.is_none() {
+                tracing::warn!("partitioner.rack.aware has no effect without client.rack");
+            }
+        }
+        if settings.producer.is_gapless && !settings.producer.is_idempotent() {
+            tracing::warn!(
+                "enable.gapless.guarantee promises nothing without idempotence and acks=all"
+            );
+        }
     }
 
     fn apply_to_consumers(&self, settings: &mut Settings) {

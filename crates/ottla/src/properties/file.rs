@@ -17,6 +17,12 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
             line.pop();
             line += lines.next().map_or("", |(next, _)| next);
         }
+        if line.ends_with(char::is_whitespace) && is_continued(line.trim_end()) {
+            tracing::warn!(
+                line = number,
+                "a space after the last backslash keeps the line from continuing"
+            );
+        }
         if drops_a_backslash(&line) {
             tracing::warn!(line = number, "a backslash begins an escape; write two to mean one");
         }

@@ -27,6 +27,11 @@ enum Token {
 }
 
 pub(crate) fn parse(text: &str) -> Parsed<Jaas> {
+    if has_curly_quotes(text) {
+        return Err(
+            "straight quotes around each value, and not a word processor's curly ones".into()
+        );
+    }
     let tokens = tokens(text).ok_or(EXPECTED)?;
     // People often leave the semicolon out, which Java refuses and nothing depends on.
     let tokens = tokens.strip_suffix(&[Token::End]).unwrap_or(&tokens);
@@ -45,6 +50,14 @@ pub(crate) fn parse(text: &str) -> Parsed<Jaas> {
         jaas.options.insert(name.clone(), value.clone());
     }
     Ok(jaas)
+}
+
+/// Inside straight quotes they may be part of a password.
+fn has_curly_quotes(text: &str) -> bool {
+    let mut unquoted = text.split(['"', '\'']).step_by(2);
+    unquoted.any(|part| {
+        part.split('=').skip(1).any(|value| value.trim_start().starts_with(['“', '‘', '„']))
+    })
 }
 
 /// Gives `None` if a quote is not closed.
@@ -118,6 +131,8 @@ mod tests {
         assert_eq!(jaas.module, "PlainLoginModule");
         assert_eq!(Vec::from_iter(jaas.options.values()), ["true", "p\"=;\\A\tq", "al ice"]);
         assert!(parse("M required").unwrap().options.is_empty());
+        assert_eq!(parse(r#"M required a="=“b”""#).unwrap().options["a"], "=“b”");
+        assert!(parse("M required a=“b”;").unwrap_err().contains("curly"));
     }
 
     #[test]

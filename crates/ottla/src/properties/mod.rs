@@ -96,11 +96,20 @@ impl Properties {
             // A space at the end of a password may be part of it.
             let is_password =
                 [".password", ".secret", ".passphrase"].iter().any(|end| name.ends_with(end));
+            if is_password && value.ends_with([' ', '\t']) {
+                tracing::warn!(
+                    "{name} ends in a space, which counts as part of it here, though not in Java"
+                );
+            }
             let value = if is_password { &value } else { value.trim() };
             let outcome = match known {
-                Known::Applied(row) => {
-                    (row.set)(&mut draft, value).map_err(|expected| format!("expected {expected}"))
-                }
+                Known::Applied(row) => match (row.set)(&mut draft, value) {
+                    Err(expected) if names::was_ignored(name) => {
+                        tracing::warn!("{name} has no effect as it is given: expected {expected}");
+                        Ok(())
+                    }
+                    outcome => outcome.map_err(|expected| format!("expected {expected}")),
+                },
                 Known::Unapplied(entry) => pass_over(name, value, entry),
             };
             outcome.map_err(|why| {

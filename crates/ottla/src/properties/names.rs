@@ -15,6 +15,18 @@ const STAND_INS: [[&str; 2]; 4] = [
     ["enable.auto.commit", "auto.commit.enable"],
 ];
 
+/// An earlier release took these with any value and did nothing. A value that cannot be read must still load.
+const ONCE_IGNORED: &str = "broker.address.family client.dns.lookup compression.gzip.level compression.level \
+    compression.zstd.level enable.gapless.guarantee enable.metrics.push enable.partition.eof \
+    exclude.internal.topics max.block.ms max.in.flight max.in.flight.requests.per.connection \
+    metadata.cluster.check.enable partitioner.adaptive.partitioning.enable \
+    partitioner.availability.timeout.ms partitioner.rack.aware sticky.partitioning.linger.ms \
+    topic.metadata.propagation.max.ms";
+
+pub(super) fn was_ignored(name: &str) -> bool {
+    ONCE_IGNORED.split(' ').any(|known| known == name)
+}
+
 pub(super) enum Known {
     Applied(&'static Row),
     Unapplied(&'static Unapplied),

@@ -85,6 +85,17 @@ impl OAuthDraft {
     pub(super) fn apply_option(&mut self, name: &str, value: &str) -> Parsed<bool> {
         let text = optional(value).map(Credential::text);
         let file = optional(value).map(Credential::File);
+        let own_setting = match name {
+            "clientId" => &self.client_id,
+            "clientSecret" => &self.client_secret,
+            "scope" => &self.scope,
+            _ => &None,
+        };
+        if own_setting.as_ref().is_some_and(|own| !own.is_empty() && own != value) {
+            tracing::warn!(
+                "{name} in sasl.jaas.config overrides the setting that differs from it, where Java does the reverse; give only one"
+            );
+        }
         match name {
             "clientId" | "oauth.client.id" => self.client_id = Some(value.into()),
             "clientSecret" | "oauth.client.secret" => self.client_secret = Some(value.into()),

@@ -114,7 +114,8 @@ pub(super) fn http_client(oauth: &OAuthDraft) -> Result<HttpClient> {
         Some(word) if word.eq_ignore_ascii_case("none") => Proxy::None,
         Some(url) => Proxy::parse(url).ok_or_else(|| {
             Error::invalid(
-                "https.proxy must be `none`, or an HTTP proxy's URL such as http://proxy:3128",
+                "https.proxy must be `none`, or an HTTP proxy's URL such as http://proxy:3128, \
+                 with any `@` in a password written as %40",
             )
         })?,
     };

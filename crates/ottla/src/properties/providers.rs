@@ -50,8 +50,7 @@ impl<'a> Providers<'a> {
                 && let Some((alias, place)) = variable.split_once(':')
                 && let Some(provider) = self.0.get(alias)
             {
-                // A path on Windows has a colon of its own.
-                let (path, key) = place.rsplit_once(':').unwrap_or(("", place));
+                let (path, key) = path_and_key(place);
                 expanded += &provider
                     .get(alias, path, key)
                     .map_err(|why| format!("${{{variable}}}: {why}"))?;
@@ -62,6 +61,15 @@ impl<'a> Providers<'a> {
             }
         }
         Ok(expanded + rest)
+    }
+}
+
+/// A key may have colons in it, and a path on Windows has one after its drive.
+fn path_and_key(place: &str) -> (&str, &str) {
+    let has_drive = matches!(place.as_bytes(), [_, b':', b'/' | b'\\', ..]);
+    match place.match_indices(':').nth(has_drive.into()) {
+        Some((at, _)) => (&place[..at], &place[at + 1..]),
+        None => ("", place),
     }
 }
 

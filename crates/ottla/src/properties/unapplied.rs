@@ -40,8 +40,6 @@ const fn entry(names: &'static str, fate: Fate, reason: &'static str) -> Unappli
 
 #[rustfmt::skip]
 pub(super) const UNAPPLIED: &[Unapplied] = &[
-    entry("bootstrap.controllers", Refused(&[]),
-        "ottla connects to brokers, so give bootstrap.servers"),
     entry("topic.blacklist", Refused(&[]),
         "topics cannot be hidden from the client, so subscribe by name or by a narrower pattern"),
     entry("group.protocol.type", Refused(&["consumer"]),
@@ -85,16 +83,8 @@ pub(super) const UNAPPLIED: &[Unapplied] = &[
         "records are always sent in order"),
     entry("delivery.report.only.error", Warned(&["false", "0"]),
         "every record is reported"),
-    entry("compression.level compression.gzip.level", Warned(&["-1"]),
-        "each codec has one level"),
     entry("compression.lz4.level", Warned(&["9"]),
-        "each codec has one level"),
-    entry("compression.zstd.level", Warned(&["3"]),
-        "each codec has one level"),
-    entry("partitioner.availability.timeout.ms", Warned(&["0"]),
-        "keyless records leave a broker only when it has too much queued"),
-    entry("partitioner.rack.aware", Warned(&["false"]),
-        "keyless records go to every rack"),
+        "LZ4 has one level here, its fast one"),
     entry("offset.store.method", Warned(&["broker"]),
         "offsets are kept by the group's coordinator, unless the consumer is given an `OffsetStore`"),
     entry("share.acknowledgement.mode", Warned(&["explicit"]),
@@ -119,7 +109,7 @@ pub(super) const UNAPPLIED: &[Unapplied] = &[
     entry("consume.callback.max.messages offset.store.path offset.store.sync.interval.ms topic.auto.commit.enable \
         topic.auto.commit.interval.ms topic.enable.auto.commit", Ignored,
         "they belong to librdkafka's legacy consumer"),
-    entry("auto.include.jmx.reporter client.software.name client.software.version debug enable.metrics.push \
+    entry("auto.include.jmx.reporter client.software.name client.software.version debug \
         log.connection.close log.queue log.thread.name log_level metric.reporters metrics. statistics.interval.ms", Ignored,
         "ottla logs through `tracing`, and has metrics of its own"),
     entry("builtin.features enable.random.seed enabled_events internal.termination.signal ssl.secure.random.implementation", Ignored,

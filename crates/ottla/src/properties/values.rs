@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use regex_lite::Regex;
+
 use crate::group::Strategy;
 use crate::producer::{KeyHash, PartitionContext, Partitioner};
 
@@ -43,6 +45,24 @@ pub(super) fn duration_or_zero(value: &str) -> Parsed<Duration> {
     millis(value).map(|time| time.min(Duration::from_millis(i32::MAX as u64)))
 }
 
+/// Java's `Duration.parse`: ISO 8601 with nothing longer than days.
+pub(super) fn iso_duration(value: &str) -> Parsed<Duration> {
+    const FORM: &str = r"(?i)^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d*)?)S)?)?$";
+    let expected =
+        || "days, hours, minutes and seconds in ISO 8601, such as P7D or PT1H30M".to_owned();
+    let parts = Regex::new(FORM).ok().and_then(|form| form.captures(value)).ok_or_else(expected)?;
+    let seconds = (parts.iter().skip(1).zip([86_400.0, 3600.0, 60.0, 1.0]))
+        .filter_map(|(part, unit)| Some(part?.as_str().parse::<f64>().ok()? * unit))
+        .reduce(|sum, part| sum + part);
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(expected)
+}
+
+/// A codec's level, where -1 stands for its default.
+pub(super) fn level(value: &str) -> Parsed<Option<i32>> {
+    let level = value.parse().map_err(|_| "a whole number".to_owned())?;
+    Ok(Some(level).filter(|level| *level != -1))
+}
+
 /// Other clients let a size be 0, or as large as an integer gets. It is brought into ottla's range.
 pub(super) fn size(value: &str) -> Parsed<usize> {
     number::<usize>(value).map(|bytes| bytes.clamp(1, 1 << 30))
@@ -67,7 +87,8 @@ pub(super) fn host_name_check(value: &str) -> Parsed<bool> {
 }
 
 pub(super) fn flag(value: &str) -> Parsed<bool> {
-    choice(value, &[("true", true), ("false", false), ("1", true), ("0", false)])
+    let short = [("1", true), ("0", false), ("t", true), ("f", false)];
+    choice(value, &short).or_else(|_| choice(value, &[("true", true), ("false", false)]))
 }
 
 pub(super) fn choice<T: Clone>(value: &str, choices: &[(&str, T)]) -> Parsed<T> {

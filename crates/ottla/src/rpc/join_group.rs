@@ -9,6 +9,8 @@
 //! | 1 | the rebalance timeout, apart from the session timeout (KIP-62) |
 //! | 4 | MEMBER_ID_REQUIRED, so that a repeated first join does not make a second member (KIP-394) |
 //! | 5 | the instance id of a static member (KIP-345) |
+//! | 8 | the reason for joining (KIP-800) |
+//! | 9 | telling a static leader that returns not to assign (KIP-814) |
 
 use std::time::Duration;
 
@@ -25,6 +27,7 @@ use crate::types::millis;
 /// Kafka Connect and others use the same coordinator under other types.
 pub(super) const PROTOCOL_TYPE: &str = "consumer";
 const FIRST_WITH_INSTANCE_IDS: i16 = 5;
+const FIRST_WITH_REASON: i16 = 8;
 
 pub(crate) struct Params<'a> {
     /// Its id is empty at first.
@@ -33,6 +36,7 @@ pub(crate) struct Params<'a> {
     pub(crate) rebalance_timeout: Duration,
     /// The name of each strategy on offer, best first, with the member's subscription for it.
     pub(crate) protocols: Vec<(&'a str, Bytes)>,
+    pub(crate) reason: &'a str,
 }
 
 pub(crate) enum Response {
@@ -43,6 +47,7 @@ pub(crate) enum Response {
         protocol: String,
         /// Only for the leader.
         members: Option<Vec<JoinedMember>>,
+        skips_assignment: bool,
     },
     /// The member must join again, with this id.
     IdIssued(String),
@@ -72,6 +77,7 @@ pub(crate) fn request(version: i16, params: Params<'_>) -> Result<JoinGroupReque
         .with_session_timeout_ms(millis(params.session_timeout))
         .with_rebalance_timeout_ms(millis(params.rebalance_timeout))
         .with_protocol_type(PROTOCOL_TYPE.into())
+        .with_reason((version >= FIRST_WITH_REASON).then(|| text(params.reason)))
         .with_protocols(protocols.collect()))
 }
 
@@ -92,6 +98,7 @@ pub(crate) fn parse(response: JoinGroupResponse) -> Result<Response, BrokerError
     Ok(Response::Joined {
         member_id,
         generation: response.generation_id,
+        skips_assignment: response.skip_assignment,
         protocol: response.protocol_name.unwrap_or_default().to_string(),
         members: if response.leader == response.member_id { Some(members.collect()) } else { None },
     })

@@ -15,8 +15,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
+use ottla_wire::messages::metadata_response::MetadataResponseBroker;
 use ottla_wire::messages::metadata_response::MetadataResponseTopic;
 use ottla_wire::messages::{ApiKey, MetadataRequest, MetadataResponse};
+use ottla_wire::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use ottla_wire::{ResponseError, Uuid, text};
 
 use crate::error::{BrokerError, ErrorAction, ErrorTable};
@@ -30,6 +32,7 @@ pub(crate) struct Metadata {
     pub(crate) cluster_id: Option<String>,
     /// Those that are alive. A broker that is still starting may know of none.
     pub(crate) brokers: BTreeMap<NodeId, Address>,
+    pub(crate) racks: BTreeMap<NodeId, String>,
     pub(crate) controller: Option<NodeId>,
     pub(crate) topics: BTreeMap<String, Result<TopicMetadata, BrokerError>>,
 }
@@ -64,6 +67,28 @@ pub(crate) fn request(
     may_create: bool,
 ) -> MetadataRequest {
     MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(may_create)
+}
+
+/// A controller has no Metadata. It lists the controllers by this request, as a broker does the brokers (KIP-919).
+pub(crate) fn describe_cluster(to_controller: bool) -> DescribeClusterRequest {
+    DescribeClusterRequest::default().with_endpoint_type(if to_controller { 2 } else { 1 })
+}
+
+/// A controller's response to that, in the form that a broker would give it for no topics.
+pub(crate) fn from_controller(
+    response: DescribeClusterResponse,
+) -> Result<MetadataResponse, BrokerError> {
+    BrokerError::check(ApiKey::DescribeCluster, response.error_code)?;
+    let nodes = response.brokers.into_iter().map(|node| {
+        MetadataResponseBroker::default()
+            .with_node_id(node.broker_id)
+            .with_host(node.host)
+            .with_port(node.port)
+    });
+    Ok(MetadataResponse::default()
+        .with_cluster_id(Some(response.cluster_id))
+        .with_controller_id(response.controller_id)
+        .with_brokers(nodes.collect()))
 }
 
 /// The list of topics for a [`request`].
@@ -107,6 +132,9 @@ pub(crate) fn parse(version: i16, response: &MetadataResponse) -> Result<Metadat
     for broker in &response.brokers {
         if let Some(address) = Address::advertised(&broker.host, broker.port) {
             metadata.brokers.insert(NodeId(broker.node_id.0), address);
+        }
+        if let Some(rack) = &broker.rack {
+            metadata.racks.insert(NodeId(broker.node_id.0), rack.to_string());
         }
     }
     for topic in &response.topics {

@@ -38,5 +38,6 @@ pub(crate) mod share_acknowledge;
 pub(crate) mod share_fetch;
 pub(crate) mod share_group_heartbeat;
 pub(crate) mod sync_group;
+pub(crate) mod telemetry;
 pub(crate) mod topic_ids;
 pub(crate) mod txn_offset_commit;

@@ -6,15 +6,17 @@
 //! | Version | Adds |
 //! |---|---|
 //! | 1 | the first stable version, in Kafka 4.1 |
-//! | 2 | renewing a lock (KIP-1222), which ottla does not use |
+//! | 2 | renewing a lock (KIP-1222) |
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ottla_wire::ResponseError::{self, InvalidShareSessionEpoch, ShareSessionNotFound};
 use ottla_wire::messages::share_acknowledge_request::{
     self, AcknowledgePartition, AcknowledgeTopic,
 };
 use ottla_wire::messages::{ApiKey, ShareAcknowledgeRequest, ShareAcknowledgeResponse};
+use ottla_wire::newer::{ACQUISITION_LOCK_TIMEOUT_MS, IS_RENEW_ACK};
 use ottla_wire::{Uuid, text};
 
 use super::share_fetch::TopicIdPartition;
@@ -22,6 +24,7 @@ use crate::error::{BrokerError, Error, ErrorAction, ErrorTable, Result};
 
 /// The epoch of the request that closes a share session.
 pub(crate) const FINAL_EPOCH: i32 = -1;
+pub(crate) const FIRST_WITH_RENEWAL: i16 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum AcknowledgeType {
@@ -32,6 +35,8 @@ pub(crate) enum AcknowledgeType {
     Release = 2,
     /// The record cannot be processed, and is not to be delivered again.
     Reject = 3,
+    /// The record is still being processed, so its lock is to start afresh.
+    Renew = 4,
 }
 
 /// Consecutive offsets that are acknowledged in the same way.
@@ -44,8 +49,13 @@ pub(crate) struct AcknowledgementBatch {
 
 pub(crate) type Acknowledgements = BTreeMap<TopicIdPartition, Vec<AcknowledgementBatch>>;
 
-/// The partitions whose acknowledgements were refused, and why.
-pub(crate) type PartitionErrors = BTreeMap<TopicIdPartition, Error>;
+#[derive(Default)]
+pub(crate) struct Response {
+    /// The partitions whose acknowledgements were refused, and why.
+    pub(crate) errors: BTreeMap<TopicIdPartition, Error>,
+    /// How long a renewed lock lasts.
+    pub(crate) lock_duration: Option<Duration>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Params {
@@ -66,7 +76,12 @@ pub(crate) fn request(group: &str, member_id: &str, params: &Params) -> ShareAck
     let topics = by_topic_id.into_iter().map(|(topic_id, partitions)| {
         AcknowledgeTopic::default().with_topic_id(topic_id).with_partitions(partitions)
     });
-    ShareAcknowledgeRequest::default()
+    let mut request = ShareAcknowledgeRequest::default();
+    if params.acknowledgements.values().flatten().any(|batch| batch.kind == AcknowledgeType::Renew)
+    {
+        IS_RENEW_ACK.set(&mut request.unknown_tagged_fields, &[1]);
+    }
+    request
         .with_group_id(Some(text(group)))
         .with_member_id(Some(text(member_id)))
         .with_share_session_epoch(params.session_epoch)
@@ -82,11 +97,11 @@ fn batch_on_wire(batch: &AcknowledgementBatch) -> share_acknowledge_request::Ack
 }
 
 /// It fails if the whole request was refused.
-pub(crate) fn parse(response: &ShareAcknowledgeResponse) -> Result<PartitionErrors> {
+pub(crate) fn parse(response: &ShareAcknowledgeResponse) -> Result<Response> {
     if let Err(error) = check(response.error_code) {
         return Err(Error::from_broker(error, response.error_message.as_deref()));
     }
-    let mut errors = PartitionErrors::new();
+    let mut errors = BTreeMap::new();
     for topic in &response.responses {
         for data in &topic.partitions {
             let id = TopicIdPartition { topic_id: topic.topic_id, partition: data.partition_index };
@@ -95,7 +110,12 @@ pub(crate) fn parse(response: &ShareAcknowledgeResponse) -> Result<PartitionErro
             }
         }
     }
-    Ok(errors)
+    let millis =
+        ACQUISITION_LOCK_TIMEOUT_MS.get(&response.unknown_tagged_fields).map(i32::from_be_bytes);
+    Ok(Response {
+        errors,
+        lock_duration: millis.map(|millis| Duration::from_millis(millis.max(0) as u64)),
+    })
 }
 
 /// The common codes that this API returns:

@@ -18,12 +18,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_wire::ResponseError::{self, InvalidShareSessionEpoch, ShareSessionNotFound};
-use ottla_wire::frame::RequestHead;
 use ottla_wire::messages::share_fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use ottla_wire::messages::share_fetch_response::{NodeEndpoint, PartitionData};
 use ottla_wire::messages::{ApiKey, ShareFetchRequest, ShareFetchResponse};
-pub(crate) use ottla_wire::share::FIRST_WITH_RECORD_LIMIT;
-use ottla_wire::{Uuid, WireError, guard, share, text};
+use ottla_wire::{Uuid, text};
 
 use super::leader_hint::CurrentLeader;
 use crate::error::{BrokerError, Error, ErrorAction, ErrorTable, Result};
@@ -112,23 +110,6 @@ fn by_topic_id(partitions: &[TopicIdPartition]) -> BTreeMap<Uuid, Vec<i32>> {
         topics.entry(id.topic_id).or_default().push(id.partition);
     }
     topics
-}
-
-/// The message types stop at version 1, so the wire crate adds the fields of version 2.
-pub(crate) fn encode(
-    head: RequestHead<'_>,
-    request: &ShareFetchRequest,
-) -> Result<Vec<Bytes>, WireError> {
-    Ok(vec![share::encode_fetch(head, request)?])
-}
-
-/// Both versions have the same response.
-pub(crate) fn decode(
-    body: Bytes,
-    _version: i16,
-    max_size: usize,
-) -> Result<ShareFetchResponse, WireError> {
-    guard::decode_within(body, share::TYPED, max_size)
 }
 
 /// It fails if the whole request was refused.

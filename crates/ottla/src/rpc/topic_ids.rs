@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use ottla_wire::api::Request;
 use ottla_wire::messages::TopicName;
-use ottla_wire::{ResponseError, Uuid, text, topic_ids};
+use ottla_wire::{ResponseError, Uuid, newer, text};
 
 use super::api_versions::SupportedVersions;
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ impl<'a> Naming<'a> {
         cap: i16,
         ids: &'a TopicIds,
     ) -> Result<Self> {
-        if let Some(version) = topic_ids::first_version(R::KEY)
+        if let Some(version) = newer::first_with_topic_ids(R::KEY)
             && version <= cap
             && coordinator.accepts::<R>(version)
             && let Some(naming) = Self::by_id(version, ids)

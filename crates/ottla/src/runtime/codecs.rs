@@ -23,8 +23,13 @@ impl Codecs {
         Self { idle: Mutex::default(), buffers }
     }
 
-    pub(crate) fn compress(&self, codec: Codec, input: &[u8]) -> Result<Bytes, WireError> {
-        self.run(input.len(), |contexts, out| contexts.compress(codec, input, out))
+    pub(crate) fn compress(
+        &self,
+        codec: Codec,
+        level: Option<i32>,
+        input: &[u8],
+    ) -> Result<Bytes, WireError> {
+        self.run(input.len(), |contexts, out| contexts.compress(codec, level, input, out))
     }
 
     pub(crate) fn decompress(

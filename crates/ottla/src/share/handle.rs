@@ -9,9 +9,10 @@ use super::buffer::ShareBuffer;
 use super::message::ShareMessage;
 use super::settings::ShareSettings;
 use super::task::ShareTask;
-use crate::backoff::API_TIMEOUT;
 use crate::cluster::{Cluster, Health, HealthMonitor};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::runtime::Runtime;
+use crate::stats::Role;
 
 /// Reads topics as a queue. Any number of members can share a partition, each record is answered
 /// by itself, and there is no order. A record comes at least once, until it is acknowledged,
@@ -40,7 +41,8 @@ struct Handle {
     buffer: Arc<ShareBuffer>,
     group: Arc<str>,
     monitor: HealthMonitor,
-    flush_timeout: Duration,
+    runtime: Arc<Runtime>,
+    close_timeout: Duration,
 }
 
 impl ShareConsumer {
@@ -51,11 +53,27 @@ impl ShareConsumer {
         topics: BTreeSet<Arc<str>>,
     ) -> Self {
         let runtime = cluster.runtime().clone();
+        let labels = [("group_id", Some(&*group)), ("client_rack", settings.rack.as_deref())];
+        runtime.stats.on_started(Role::Consumer, &labels);
         let buffer = Arc::new(ShareBuffer::default());
         let monitor = cluster.monitor().of(buffer.clone());
+        let close_timeout = settings.close_timeout;
         runtime
             .spawn(ShareTask::new(cluster, buffer.clone(), settings, group.clone(), topics).run());
-        Self(Handle { buffer, group, monitor, flush_timeout: runtime.retry.deadline })
+        Self(Handle { buffer, group, monitor, runtime, close_timeout })
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.0.runtime
+    }
+
+    pub(crate) fn close_timeout(&self) -> Duration {
+        self.0.close_timeout
+    }
+
+    /// From now on a fetch takes no more than so many records.
+    pub(crate) fn limit_fetches(&self, records: usize) {
+        self.0.buffer.limit_fetches(records);
     }
 
     /// The next record.
@@ -87,9 +105,9 @@ impl ShareConsumer {
     /// It is cancel-safe.
     #[doc(alias = "commitSync")]
     pub async fn flush(&mut self) -> Result<()> {
-        if tokio::time::timeout(self.0.flush_timeout, self.0.buffer.flush()).await.is_err() {
-            return Err(Error::timed_out("send the answers", self.0.flush_timeout, API_TIMEOUT)
-                .because(self.health().trouble));
+        let policy = self.0.runtime.retry;
+        if tokio::time::timeout(policy.deadline, self.0.buffer.flush()).await.is_err() {
+            return Err(policy.timed_out("send the answers").because(self.health().trouble));
         }
         self.0.buffer.take_result()
     }

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::buffer::{AcquiredRecord, Acquisition};
+use crate::error::Result;
 use crate::fetch::RecordRef;
 use crate::rpc::share_acknowledge::AcknowledgeType;
 use crate::types::TopicPartition;
@@ -16,18 +18,39 @@ use crate::types::TopicPartition;
 pub struct ShareMessage {
     acquisition: Arc<Acquisition>,
     acquired: AcquiredRecord,
-    /// What dropping it sends.
-    acknowledge_type: AcknowledgeType,
+    is_answered: AtomicBool,
 }
 
 impl ShareMessage {
     pub(super) fn new(acquisition: Arc<Acquisition>, acquired: AcquiredRecord) -> Self {
-        Self { acquisition, acquired, acknowledge_type: AcknowledgeType::Release }
+        Self { acquisition, acquired, is_answered: AtomicBool::new(false) }
+    }
+
+    /// Only the first answer counts.
+    pub(crate) fn answer(&self, kind: AcknowledgeType) {
+        if !self.is_answered.swap(true, Ordering::Relaxed) {
+            self.acquisition.acknowledge(self.offset(), kind);
+        }
+    }
+
+    /// Starts its lock afresh (KIP-1222), and waits until the broker has done so. It needs Kafka 4.2.
+    /// [`renew_locks`](crate::ShareConsumerBuilder::renew_locks) does that unasked.
+    ///
+    /// # Errors
+    ///
+    /// With [`NotAssigned`](crate::ErrorKind::NotAssigned) if the lock has ended, so that the record
+    /// may be with another member, and if the broker refuses.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once polled, the renewal carries on without this future.
+    pub async fn renew(&self) -> Result<()> {
+        self.acquisition.renew(self.offset()).await
     }
 
     /// Marks it as processed.
-    pub fn ack(mut self) {
-        self.acknowledge_type = AcknowledgeType::Accept;
+    pub fn ack(self) {
+        self.answer(AcknowledgeType::Accept);
     }
 
     /// Has it delivered again, to any member. After the group's limit on deliveries, which is 5
@@ -35,8 +58,8 @@ impl ShareMessage {
     pub fn release(self) {}
 
     /// Marks it as one that cannot be processed. It is not delivered again.
-    pub fn reject(mut self) {
-        self.acknowledge_type = AcknowledgeType::Reject;
+    pub fn reject(self) {
+        self.answer(AcknowledgeType::Reject);
     }
 
     /// How often the group has been given it, this time included.
@@ -72,7 +95,7 @@ impl ShareMessage {
 
 impl Drop for ShareMessage {
     fn drop(&mut self) {
-        self.acquisition.acknowledge(self.offset(), self.acknowledge_type);
+        self.answer(AcknowledgeType::Release);
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct ShareSettings {
     pub(crate) max_wait: Duration,
     pub(crate) max_decompressed_size: usize,
     pub(crate) close_timeout: Duration,
+    /// For how long the lock on each record is renewed unasked.
+    pub(crate) renew_for: Option<Duration>,
 }
 
 impl Default for ShareSettings {
@@ -28,6 +30,7 @@ impl Default for ShareSettings {
             max_wait: Duration::from_millis(500),
             max_decompressed_size: MAX_DECOMPRESSED_SIZE,
             close_timeout: Duration::from_secs(30),
+            renew_for: None,
         }
     }
 }
@@ -41,6 +44,9 @@ impl ShareSettings {
             return Err(Error::invalid(
                 "the most records at once (max.poll.records) must be from 1 to 1,000,000",
             ));
+        }
+        if let Some(limit) = self.renew_for {
+            check_duration("the time for which locks are renewed (share.renew.locks.ms)", limit)?;
         }
         check_size("the largest fetch (fetch.max.bytes)", self.max_bytes)?;
         check_size(

@@ -6,6 +6,7 @@ mod distribution;
 #[cfg(feature = "metrics-0_25")]
 mod export;
 mod parts;
+mod pushed;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -18,6 +19,9 @@ pub(crate) use export::export;
 use ottla_wire::messages::ApiKey;
 use parking_lot::Mutex;
 pub use parts::{BrokerMetrics, PartitionMetrics, TopicMetrics};
+use pushed::Pushed;
+pub(crate) use pushed::Role;
+use tokio::sync::Notify;
 
 use crate::error::Error;
 use crate::types::{Address, TopicPartition};
@@ -70,6 +74,7 @@ pub struct Metrics {
     pub brokers: BTreeMap<String, BrokerMetrics>,
     /// Each topic that its producers and consumers use, by name.
     pub topics: BTreeMap<String, TopicMetrics>,
+    pub(crate) pushed: Pushed,
 }
 
 impl Metrics {
@@ -91,6 +96,7 @@ pub(crate) struct Stats {
     requests: Mutex<BTreeMap<i16, Distribution>>,
     brokers: Mutex<BTreeMap<Address, Arc<BrokerStats>>>,
     gauges: Mutex<Vec<Weak<dyn Gauge>>>,
+    wake_telemetry: Notify,
 }
 
 impl Stats {
@@ -100,6 +106,34 @@ impl Stats {
 
     pub(crate) fn on_response(&self, api: ApiKey, took: Duration) {
         self.requests.lock().entry(api as i16).or_default().add(took.as_micros() as u64);
+    }
+
+    pub(crate) fn on_throttle(&self, api: ApiKey, throttle: Duration) {
+        let mut counts = self.counts.lock();
+        counts.throttled += throttle;
+        if api == ApiKey::Produce {
+            counts.pushed.produce_throttle_micros.add(throttle.as_micros() as u64);
+        }
+    }
+
+    /// A producer or a consumer has been made. Labels with no value are left out.
+    pub(crate) fn on_started(&self, role: Role, labels: &[(&'static str, Option<&str>)]) {
+        let labels = labels.iter().filter_map(|&(name, value)| Some((name, value?.to_owned())));
+        self.counts.lock().pushed.roles.insert(role, labels.collect());
+        self.wake_telemetry.notify_one();
+    }
+
+    pub(crate) fn on_telemetry_offered(&self) {
+        self.counts.lock().pushed.is_offered = true;
+        self.wake_telemetry.notify_one();
+    }
+
+    /// Waits until there are metrics to push, and a broker that takes them.
+    pub(crate) async fn telemetry_is_possible(&self) {
+        let is_possible = |pushed: &Pushed| pushed.is_offered && !pushed.roles.is_empty();
+        while !is_possible(&self.counts.lock().pushed) {
+            self.wake_telemetry.notified().await;
+        }
     }
 
     pub(crate) fn on_retry(&self) {

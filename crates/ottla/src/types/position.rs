@@ -1,5 +1,7 @@
 //! Places in a partition.
 
+use std::time::Duration;
+
 /// The timestamps by which ListOffsets names the ends of a log.
 pub(crate) const LATEST: i64 = -1;
 pub(crate) const EARLIEST: i64 = -2;
@@ -22,6 +24,9 @@ pub enum Position {
     Timestamp(i64),
     /// So many offsets before the end, or the oldest record if there are fewer.
     FromEnd(u64),
+    /// [`Timestamp`](Self::Timestamp) of so long before the moment at which it is looked up (KIP-1106).
+    #[doc(alias = "by_duration")]
+    Ago(Duration),
 }
 
 impl Position {
@@ -35,6 +40,13 @@ impl Position {
 
     /// Whether it would mean a later place if it were looked up again after more was written.
     pub(crate) fn follows_the_end(self) -> bool {
-        matches!(self, Self::Latest | Self::FromEnd(_))
+        matches!(self, Self::Latest | Self::FromEnd(_) | Self::Ago(_))
+    }
+
+    /// Turns [`Ago`](Self::Ago) into a timestamp.
+    pub(crate) fn at_time(self, now_ms: i64) -> Self {
+        let Self::Ago(age) = self else { return self };
+        let age = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+        Self::Timestamp(now_ms.saturating_sub(age).max(0))
     }
 }

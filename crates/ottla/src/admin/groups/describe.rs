@@ -1,13 +1,15 @@
 //! Finds out what kind of group an id names, and who its members are.
 //!
 //! Each kind has a request of its own, to which a group of any other kind does not exist. So they
-//! are tried in turn: ConsumerGroupDescribe, ShareGroupDescribe, DescribeGroups, and last ListGroups,
-//! which shows every kind but no members.
+//! are tried in turn: ConsumerGroupDescribe, ShareGroupDescribe, DescribeGroups, StreamsGroupDescribe,
+//! and last ListGroups, which shows every kind but no members.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ottla_wire::messages::{
     ApiKey, ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest,
-    ShareGroupDescribeRequest,
+    ShareGroupDescribeRequest, StreamsGroupDescribeRequest,
 };
 use ottla_wire::{StrBytes, text};
 
@@ -16,6 +18,12 @@ use crate::admin::response::{check_code, only_entry};
 use crate::error::{BrokerError, Error, ErrorKind, Result};
 use crate::group::payload::decode_assignment;
 use crate::types::TopicPartition;
+
+/// Each task of a Streams group reads a partition of every source topic, so a short response could
+/// stand for any number of partitions.
+const MAX_TASK_PARTITIONS: usize = 1_000_000;
+/// From this version DescribeGroups can give the operations that the client may do (KIP-430).
+const FIRST_WITH_OPERATIONS: i16 = 3;
 
 /// The protocol that a group runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,7 +36,7 @@ pub enum GroupKind {
     Consumer,
     /// A share group.
     Share,
-    /// Kafka Streams' own protocol (KIP-1071). Its members are not described.
+    /// Kafka Streams' own protocol (KIP-1071). A member has the partitions that its active tasks read.
     Streams,
     /// One that is newer than this client.
     Unknown,
@@ -63,6 +71,8 @@ pub struct GroupInfo {
     pub protocol_type: String,
     /// Its members, in order of id.
     pub members: Vec<MemberInfo>,
+    /// A bit for each operation that the client may do on it, or `i32::MIN` if the broker has not said.
+    operations: i32,
 }
 
 /// One member of a group.
@@ -105,7 +115,12 @@ impl GroupInfo {
             assignor: assignor.to_owned(),
             protocol_type: protocol_type.to_owned(),
             members,
+            operations: i32::MIN,
         }
+    }
+
+    fn allowing(self, operations: i32) -> Self {
+        Self { operations, ..self }
     }
 }
 
@@ -139,7 +154,18 @@ pub(super) async fn describe(connection: &AdminConnection, id: &str) -> Result<O
     if let Some(group) = describe_classic_group(connection, id).await? {
         return Ok(Some(group));
     }
+    if let Some(group) = describe_streams_group(connection, id).await? {
+        return Ok(Some(group));
+    }
     find_in_list(connection, id).await
+}
+
+pub(in crate::admin) async fn authorized_operations(
+    connection: &AdminConnection,
+    id: &str,
+) -> Result<i32> {
+    let group = describe(connection, id).await?;
+    Ok(group.ok_or_else(|| Error::new(ErrorKind::UnknownGroup, "it does not exist"))?.operations)
 }
 
 async fn describe_consumer_group(
@@ -149,7 +175,9 @@ async fn describe_consumer_group(
     if connection.version::<ConsumerGroupDescribeRequest>().is_err() {
         return Ok(None);
     }
-    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(id)]);
+    let request = ConsumerGroupDescribeRequest::default()
+        .with_group_ids(vec![text(id)])
+        .with_include_authorized_operations(true);
     let group = only_entry(connection.send(request).await?.groups)?;
     if !is_found(ApiKey::ConsumerGroupDescribe, group.error_code, &group.error_message)? {
         return Ok(None);
@@ -172,14 +200,18 @@ async fn describe_consumer_group(
             raw_assignment: Bytes::new(),
         });
     }
-    Ok(Some(GroupInfo::new(GroupKind::Consumer, &group.group_state, &group.assignor_name, members)))
+    let info =
+        GroupInfo::new(GroupKind::Consumer, &group.group_state, &group.assignor_name, members);
+    Ok(Some(info.allowing(group.authorized_operations)))
 }
 
 async fn describe_share_group(connection: &AdminConnection, id: &str) -> Result<Option<GroupInfo>> {
     if connection.version::<ShareGroupDescribeRequest>().is_err() {
         return Ok(None);
     }
-    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![text(id)]);
+    let request = ShareGroupDescribeRequest::default()
+        .with_group_ids(vec![text(id)])
+        .with_include_authorized_operations(true);
     let group = only_entry(connection.send(request).await?.groups)?;
     if !is_found(ApiKey::ShareGroupDescribe, group.error_code, &group.error_message)? {
         return Ok(None);
@@ -203,14 +235,68 @@ async fn describe_share_group(connection: &AdminConnection, id: &str) -> Result<
             raw_assignment: Bytes::new(),
         });
     }
-    Ok(Some(GroupInfo::new(GroupKind::Share, &group.group_state, &group.assignor_name, members)))
+    let info = GroupInfo::new(GroupKind::Share, &group.group_state, &group.assignor_name, members);
+    Ok(Some(info.allowing(group.authorized_operations)))
+}
+
+async fn describe_streams_group(
+    connection: &AdminConnection,
+    id: &str,
+) -> Result<Option<GroupInfo>> {
+    if connection.version::<StreamsGroupDescribeRequest>().is_err() {
+        return Ok(None);
+    }
+    let group = only_entry(
+        connection.send(StreamsGroupDescribeRequest { group_id: id.into() }).await?.groups,
+    )?;
+    if !is_found(
+        ApiKey::StreamsGroupDescribe,
+        group.error_code,
+        &group.error_message.as_deref().map(text),
+    )? {
+        return Ok(None);
+    }
+    let source_topics = BTreeMap::from_iter(group.source_topics);
+    let mut room = MAX_TASK_PARTITIONS;
+    let mut members = Vec::new();
+    for member in group.members {
+        let mut partitions = Vec::new();
+        for (subtopology, indexes) in &member.active_tasks {
+            for topic in source_topics.get(subtopology).into_iter().flatten() {
+                let too_many = || {
+                    Error::new(ErrorKind::LimitExceeded, "its tasks read over a million partitions")
+                };
+                room = room.checked_sub(indexes.len().max(1)).ok_or_else(too_many)?;
+                let topic = topic.as_str().into();
+                partitions
+                    .extend(indexes.iter().map(|&index| TopicPartition::sharing(&topic, index)));
+            }
+        }
+        members.push(MemberInfo {
+            id: member.member_id,
+            instance_id: member.instance_id,
+            client_id: member.client_id,
+            host: member.client_host,
+            partitions,
+            raw_metadata: Bytes::new(),
+            raw_assignment: Bytes::new(),
+        });
+    }
+    let assignor = group.assignor_name.unwrap_or_default();
+    Ok(Some(
+        GroupInfo::new(GroupKind::Streams, &group.group_state, &assignor, members)
+            .allowing(group.authorized_operations),
+    ))
 }
 
 async fn describe_classic_group(
     connection: &AdminConnection,
     id: &str,
 ) -> Result<Option<GroupInfo>> {
-    let request = DescribeGroupsRequest::default().with_groups(vec![text(id)]);
+    let has_operations = connection.version::<DescribeGroupsRequest>()? >= FIRST_WITH_OPERATIONS;
+    let request = DescribeGroupsRequest::default()
+        .with_groups(vec![text(id)])
+        .with_include_authorized_operations(has_operations);
     let group = only_entry(connection.send(request).await?.groups)?;
     // Before version 6 an unknown group has no error code, and is in the state "Dead" (KIP-1043).
     if !is_found(ApiKey::DescribeGroups, group.error_code, &group.error_message)?
@@ -241,6 +327,7 @@ async fn describe_classic_group(
     // Despite its name, `protocol_data` is the name of the assignor that the group has chosen.
     let info =
         GroupInfo::new(GroupKind::Classic, &group.group_state, &group.protocol_data, members);
+    let info = info.allowing(group.authorized_operations);
     Ok(Some(GroupInfo { protocol_type: group.protocol_type.to_string(), ..info }))
 }
 

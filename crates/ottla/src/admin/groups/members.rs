@@ -2,12 +2,13 @@
 
 use ottla_wire::messages::leave_group_request::MemberIdentity;
 use ottla_wire::messages::{ApiKey, DeleteGroupsRequest, LeaveGroupRequest};
+use ottla_wire::newer::ERROR_MESSAGE;
 use ottla_wire::text;
 
 use super::describe::{GroupInfo, GroupListing, describe, list};
 use crate::admin::call::{AdminCall, AdminConnection, CallKind, Target};
 use crate::admin::handle::unique_names;
-use crate::admin::response::{check_code, only_entry};
+use crate::admin::response::{check, check_code, only_entry};
 use crate::admin::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -29,6 +30,7 @@ impl Admin {
     /// Describes groups, of whatever kind. One that does not exist is an error of the kind
     /// [`UnknownGroup`](ErrorKind::UnknownGroup).
     #[doc(alias = "describeConsumerGroups", alias = "describeShareGroups")]
+    #[doc(alias = "describeClassicGroups", alias = "describeStreamsGroups")]
     pub async fn describe_groups(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
@@ -44,7 +46,11 @@ impl Admin {
     }
 
     /// Deletes groups that have no members, with their offsets.
-    #[doc(alias = "deleteConsumerGroups")]
+    #[doc(
+        alias = "deleteConsumerGroups",
+        alias = "deleteShareGroups",
+        alias = "deleteStreamsGroups"
+    )]
     pub async fn delete_groups(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
@@ -75,7 +81,9 @@ impl Admin {
 async fn delete_group(connection: AdminConnection, id: String) -> Result<()> {
     let request = DeleteGroupsRequest::default().with_groups_names(vec![text(&id)]);
     let response = connection.send(request).await?;
-    check_code(ApiKey::DeleteGroups, only_entry(response.results)?.error_code)
+    let result = only_entry(response.results)?;
+    let message = ERROR_MESSAGE.text(&result.unknown_tagged_fields);
+    check(ApiKey::DeleteGroups, result.error_code, &message.as_deref().map(text))
 }
 
 /// Sends a LeaveGroup in the member's name. `id` may be either of its ids, so it is looked up first.

@@ -5,5 +5,6 @@ mod members;
 mod offsets;
 mod share_offsets;
 
+pub(super) use describe::authorized_operations;
 pub use describe::{GroupInfo, GroupKind, GroupListing, MemberInfo};
 pub use offsets::Lag;

@@ -25,6 +25,9 @@ use crate::types::{Position, TopicPartition, by_topic, known};
 /// Later versions of OffsetFetch take a list of groups, in other fields (KIP-709).
 const LAST_WITH_ONE_GROUP: i16 = 7;
 
+/// Each offset of a group, with the number of unfinished records if the broker counts them.
+type Offsets = BTreeMap<TopicPartition, (i64, Option<i64>)>;
+
 /// How far a group is from the end of one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -33,6 +36,8 @@ pub struct Lag {
     pub committed: Option<i64>,
     /// The partition's high watermark.
     pub end: i64,
+    /// For a share group, how many records it has yet to finish (KIP-1226), from Kafka 4.2.
+    pub unfinished: Option<i64>,
 }
 
 impl Lag {
@@ -45,10 +50,14 @@ impl Lag {
 /// The offsets of groups.
 impl Admin {
     /// Every offset that a group has. A group that does not exist has none.
-    #[doc(alias = "listConsumerGroupOffsets", alias = "listShareGroupOffsets")]
+    #[doc(
+        alias = "listConsumerGroupOffsets",
+        alias = "listShareGroupOffsets",
+        alias = "listStreamsGroupOffsets"
+    )]
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
         let (_, offsets) = self.group_with_offsets(group).await?;
-        Ok(offsets)
+        Ok(offsets.into_iter().map(|(partition, (offset, _))| (partition, offset)).collect())
     }
 
     /// The lag in each partition that a group has an offset for, or has assigned to a member.
@@ -74,16 +83,14 @@ impl Admin {
 
         let mut lags = Vec::new();
         for (partition, end) in self.list_offsets(positions).await {
-            let committed = offsets.get(&partition).copied();
-            lags.push((partition, end.map(|end| Lag { committed, end })));
+            let (committed, unfinished) = offsets.get(&partition).copied().unzip();
+            let unfinished = unfinished.flatten();
+            lags.push((partition, end.map(|end| Lag { committed, end, unfinished })));
         }
         Ok(Outcomes(lags))
     }
 
-    async fn group_with_offsets(
-        &self,
-        group: &str,
-    ) -> Result<(Option<GroupInfo>, BTreeMap<TopicPartition, i64>)> {
+    async fn group_with_offsets(&self, group: &str) -> Result<(Option<GroupInfo>, Offsets)> {
         let description = format!("read the offsets of group {group:?}");
         let call = AdminCall::new(Target::GroupCoordinator(group.into()), description);
         let send = async |connection: AdminConnection| {
@@ -104,7 +111,11 @@ impl Admin {
     /// # Errors
     ///
     /// With [`ErrorKind::Refused`] if the group has members, and `InvalidInput` for a negative offset.
-    #[doc(alias = "alterConsumerGroupOffsets", alias = "alterShareGroupOffsets")]
+    #[doc(
+        alias = "alterConsumerGroupOffsets",
+        alias = "alterShareGroupOffsets",
+        alias = "alterStreamsGroupOffsets"
+    )]
     pub async fn alter_group_offsets(
         &self,
         group: &str,
@@ -147,7 +158,11 @@ impl Admin {
 
     /// Deletes a group's offsets in topics that none of its members reads. A share group loses
     /// those of each whole topic. It needs Kafka 2.4.
-    #[doc(alias = "deleteConsumerGroupOffsets", alias = "deleteShareGroupOffsets")]
+    #[doc(
+        alias = "deleteConsumerGroupOffsets",
+        alias = "deleteShareGroupOffsets",
+        alias = "deleteStreamsGroupOffsets"
+    )]
     pub async fn delete_group_offsets(
         &self,
         group: &str,
@@ -163,10 +178,7 @@ impl Admin {
     }
 }
 
-async fn fetch_offsets(
-    connection: &AdminConnection,
-    group: &str,
-) -> Result<BTreeMap<TopicPartition, i64>> {
+async fn fetch_offsets(connection: &AdminConnection, group: &str) -> Result<Offsets> {
     // A null list of topics stands for all that the group has offsets for.
     let request = OffsetFetchRequest::default().with_group_id(text(group)).with_topics(None);
     let response = connection.send_up_to(LAST_WITH_ONE_GROUP, request).await?;
@@ -178,7 +190,7 @@ async fn fetch_offsets(
             check_code(ApiKey::OffsetFetch, entry.error_code)?;
             if let Some(offset) = known(entry.committed_offset) {
                 let partition = TopicPartition::new(topic.name.as_str(), entry.partition_index);
-                offsets.insert(partition, offset);
+                offsets.insert(partition, (offset, None));
             }
         }
     }

@@ -14,6 +14,7 @@ use ottla_wire::messages::{
     AlterShareGroupOffsetsRequest, ApiKey, DeleteShareGroupOffsetsRequest,
     DescribeShareGroupOffsetsRequest,
 };
+use ottla_wire::newer::LAG;
 use ottla_wire::text;
 
 use crate::admin::call::AdminConnection;
@@ -21,10 +22,11 @@ use crate::admin::response::{check, missing_from_response, only_entry};
 use crate::error::Result;
 use crate::types::{TopicPartition, by_topic, known};
 
+/// Each start offset, with the number of unfinished records if the broker counts them.
 pub(super) async fn describe(
     connection: &AdminConnection,
     group: &str,
-) -> Result<BTreeMap<TopicPartition, i64>> {
+) -> Result<BTreeMap<TopicPartition, (i64, Option<i64>)>> {
     const API: ApiKey = ApiKey::DescribeShareGroupOffsets;
     let entry = DescribeShareGroupOffsetsRequestGroup::default()
         .with_group_id(text(group))
@@ -40,7 +42,8 @@ pub(super) async fn describe(
             if let Some(offset) = known(entry.start_offset) {
                 let partition =
                     TopicPartition::new(topic.topic_name.as_str(), entry.partition_index);
-                offsets.insert(partition, offset);
+                let lag = LAG.get(&entry.unknown_tagged_fields).map(i64::from_be_bytes);
+                offsets.insert(partition, (offset, lag.and_then(known)));
             }
         }
     }

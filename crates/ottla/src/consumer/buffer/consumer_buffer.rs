@@ -25,6 +25,8 @@ pub(crate) struct ConsumerBuffer {
     pub(crate) subscribes: bool,
     pub(crate) budget: Arc<Budget>,
     pub(crate) mailbox: Mailbox,
+    /// `None` unless the application has chosen.
+    pub(crate) leaves_on_close: Mutex<Option<bool>>,
     /// Set while a notice waits, so that the path of each record need not lock to find out.
     has_notice: AtomicBool,
     pub(super) state: Mutex<State>,
@@ -122,6 +124,7 @@ impl ConsumerBuffer {
             settings,
             subscribes,
             mailbox: Mailbox::new(),
+            leaves_on_close: Mutex::default(),
             has_notice: AtomicBool::new(false),
             state: Mutex::default(),
         })

@@ -8,7 +8,6 @@ use ottla_wire::batch::RecordLayout;
 use super::ack::Unacked;
 use super::prefetch::{Chunk, Item, Reading};
 use super::queue::{AfterUnlock, PartitionQueue, Phase, Restart, State};
-use crate::consumer::position::OffsetReset;
 use crate::error::{Error, ErrorKind};
 use crate::fetch::{Decoded, Fetched, RecordCursor, RecordRef};
 use crate::types::{OffsetAndEpoch, Position};
@@ -137,7 +136,7 @@ fn take_next(
         }
         Some(Item::Corrupt(error)) => halt(state, error),
         Some(Item::Lost(error, truncated_at)) => {
-            reset_position(state, queue.owner.settings().reset, error, truncated_at, after)
+            reset_position(state, queue.owner.settings().reset_to(), error, truncated_at, after)
         }
         Some(Item::Records(..)) | None => match state.unreported_end() {
             Some(end) => {
@@ -161,19 +160,18 @@ fn deliver_rest(reading: &Reading<PartitionQueue>, state: &mut State) -> Option<
 /// Applies `auto.offset.reset`, now that all records from before the loss have been delivered.
 fn reset_position(
     state: &mut State,
-    policy: OffsetReset,
+    target: Option<Position>,
     error: Error,
     truncated_at: Option<OffsetAndEpoch>,
     after: &mut AfterUnlock,
 ) -> Taken {
-    match (policy, truncated_at) {
-        (OffsetReset::Fail, _) => return halt(state, error),
+    match (target, truncated_at) {
+        (None, _) => return halt(state, error),
         (_, Some(at)) => {
             state.ledger.truncate(at);
             state.start_over(Restart::Resume { at, not_before: None }, after);
         }
-        (OffsetReset::Earliest, None) => state.seek(Position::Earliest, after),
-        (OffsetReset::Latest, None) => state.seek(Position::Latest, after),
+        (Some(position), None) => state.seek(position, after),
     }
     Taken::Reset(error)
 }

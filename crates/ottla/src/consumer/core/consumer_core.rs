@@ -60,6 +60,7 @@ impl ConsumerCore {
             txn_requests: Vec::new(),
             reconciler: Reconciler::new(settings.group.revoke_timeout()),
             announced_as: None,
+            rebalancing_since: None,
             watchdog: stall_timeout.map(|limit| Watchdog::new(cx.now, limit, buffer.is_member())),
             absence: None,
             stalled_work: None,
@@ -217,6 +218,7 @@ fn advance_group(state: &mut State, cx: Context<'_>) -> Option<Instant> {
             continue;
         }
         departure::rejoin_if_recovered(state);
+        rebalance::keep_time(state, cx.now);
 
         let State { offsets, member, partitions, snapshot, actions, buffer, .. } = state;
         let offsets = offsets.as_mut()?;

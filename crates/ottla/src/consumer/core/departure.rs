@@ -21,8 +21,13 @@ pub(super) fn begin_closing(state: &mut State, now: Instant, closed_at: Instant)
         Some(Closing { deadline: closed_at + timeout, has_released_all: false, result: Ok(()) });
     // The other half is for the last commit.
     state.reconciler.shorten_timeout(now, timeout / 2);
+    let mode = match *state.buffer.leaves_on_close.lock() {
+        None => LeaveMode::KeepPlace,
+        Some(true) => LeaveMode::GiveUpPlace(LeaveMode::CLOSING),
+        Some(false) => LeaveMode::Remain,
+    };
     match state.membership_mut() {
-        Some(membership) => membership.on_close(LeaveMode::KeepPlace),
+        Some(membership) => membership.on_close(mode),
         None => state.reconciler.on_target(Assignment::new()),
     }
 }
@@ -66,7 +71,7 @@ pub(super) fn finish_closing(state: &mut State, cx: Context<'_>) -> Option<Insta
 /// Gives false if the consumer is no member.
 pub(super) fn leave_for_a_while(state: &mut State, now: Instant, why: Absence) -> bool {
     let Some(membership) = state.membership_mut() else { return false };
-    membership.on_close(LeaveMode::GiveUpPlace);
+    membership.on_close(LeaveMode::GiveUpPlace(why.reason()));
     state.reconciler.shorten_timeout(now, Duration::ZERO);
     state.absence = Some(why);
     true

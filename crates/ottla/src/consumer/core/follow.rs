@@ -10,7 +10,7 @@ use crate::rpc::metadata::Leader;
 use crate::types::Position;
 
 /// `share` is its part of the buffer, if it has a stream of its own.
-pub(super) fn follow_queue(partition: &mut OwnedPartition, share: Option<usize>) {
+pub(super) fn follow_queue(partition: &mut OwnedPartition, share: Option<usize>, wall_ms: i64) {
     let changes = fill::take_changes(&partition.queue, share);
     partition.version = changes.version;
     partition.fetch_demand = changes.fetch_demand;
@@ -21,7 +21,7 @@ pub(super) fn follow_queue(partition: &mut OwnedPartition, share: Option<usize>)
         Some(Restart::Seek(Position::Committed)) if !partition.settings().keeps_offsets() => {
             start::on_committed_offset(partition, None);
         }
-        Some(Restart::Seek(position)) => partition.position.on_seek(position),
+        Some(Restart::Seek(position)) => partition.position.on_seek(position.at_time(wall_ms)),
         Some(Restart::Resume { at, not_before }) => {
             start::on_begun(partition, at);
             partition.position.on_resume(at, not_before);

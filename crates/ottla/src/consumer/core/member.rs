@@ -178,9 +178,10 @@ impl Member {
         self.log(&outcome);
         let mut result: RequestResult = Ok(None);
         match &outcome {
-            // Another member leads this generation.
-            Outcome::Joined(_, None) => self.set_assignment_inputs(None, actions),
-            Outcome::Assigned { .. } => self.set_assignment_inputs(inputs, actions),
+            // A join brings inputs only to a leader that is spared the assigning (KIP-814).
+            Outcome::Joined(_, None) | Outcome::Assigned { .. } => {
+                self.set_assignment_inputs(inputs, actions)
+            }
             // Before Kafka 3.2 a static leader that returns is not told that it leads.
             Outcome::CoverageChecked { .. } if self.assignment_inputs.is_none() => {
                 self.set_assignment_inputs(inputs, actions)
@@ -254,7 +255,7 @@ impl Member {
                 group = &*self.group,
                 "a topic's partitions have changed, so the group must rebalance"
             );
-            membership.on_rejoin_needed();
+            membership.on_rejoin_needed("a topic's partitions have changed");
             self.set_assignment_inputs(None, actions);
         }
     }

@@ -122,8 +122,9 @@ impl Partitions {
     pub(super) fn follow_queues(&mut self) {
         let share = fetch_size::stream_share(&self.buffer.settings, self.owned.len());
         let share = self.buffer.is_divided().then_some(share);
+        let wall_ms = self.runtime.wall_ms();
         for partition in self.owned.values_mut() {
-            follow::follow_queue(partition, share);
+            follow::follow_queue(partition, share, wall_ms);
         }
     }
 

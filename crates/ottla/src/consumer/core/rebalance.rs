@@ -50,6 +50,16 @@ pub(super) fn follow_last_commit(state: &mut State, now: Instant) -> bool {
     true
 }
 
+/// Counts how long each rebalance takes this member.
+pub(super) fn keep_time(state: &mut State, now: Instant) {
+    if state.membership().is_some_and(|membership| !membership.is_between_rebalances()) {
+        state.rebalancing_since.get_or_insert(now);
+    } else if let Some(since) = state.rebalancing_since.take() {
+        let took = now.saturating_duration_since(since).as_micros() as u64;
+        state.runtime.stats.count(|counts| counts.pushed.rebalance_micros.add(took));
+    }
+}
+
 fn on_change(state: &mut State, cx: Context<'_>, change: Change) {
     let Some(member) = &mut state.member else { return };
     match change {

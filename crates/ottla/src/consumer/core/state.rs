@@ -40,6 +40,7 @@ pub(super) struct State {
     pub(super) reconciler: Reconciler,
     /// Under which the application has last been told of a rebalance's result.
     pub(super) announced_as: Option<MemberIdentity>,
+    pub(super) rebalancing_since: Option<Instant>,
     pub(super) watchdog: Option<Watchdog>,
     pub(super) absence: Option<Absence>,
     /// What closing returns, if a stall has wasted work.

@@ -30,6 +30,8 @@ use crate::backoff::Backoff;
 use crate::error::{BrokerError, ErrorAction, ErrorKind};
 use crate::rpc::join_group::JoinedMember;
 
+const REBALANCING: &str = "the group is rebalancing";
+
 #[derive(Debug, Clone, PartialEq)]
 enum State {
     Joining,
@@ -93,6 +95,8 @@ pub(crate) struct ClassicGroupMember {
     assignment_wait: AssignmentWait,
     /// The partitions that its latest join said it was still reading.
     joined_with: Assignment,
+    /// Why it will join next, or is joining.
+    join_reason: &'static str,
     reconciling: bool,
     closing: Option<Closing>,
     leave_mode: LeaveMode,
@@ -147,7 +151,7 @@ impl Membership for ClassicGroupMember {
         if self.may_hold && self.closing.is_none() {
             self.set_target(self.assignment.clone());
         }
-        self.on_rejoin_needed();
+        self.on_rejoin_needed("its subscription has changed");
     }
 
     fn on_reconciled(&mut self) {
@@ -155,9 +159,10 @@ impl Membership for ClassicGroupMember {
         self.proceed_to_leave();
     }
 
-    fn on_rejoin_needed(&mut self) {
+    fn on_rejoin_needed(&mut self, why: &'static str) {
         let State::Stable { rejoin: rejoin @ false, .. } = &mut self.state else { return };
         *rejoin = true;
+        self.join_reason = why;
         if !self.may_hold && self.closing.is_none() {
             self.set_target(Assignment::new());
         }
@@ -166,7 +171,7 @@ impl Membership for ClassicGroupMember {
     fn on_commit_error(&mut self, broker_error: BrokerError) {
         match broker_error.error_action() {
             ErrorAction::Rejoin if self.resume_join() => {}
-            ErrorAction::Rejoin => self.on_rejoin_needed(),
+            ErrorAction::Rejoin => self.on_rejoin_needed(REBALANCING),
             _ => drop(self.lose_if_fenced(broker_error)),
         }
     }
@@ -218,7 +223,7 @@ impl Membership for ClassicGroupMember {
             (State::Stable { .. }, Outcome::CoverageChecked { is_complete }) => {
                 self.coverage = Coverage::Done;
                 if !is_complete {
-                    self.on_rejoin_needed();
+                    self.on_rejoin_needed("a partition of its topics has no owner");
                 }
             }
             // REBALANCE_IN_PROGRESS is how a heartbeat says that the member must join again.
@@ -226,7 +231,7 @@ impl Membership for ClassicGroupMember {
                 if broker_error.error_action() == ErrorAction::Rejoin =>
             {
                 self.on_accepted(request.sent);
-                self.on_rejoin_needed();
+                self.on_rejoin_needed(REBALANCING);
             }
             (State::Leaving, Outcome::Accepted) => self.state = State::Left,
             (_, outcome) => self.on_failure(now, outcome),
@@ -270,7 +275,11 @@ impl Membership for ClassicGroupMember {
                 let previous = self.assignment.clone();
                 self.needs_another_round = false;
                 let topics = self.subscription.topics.clone();
-                Request::Join(member_id, JoinSubscription { topics, owned, previous, generation })
+                let reason = self.join_reason;
+                Request::Join(
+                    member_id,
+                    JoinSubscription { topics, owned, previous, generation, reason },
+                )
             }
             State::Assigning(generation, members) => {
                 Request::Assign(generation.strategy.clone(), members.clone())
@@ -285,7 +294,10 @@ impl Membership for ClassicGroupMember {
                 Request::CheckCoverage(self.subscription.topics.clone())
             }
             State::Stable { generation, .. } => Request::Heartbeat(generation.clone()),
-            State::Leaving => Request::Leave(member_id),
+            State::Leaving => match self.leave_mode {
+                LeaveMode::GiveUpPlace(why) => Request::Leave(member_id, why),
+                _ => Request::Leave(member_id, LeaveMode::CLOSING),
+            },
             State::Left => return None,
         };
         self.requests_sent += 1;
@@ -329,6 +341,7 @@ impl ClassicGroupMember {
             member_id: String::new(),
             joined: None,
             joined_with: Assignment::new(),
+            join_reason: "the consumer has started",
             reconciling: false,
             closing: None,
             session_expires_at: None,
@@ -400,6 +413,7 @@ impl ClassicGroupMember {
             || (self.coverage != Coverage::Done && self.assignment != target);
         self.state = State::Stable { generation, rejoin };
         if rejoin {
+            self.join_reason = "the last rebalance has left partitions to hand out";
             self.coverage = Coverage::Done;
         }
         // A partition that was held back is handed out by a second round, which another member
@@ -448,7 +462,10 @@ impl ClassicGroupMember {
                 self.state = State::Left;
                 return;
             }
-            State::Assigning(..) | State::Syncing(..) => self.state = State::Joining,
+            State::Assigning(..) | State::Syncing(..) => {
+                self.join_reason = "the last rebalance has failed";
+                self.state = State::Joining;
+            }
             _ => {}
         }
         self.changes.extend(lasting.map(Change::Report));
@@ -484,6 +501,7 @@ impl ClassicGroupMember {
         // A target that has not been acted on is void too.
         self.changes.retain(|change| !matches!(change, Change::Target(_)));
         self.changes.push_back(Change::Lost(why));
+        self.join_reason = why;
         self.joined_with.clear();
         self.reconciling = false;
         self.session_expires_at = None;
@@ -548,7 +566,8 @@ impl ClassicGroupMember {
             self.next_request_at = None;
         }
         self.session_expires_at = None;
-        let keeps_place = self.is_static && self.leave_mode == LeaveMode::KeepPlace;
+        let keeps_place = self.leave_mode == LeaveMode::Remain
+            || (self.is_static && self.leave_mode == LeaveMode::KeepPlace);
         let is_done = keeps_place || self.member_id.is_empty();
         self.state = if is_done { State::Left } else { State::Leaving };
     }

@@ -87,6 +87,7 @@ impl Member {
             self.machine.next_request(self.now, &|| self.owned.clone())?;
         if let Request::Join(_, subscription) = &mut request {
             self.previous = std::mem::take(&mut subscription.previous);
+            subscription.reason = "";
         }
         self.request_id = Some(request_id);
         Some(request)
@@ -120,7 +121,8 @@ impl Member {
 fn join(member_id: &str, owned: &[i32], generation: i32) -> Option<Request> {
     let topics = subscription("t").topics;
     let owned = partitions(owned);
-    let subscription = JoinSubscription { topics, owned, previous: Assignment::new(), generation };
+    let subscription =
+        JoinSubscription { topics, owned, previous: Assignment::new(), generation, reason: "" };
     Some(Request::Join(member_id.to_owned(), subscription))
 }
 
@@ -222,7 +224,10 @@ fn closing_during_a_parked_join_commits_under_the_old_generation_and_leaves() {
     assert_eq!(member.changes(), ["Target({})", "Interrupt"]);
     assert_eq!(member.machine.identity().map(|quoted| quoted.epoch), Some(1));
     member.reconcile(&[]);
-    assert_eq!(member.exchange(Outcome::Accepted), Request::Leave("m".to_owned()));
+    assert_eq!(
+        member.exchange(Outcome::Accepted),
+        Request::Leave("m".to_owned(), LeaveMode::CLOSING)
+    );
     assert!(member.machine.has_left());
 }
 

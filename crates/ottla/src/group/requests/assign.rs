@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::context::MemberContext;
 use crate::cluster::{Cluster, CoordinatorConnection, MetadataWatch, Snapshot};
 use crate::error::Result;
-use crate::group::assign::{AssignContext, PartitionCounts, Racks, Strategy};
+use crate::group::assign::{AssignContext, GroupMember, PartitionCounts, Racks, Strategy};
 use crate::group::membership::Outcome;
 use crate::group::payload;
 use crate::rpc::join_group::JoinedMember;
@@ -43,17 +43,7 @@ pub(super) async fn assign(
     joined: Vec<JoinedMember>,
     inputs: &mut Option<(AssignmentInputs, MetadataWatch)>,
 ) -> Result<Outcome> {
-    let members: Vec<_> = (joined.into_iter())
-        .map(|member| {
-            payload::decode_subscription(
-                member.id,
-                member.instance_id,
-                &member.subscription,
-                &strategy,
-            )
-        })
-        .collect();
-    let topics: BTreeSet<_> = members.iter().flat_map(|member| &member.topics).cloned().collect();
+    let (members, topics) = read_subscriptions(joined, &strategy);
     let (counted, _) = inputs.insert(count_partitions(&leader.cluster, &topics).await?);
     let has_racks = members.iter().any(|member| member.rack.is_some());
     let racks =
@@ -80,6 +70,31 @@ pub(super) async fn assign(
     } else {
         runtime.job(is_heavy, work).await?
     }
+}
+
+/// For a static leader that has returned to a stable group, whose assignment stands (KIP-814).
+pub(super) async fn take_over(
+    leader: &MemberContext,
+    strategy: &Strategy,
+    joined: Vec<JoinedMember>,
+    inputs: &mut Option<(AssignmentInputs, MetadataWatch)>,
+) -> Result<()> {
+    let (_, topics) = read_subscriptions(joined, strategy);
+    *inputs = Some(count_partitions(&leader.cluster, &topics).await?);
+    Ok(())
+}
+
+/// The members, and every topic that any of them wants.
+fn read_subscriptions(
+    joined: Vec<JoinedMember>,
+    strategy: &Strategy,
+) -> (Vec<GroupMember>, BTreeSet<Arc<str>>) {
+    let read = |member: JoinedMember| {
+        payload::decode_subscription(member.id, member.instance_id, &member.subscription, strategy)
+    };
+    let members: Vec<_> = joined.into_iter().map(read).collect();
+    let topics = members.iter().flat_map(|member| &member.topics).cloned().collect();
+    (members, topics)
 }
 
 /// Finds out whether every partition of these topics has an owner.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use ottla_wire::messages::JoinGroupRequest;
 
+use super::assign::{self, AssignmentInputs};
 use super::context::MemberContext;
-use crate::cluster::CoordinatorConnection;
+use crate::cluster::{CoordinatorConnection, MetadataWatch};
 use crate::error::{BrokerError, Error, ErrorKind, Result};
 use crate::group::membership::{Generation, GroupAssignment, JoinSubscription, Outcome};
 use crate::group::payload;
@@ -17,6 +18,7 @@ pub(super) async fn join(
     coordinator: &CoordinatorConnection,
     member_id: &str,
     subscription: &JoinSubscription,
+    inputs: &mut Option<(AssignmentInputs, MetadataWatch)>,
 ) -> Result<Outcome> {
     let settings = &member.settings;
     let mut protocols = Vec::new();
@@ -30,12 +32,13 @@ pub(super) async fn join(
         session_timeout: settings.session_timeout(),
         rebalance_timeout: settings.rebalance_timeout,
         protocols,
+        reason: subscription.reason,
     };
     let version = coordinator.connection().version::<JoinGroupRequest>()?;
     let request = join_group::request(version, params)?;
     let response = coordinator.send(&request, version, settings.rebalance_timeout).await?;
     match join_group::parse(response) {
-        Ok(Response::Joined { member_id, generation, protocol, members }) => {
+        Ok(Response::Joined { member_id, generation, protocol, mut members, skips_assignment }) => {
             let Some(strategy) =
                 settings.strategies().iter().find(|offered| offered.name() == protocol)
             else {
@@ -46,6 +49,10 @@ pub(super) async fn join(
             };
             let generation =
                 Generation { member_id, number: generation, strategy: strategy.clone() };
+            // Such a leader syncs as a follower does, but must still notice new partitions.
+            if let Some(members) = members.take_if(|_| skips_assignment) {
+                assign::take_over(member, strategy, members, inputs).await?;
+            }
             Ok(Outcome::Joined(generation, members))
         }
         Ok(Response::IdIssued(member_id)) => Ok(Outcome::IdIssued(member_id)),
@@ -86,8 +93,9 @@ pub(super) async fn leave(
     member: &MemberContext,
     coordinator: &CoordinatorConnection,
     member_id: &str,
+    reason: &str,
 ) -> Result<Outcome> {
-    let request = |version| leave_group::request(version, member.with_id(member_id));
+    let request = |version| leave_group::request(version, member.with_id(member_id), reason);
     let response = coordinator.call(Duration::ZERO, request).await?;
     Ok(accepted_or_refused(leave_group::parse(&response)))
 }

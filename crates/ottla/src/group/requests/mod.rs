@@ -27,7 +27,7 @@ pub(crate) async fn execute(
     let mut inputs = None;
     let outcome = match request {
         Request::Join(member_id, subscription) => {
-            classic::join(member, to, &member_id, &subscription).await
+            classic::join(member, to, &member_id, &subscription, &mut inputs).await
         }
         Request::Assign(strategy, members) => {
             assign::assign(member, strategy, members, &mut inputs).await
@@ -36,7 +36,7 @@ pub(crate) async fn execute(
             classic::sync(member, to, &generation, assignments).await
         }
         Request::Heartbeat(generation) => classic::heartbeat(member, to, &generation).await,
-        Request::Leave(member_id) => classic::leave(member, to, &member_id).await,
+        Request::Leave(member_id, reason) => classic::leave(member, to, &member_id, reason).await,
         Request::CheckCoverage(topics) => {
             assign::check_coverage(member, to, &topics, &mut inputs).await
         }

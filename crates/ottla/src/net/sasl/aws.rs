@@ -4,12 +4,17 @@
 use std::fmt;
 use std::time::Duration;
 
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::region::ImdsRegionProvider;
 use aws_config::meta::credentials::CredentialsProviderChain;
-use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
 use aws_config::provider_config::ProviderConfig;
 use aws_config::sts::AssumeRoleProvider;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
+use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_smithy_runtime_api::client::http::{
@@ -46,54 +51,80 @@ impl AwsIam {
 
     async fn set_up(&self) -> Result<(MskIam, SharedCredentialsProvider)> {
         let http = sdk_client(self.http.clone());
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http.clone());
-        if let Some(region) = &self.region {
-            loader = loader.region(Region::new(region.clone()));
-        }
-        if let Some(profile) = &self.options.profile {
-            loader = loader.profile_name(profile);
-        }
+        let mut providers = ProviderConfig::default()
+            .with_behavior_version(Some(BehaviorVersion::latest()))
+            .with_use_fips(self.options.uses_fips.then_some(true))
+            .with_http_client(http.clone());
+        let region = self.region(&providers).await?;
+        providers = providers.with_region(Some(region.clone()));
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(http)
+            .region(region.clone());
         if self.options.uses_fips {
             loader = loader.use_fips(true);
         }
-        let config = loader.load().await;
-        let (Some(region), Some(default)) = (config.region(), config.credentials_provider()) else {
-            return Err(Error::invalid(
-                "neither the bootstrap servers nor the profile show the AWS region, so set AWS_REGION",
-            ));
-        };
-        // As in AWS's library for Java, a profile comes before a role, and before the environment.
-        let provider = match (&self.options.profile, &self.options.role) {
-            (Some(profile), _) => self.profile(profile, &config, http, default),
-            (None, Some(role)) => assume(role, &config).await,
-            (None, None) => default,
-        };
-        Ok((MskIam::from_env(region.as_ref()), provider))
+        let chain = self.chain(&loader.load().await, &providers).await;
+        Ok((MskIam::from_env(region.as_ref()), SharedCredentialsProvider::new(chain)))
     }
 
-    fn profile(
-        &self,
-        name: &str,
-        config: &SdkConfig,
-        http: SharedHttpClient,
-        default: SharedCredentialsProvider,
-    ) -> SharedCredentialsProvider {
-        let config = ProviderConfig::default()
-            .with_behavior_version(Some(BehaviorVersion::latest()))
-            .with_region(config.region().cloned())
-            .with_use_fips(config.use_fips())
-            .with_http_client(http);
-        let profile =
-            ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name);
-        let mut chain = CredentialsProviderChain::first_try("awsProfileName", profile.build());
-        if !self.options.skips_default_providers {
-            chain = chain.or_else("the default providers", default);
+    async fn region(&self, providers: &ProviderConfig) -> Result<Region> {
+        let mut profile = ProfileFileRegionProvider::builder().configure(providers);
+        if let Some(name) = &self.options.profile {
+            profile = profile.profile_name(name);
         }
-        SharedCredentialsProvider::new(chain)
+        let chain = RegionProviderChain::first_try(self.region.clone().map(Region::new))
+            .or_else(profile.build())
+            .or_else(ProfileFileRegionProvider::builder().configure(providers).build())
+            .or_else(ImdsRegionProvider::builder().configure(providers).build());
+        chain.region().await.ok_or_else(|| {
+            Error::invalid(
+                "neither the bootstrap servers nor the profile show the AWS region, so set AWS_REGION",
+            )
+        })
+    }
+
+    /// The order is that of AWS's library for Java: the profile, the role, the environment, a web
+    /// identity, and then whatever else AWS's tools would find.
+    async fn chain(
+        &self,
+        config: &SdkConfig,
+        providers: &ProviderConfig,
+    ) -> CredentialsProviderChain {
+        let mut usual = CredentialsProviderChain::first_try(
+            "the environment",
+            EnvironmentVariableCredentialsProvider::new(),
+        )
+        .or_else(
+            "a web identity",
+            WebIdentityTokenCredentialsProvider::builder().configure(providers).build(),
+        );
+        if let Some(default) = config.credentials_provider() {
+            usual = usual.or_else("the default providers", default);
+        }
+        let fallback = match &self.options.role {
+            Some(role) => Some(assume(role, config, usual).await),
+            None if self.options.profile.is_some() && self.options.skips_default_providers => None,
+            None => Some(SharedCredentialsProvider::new(usual)),
+        };
+        let profile = self.options.profile.as_ref().map(|name| {
+            let profile = ProfileFileCredentialsProvider::builder().configure(providers);
+            SharedCredentialsProvider::new(profile.profile_name(name).build())
+        });
+        let nothing =
+            provide_credentials_fn(|| async { Err(CredentialsError::not_loaded_no_source()) });
+        let chain = CredentialsProviderChain::first_try("nothing", nothing);
+        profile
+            .into_iter()
+            .chain(fallback)
+            .fold(chain, |chain, next| chain.or_else("the settings", next))
     }
 }
 
-async fn assume(role: &AwsRole, config: &SdkConfig) -> SharedCredentialsProvider {
+async fn assume(
+    role: &AwsRole,
+    config: &SdkConfig,
+    usual: CredentialsProviderChain,
+) -> SharedCredentialsProvider {
     let mut builder =
         AssumeRoleProvider::builder(&role.arn).configure(config).session_name(&role.session_name);
     if let Some(id) = &role.external_id {
@@ -108,7 +139,7 @@ async fn assume(role: &AwsRole, config: &SdkConfig) -> SharedCredentialsProvider
             let own = Credentials::new(id, secret.expose(), session, None, "sasl.jaas.config");
             builder.build_from_provider(own).await
         }
-        None => builder.build().await,
+        None => builder.build_from_provider(usual).await,
     })
 }
 
@@ -144,6 +175,9 @@ fn explain(error: &CredentialsError, options: &AwsOptions) -> Error {
     let mut texts =
         Vec::from_iter(links.map(|link| link.to_string().replace(char::is_control, " ")));
     texts.dedup();
+    if texts.iter().any(|text| text.contains("could not parse profile file")) {
+        texts.push("AWS's files must be saved as UTF-8, with no byte-order mark".into());
+    }
     let is_final =
         error.is_non_recoverable() || matches!(error, CredentialsError::InvalidConfiguration(_));
     let kind = if is_final { ErrorKind::Authentication } else { ErrorKind::Connection };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Request, Uri};
@@ -113,7 +113,7 @@ impl GoogleIam {
     /// AIP-4117: another platform's token is exchanged for one of Google's (RFC 8693).
     async fn external_account(&self, file: &Value) -> Result<Access> {
         let subject_token = self.subject_token(&file["credential_source"]).await?;
-        let form = [
+        let mut form = vec![
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
             ("audience", field(file, "audience")?),
             ("scope", SCOPE),
@@ -121,8 +121,18 @@ impl GoogleIam {
             ("subject_token", subject_token.expose()),
             ("subject_token_type", field(file, "subject_token_type")?),
         ];
-        let response =
-            self.post(&parse_url("token_url", field(file, "token_url")?)?, &form).await?;
+        let client = file["client_id"].as_str().zip(file["client_secret"].as_str());
+        // A workforce pool must name the project that pays, unless a client id implies it.
+        let project = file["workforce_pool_user_project"].as_str().filter(|_| client.is_none());
+        let options = project.map(|project| json!({"userProject": project}).to_string());
+        form.extend(options.as_deref().map(|options| ("options", options)));
+        let (mut request, body) =
+            form_request(&parse_url("token_url", field(file, "token_url")?)?, &form);
+        if let Some((id, secret)) = client {
+            let credentials = BASE64_STANDARD.encode(format!("{id}:{secret}"));
+            request = request.header(AUTHORIZATION, format!("Basic {credentials}"));
+        }
+        let response = token_endpoint::json(&call(&self.0, request, body).await?);
         Ok(Access { token: read_token(&response)?, email: None })
     }
 

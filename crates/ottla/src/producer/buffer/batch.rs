@@ -7,7 +7,6 @@ use bytes::Bytes;
 use ottla_wire::batch::{
     Attributes, BatchHeader, BatchWriter, HEADER_LEN, NewRecord, RecordLayout,
 };
-use ottla_wire::compression::Codec;
 
 use super::accumulator::Accumulator;
 use super::backlog::Unconfirmed;
@@ -15,6 +14,7 @@ use super::delivery::{Completion, RecordError};
 use super::partition_buffer::{BOOKKEEPING, Memory, PartitionBuffer, UnsealedBatch};
 use crate::error::{Error, Result};
 use crate::producer::report::KeptRecords;
+use crate::producer::settings::ProducerSettings;
 use crate::runtime::{BufferPool, Charge, Runtime};
 
 /// A broker drops a producer's state a day after the timestamp of its last batch. A batch whose
@@ -71,9 +71,9 @@ impl ProducerBatch {
     }
 
     /// A batch that does not shrink stays as it is, and so within the size that was checked.
-    pub(crate) fn compress(mut self, codec: Option<Codec>, runtime: &Runtime) -> Self {
-        let Some(codec) = codec else { return self };
-        match runtime.codecs.compress(codec, &self.body) {
+    pub(crate) fn compress(mut self, settings: &ProducerSettings, runtime: &Runtime) -> Self {
+        let Some(codec) = settings.compression.codec() else { return self };
+        match runtime.codecs.compress(codec, settings.level(), &self.body) {
             Ok(body) if body.len() < self.body.len() => {
                 self.charge.set(BufferPool::capacity_for(body.len()) + BOOKKEEPING);
                 self.body = body;
@@ -180,6 +180,6 @@ impl Unpacked {
             opened: self.opened,
             is_aged: header.max_timestamp < runtime.wall_ms() - AGED_MS,
         };
-        batch.compress(accumulator.settings.compression.codec(), runtime)
+        batch.compress(&accumulator.settings, runtime)
     }
 }

@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use super::buffer_id::BufferId;
 use super::partition_buffer::PartitionBuffer;
-use crate::rpc::metadata::Leader;
 
 /// How many bytes of keyless records go to one partition before the next has its turn. Counting
 /// bytes, not batches, keeps a slow broker from attracting more than its share (KIP-794).
@@ -54,7 +53,8 @@ pub(crate) struct Route {
     pub(crate) partitions: Vec<Arc<PartitionBuffer>>,
     /// Partitions that a record has named, but that the topic is not known to have.
     unknown_partitions: BTreeMap<i32, Arc<PartitionBuffer>>,
-    with_leader: Vec<i32>,
+    /// The partitions that take turns at keyless records. Empty while none has a leader.
+    for_keyless: Vec<i32>,
     replaced: AtomicBool,
 }
 
@@ -87,9 +87,9 @@ impl Route {
     #[inline]
     pub(crate) fn sticky(&self, len: usize) -> i32 {
         let turn = self.topic.keyless_bytes.fetch_add(len.min(STICKY_RUN), Relaxed) / STICKY_RUN;
-        match self.with_leader.len() {
+        match self.for_keyless.len() {
             0 => (turn % self.partitions.len()) as i32,
-            led => self.with_leader[turn % led],
+            count => self.for_keyless[turn % count],
         }
     }
 
@@ -98,16 +98,16 @@ impl Route {
         self.sticky(STICKY_RUN)
     }
 
-    /// Gives the turn for keyless records to the first partition after `partition` that has a
-    /// leader and is `wanted`, and gives its buffer.
+    /// Gives the turn for keyless records to the first partition after `partition` that takes
+    /// them and is `wanted`, and gives its buffer.
     pub(crate) fn skip_to(
         &self,
         partition: i32,
         wanted: impl Fn(&PartitionBuffer) -> bool,
     ) -> Option<&Arc<PartitionBuffer>> {
-        let next = self.with_leader.partition_point(|led| *led <= partition);
-        for turn in (next..self.with_leader.len()).chain(0..next) {
-            let buffer = self.buffer(self.with_leader[turn])?;
+        let next = self.for_keyless.partition_point(|other| *other <= partition);
+        for turn in (next..self.for_keyless.len()).chain(0..next) {
+            let buffer = self.buffer(self.for_keyless[turn])?;
             if wanted(buffer) {
                 self.topic.keyless_bytes.store(turn * STICKY_RUN, Relaxed);
                 return Some(buffer);
@@ -159,7 +159,7 @@ impl Routes {
             topic,
             partitions: Vec::new(),
             unknown_partitions: BTreeMap::new(),
-            with_leader: Vec::new(),
+            for_keyless: Vec::new(),
             replaced: AtomicBool::new(false),
         });
         self.latest.lock().table.entry(name).or_insert(route).clone()
@@ -198,26 +198,23 @@ impl Routes {
     }
 
     /// Follows the metadata. A buffer lasts even if its partition goes, as its sequence state must.
-    pub(crate) fn set_partitions(&self, name: &Arc<str>, leaders: &[Leader]) {
-        let with_leader: Vec<i32> =
-            (0..).zip(leaders).filter(|(_, l)| l.node.is_some()).map(|(index, _)| index).collect();
-        let same = |route: Arc<Route>| {
-            route.partitions.len() == leaders.len() && route.with_leader == with_leader
-        };
-        if leaders.is_empty() || self.get(name).is_none_or(same) {
+    pub(crate) fn set_partitions(&self, name: &Arc<str>, count: usize, for_keyless: &[i32]) {
+        let same =
+            |route: Arc<Route>| route.partitions.len() == count && route.for_keyless == for_keyless;
+        if count == 0 || self.get(name).is_none_or(same) {
             return;
         }
         self.edit(name, |route| {
             // A partition that a record named before it existed keeps the buffer that it has.
             route.unknown_partitions.extend((0..).zip(route.partitions.drain(..)));
-            for index in 0..leaders.len() as i32 {
+            for index in 0..count as i32 {
                 let buffer = route
                     .unknown_partitions
                     .remove(&index)
                     .unwrap_or_else(|| self.new_buffer(name, Some(index)));
                 route.partitions.push(buffer);
             }
-            route.with_leader.clone_from(&with_leader);
+            route.for_keyless = for_keyless.to_vec();
         });
     }
 
@@ -228,7 +225,7 @@ impl Routes {
             topic: current.topic.clone(),
             partitions: current.partitions.clone(),
             unknown_partitions: current.unknown_partitions.clone(),
-            with_leader: current.with_leader.clone(),
+            for_keyless: current.for_keyless.clone(),
             replaced: AtomicBool::new(false),
         };
         edit(&mut route);

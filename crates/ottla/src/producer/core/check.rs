@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::action::Action;
 use super::context::Context;
-use super::health;
 use super::state::State;
 use super::update::{final_if_opened_by, longest_open, update_all};
+use super::{health, keyless};
 use crate::cluster::RefreshReason;
 use crate::error::Error;
 
@@ -29,6 +29,7 @@ pub(super) fn check(state: &mut State, cx: Context<'_>) -> bool {
     request_refreshes(state);
     leave_silent_leaders(state, cx);
     report_blocked_partitions(state, cx.now);
+    keyless::review_leaders(state, cx);
     state.accumulator.mailbox.set_health(health::report(state));
     has_unassigned
 }
@@ -51,7 +52,11 @@ fn expire_unassigned(state: &State, now: Instant) -> bool {
         };
         if let Some((error, reported_at)) = problem {
             let opened_by = final_if_opened_by(&state.accumulator, &error, reported_at);
-            buffer.fail(buffer.take_opened_by(opened_by), &error);
+            let failed = buffer.take_opened_by(opened_by);
+            if !failed.is_empty() && state.accumulator.settings.is_gapless {
+                state.accumulator.halt(&error);
+            }
+            buffer.fail(failed, &error);
         }
         let expired = buffer.take_opened_by(now.checked_sub(timeout));
         if !expired.is_empty() {

@@ -167,6 +167,9 @@ fn take_turn(
     };
     if batch.completion.mark_sent() {
         state.accumulator.runtime.stats.on_retry();
+    } else {
+        let waited = now.saturating_duration_since(batch.opened).as_micros() as u64;
+        state.accumulator.runtime.stats.count(|counts| counts.pushed.queue_micros.add(waited));
     }
     let mut header = batch.header;
     if let Some((producer, base_sequence)) = sequence {

@@ -74,9 +74,9 @@ impl Job {
     pub(crate) fn run(self, accumulator: &Accumulator) -> Vec<JobOutput> {
         match self {
             Self::Compress(inputs) => {
-                let codec = accumulator.settings.compression.codec();
-                let compress =
-                    |batch: ProducerBatch| vec![batch.compress(codec, &accumulator.runtime)];
+                let compress = |batch: ProducerBatch| {
+                    vec![batch.compress(&accumulator.settings, &accumulator.runtime)]
+                };
                 inputs.into_iter().map(|input| input.map(compress)).collect()
             }
             Self::Halve(input) => vec![input.map(|batch| batch.split(accumulator))],

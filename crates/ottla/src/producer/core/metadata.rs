@@ -9,6 +9,7 @@ use super::action::Action;
 use super::batch_queue::{BatchQueue, QueueSettings};
 use super::context::Context;
 use super::job::Job;
+use super::keyless;
 use super::partitions::Partition;
 use super::state::State;
 use super::update::update;
@@ -87,7 +88,7 @@ fn add_partition(
 
 pub(super) fn on_metadata(state: &mut State, cx: Context<'_>, snapshot: &Arc<Snapshot>) {
     let before = std::mem::replace(&mut state.snapshot, snapshot.clone());
-    let brokers_changed = before.brokers != snapshot.brokers;
+    let brokers_changed = before.brokers != snapshot.brokers || before.racks != snapshot.racks;
     let mut changed = std::mem::take(&mut state.topics.newly_watched);
     if brokers_changed {
         changed.extend(snapshot.topics.keys().cloned());
@@ -101,8 +102,8 @@ pub(super) fn on_metadata(state: &mut State, cx: Context<'_>, snapshot: &Arc<Sna
             && (brokers_changed || !Arc::ptr_eq(&topic.metadata, metadata))
         {
             topic.metadata = metadata.clone();
-            state.accumulator.routes.set_partitions(name, &metadata.partitions);
             let partitions = topic.partitions.clone();
+            keyless::publish(state, name, metadata);
             assign_if_found(state, name);
             for id in partitions {
                 follow_leader(state, id, metadata);

@@ -21,6 +21,7 @@ mod context;
 mod drain;
 mod health;
 mod job;
+mod keyless;
 mod metadata;
 mod partitions;
 mod producer_id;

@@ -31,6 +31,14 @@ impl ProducerIdSource {
         }
     }
 
+    /// A request that is out is replaced, since its response is as useless as the id.
+    pub(super) fn forget(&mut self, actions: &mut VecDeque<Action>) {
+        self.current = None;
+        if std::mem::take(&mut self.is_requesting) {
+            self.request_new_id(actions);
+        }
+    }
+
     pub(super) fn request_add_partitions(&mut self, actions: &mut VecDeque<Action>) {
         if !std::mem::replace(&mut self.is_requesting, true) {
             actions.push_back(Action::AddPartitionsToTxn { not_before: self.not_before });

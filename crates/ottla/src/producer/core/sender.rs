@@ -1,6 +1,6 @@
 //! The face of the producer's core: every event that it takes, and everything that it gives.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,7 +16,7 @@ use super::update::{fail_partition, fail_waiting_for, purged, update, update_all
 use super::{drain, health, metadata, response};
 use crate::backoff::Backoff;
 use crate::cluster::{Broker, RefreshReason, Snapshot};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Recovery, Result};
 use crate::net::{LinkEstimate, NoResponse};
 use crate::producer::buffer::{Accumulator, Mail, PurgeRequest};
 use crate::producer::settings::Acks;
@@ -44,6 +44,7 @@ impl Sender {
             partitions: Partitions::default(),
             connections: BTreeMap::new(),
             producer_id: ProducerIdSource::new(now, backoff),
+            slow_leaders: BTreeSet::new(),
             out_of_room_at: None,
             purged_through: None,
             to_compress: Vec::new(),
@@ -104,9 +105,14 @@ impl Sender {
     pub(crate) fn on_new_cluster(&mut self, cx: Context<'_>) {
         let state = &mut self.state;
         if state.accumulator.settings.is_transactional() {
+            let message = "the client has moved to another cluster, which knows nothing of this producer's transactions";
+            let error =
+                Error::new(ErrorKind::WrongCluster, message).with_recovery(Recovery::Rebuild);
+            state.accumulator.txn_state().fatal_error = Some(error.clone());
+            state.accumulator.fail_transaction(&error);
             return;
         }
-        state.producer_id.current = None;
+        state.producer_id.forget(&mut state.actions);
         let ids: Vec<_> = state.partitions.all().map(|partition| partition.buffer.id).collect();
         for id in ids {
             state.partitions[id].queue.give_up_producer_id();

@@ -1,7 +1,7 @@
 //! What the core knows. Each part keeps its own rules, and the steps that cross parts are functions
 //! in the files beside this one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,6 +14,7 @@ use super::producer_id::ProducerIdSource;
 use super::topics::Topics;
 use crate::cluster::{RefreshReason, Snapshot};
 use crate::producer::buffer::{Accumulator, BufferId, OpenBatch, ProducerBatch};
+use crate::types::NodeId;
 
 pub(super) struct State {
     pub(super) accumulator: Arc<Accumulator>,
@@ -22,6 +23,8 @@ pub(super) struct State {
     pub(super) partitions: Partitions,
     pub(super) connections: BTreeMap<ConnectionId, BrokerQueue>,
     pub(super) producer_id: ProducerIdSource,
+    /// Those that keyless records keep away from.
+    pub(super) slow_leaders: BTreeSet<NodeId>,
     /// When a sender last found no room, unless there has been a flush since.
     pub(super) out_of_room_at: Option<Instant>,
     /// The flush number up to which batches have been purged. It lasts, because a batch that is in

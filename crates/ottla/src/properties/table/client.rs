@@ -41,6 +41,9 @@ table! { |draft, value|
     ["bootstrap.servers", "metadata.broker.list"] = "none",
         "The bootstrap servers, as `host:port`, separated by commas."
         => draft.settings.cluster.bootstrap_servers = vec![value.to_owned()];
+    ["bootstrap.controllers"] = "none",
+        "KRaft controllers in place of those, for [admin calls](admin.md#controllers) alone."
+        => draft.related.controllers = optional(value);
     ["client.id"] = "`ottla`",
         "The name that brokers see, and apply quotas by."
         => draft.settings.net.client_id = value.to_owned();
@@ -104,6 +107,9 @@ table! { |draft, value|
             draft.settings.producer.close_timeout = millis(value)?;
             draft.settings.consumer.close_timeout = millis(value)?;
         };
+    ["enable.metrics.push"] = "`true`",
+        "Whether metrics are [pushed to brokers](monitoring.md#telemetry) that subscribe to them."
+        => draft.settings.cluster.pushes_metrics = flag(value)?;
     ["report.metrics.interval.ms"] = "0",
         "How often metrics are reported through the `metrics` crate, or 0 for never."
         => report_metrics(draft, value)?;

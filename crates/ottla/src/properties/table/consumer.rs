@@ -36,6 +36,13 @@ const STARTS: &[(&str, Position)] = &[
     ("committed", Position::Committed),
 ];
 
+fn offset_reset(value: &str) -> Parsed<(Position, OffsetReset)> {
+    match value.strip_prefix("by_duration:") {
+        Some(duration) => Ok((Position::Ago(iso_duration(duration)?), OffsetReset::Start)),
+        None => choice(value, RESETS).map_err(|known| format!("{known}, by_duration:PT1H")),
+    }
+}
+
 /// Stands for Java's commit at every poll.
 const EVERY_POLL: Duration = Duration::from_millis(100);
 
@@ -65,12 +72,12 @@ table! { |draft, value|
         "The id of a static member."
         => draft.settings.consumer.group.instance_id = optional(value);
     ["client.rack"] = "none",
-        "The consumer's rack, for reading from followers and for assignment."
+        "The client's rack, for reading from followers, for assignment and for `partitioner.rack.aware`."
         => draft.settings.consumer.rack = optional(value);
     ["auto.offset.reset"] = "by dialect",
-        "`earliest`, `latest` or `none`: where to start without a commit, and where to go when a position is lost."
+        "`earliest`, `latest`, `none`, or a time back such as `by_duration:PT1H`: where to start without a commit, and where to go when a position is lost."
         => {
-            let (start, reset) = choice(value, RESETS)?;
+            let (start, reset) = offset_reset(value)?;
             draft.settings.consumer.start = start;
             draft.settings.consumer.reset = reset;
         };
@@ -146,4 +153,7 @@ table! { |draft, value|
     ["max.poll.records"] = "500",
         "The most records that a share consumer takes from a broker at once. Other consumers ignore it."
         => draft.settings.share.max_records = number(value)?;
+    ["share.renew.locks.ms"] = "0",
+        "For how long a share consumer renews the lock of a record that is not answered, or 0 for not at all."
+        => draft.settings.share.renew_for = Some(millis(value)?).filter(|limit| !limit.is_zero());
 }

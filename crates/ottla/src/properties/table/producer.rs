@@ -46,9 +46,18 @@ table! { |draft, value|
         => draft.settings.producer.connections = number(value)?;
     ["compression.type", "compression.codec"] = "`none`",
         "`none`, `gzip`, `snappy`, `lz4` or `zstd`. `inherit` leaves it as it is."
-        => if value != "inherit" {
+        => if !value.eq_ignore_ascii_case("inherit") {
             draft.settings.producer.compression = choice(value, CODECS)?;
         };
+    ["compression.level"] = "-1",
+        "The [level](producing.md#compression) of gzip or zstd, or -1 for the codec's default. It wins over the next two."
+        => draft.settings.producer.compression_level = level(value)?;
+    ["compression.gzip.level"] = "-1",
+        "The same for gzip alone."
+        => draft.settings.producer.gzip_level = level(value)?;
+    ["compression.zstd.level"] = "3",
+        "The same for zstd alone, where -1 is a level."
+        => draft.settings.producer.zstd_level = level(value)?.or(Some(-1));
     ["linger.ms", "queue.buffering.max.ms"] = "5",
         "How long a batch waits for more records."
         => draft.settings.producer.linger = millis(value)?;
@@ -94,6 +103,12 @@ table! { |draft, value|
     ["partitioner.adaptive.partitioning.enable"] = "`true`",
         "Whether keyless records keep away from a slow broker."
         => draft.settings.producer.is_adaptive = flag(value)?;
+    ["partitioner.availability.timeout.ms"] = "0",
+        "Keyless records also keep away from a broker that a record has waited this long for, however slow the others are. 0 is no limit."
+        => draft.settings.producer.availability_timeout = Some(millis(value)?).filter(|limit| !limit.is_zero());
+    ["partitioner.rack.aware"] = "`false`",
+        "Whether keyless records prefer leaders in `client.rack`."
+        => draft.related.is_rack_aware = Some(flag(value)?);
     ["transactional.id"] = "none",
         "The producer's name in transactions. With it, a producer needs `build_transactional`."
         => draft.settings.producer.transactional_id = optional(value).map(Into::into);

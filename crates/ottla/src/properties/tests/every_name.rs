@@ -57,7 +57,7 @@ fn effect(name: &str, value: &str, dialect: Dialect) -> crate::Result<String> {
     let net = [
         format!("{} {:?} {:?}", net.client_id, net.address_family, net.idle_timeout),
         format!("{:?}", (net.reconnect_backoff, net.max_reconnect_backoff, net.connect_timeout)),
-        format!("{:?}", (net.max_response_size, net.max_decoded_size)),
+        format!("{:?}", (net.max_response_size, net.max_decoded_size, net.dials_controllers)),
         #[cfg(feature = "kerberos")]
         net.uses_canonical_names.to_string(),
     ];
@@ -75,6 +75,10 @@ fn effect(name: &str, value: &str, dialect: Dialect) -> crate::Result<String> {
             (own.max_in_flight, own.is_gapless, own.spreads_each_record, own.is_adaptive)
         ),
         format!("{:?}", (own.missing_topic_wait, &own.transactional_id, own.transaction_timeout)),
+        format!(
+            "{:?}",
+            (own.compression_level, own.gzip_level, own.zstd_level, own.availability_timeout)
+        ),
         format!("{:?}", own.partitioner.as_ref().map(|own| own.partition(&record))),
     ];
     Ok(format!(

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::locks::Locks;
 use crate::rpc::share_acknowledge::{AcknowledgeType, AcknowledgementBatch, Acknowledgements};
 use crate::rpc::share_fetch::TopicIdPartition;
 
@@ -13,6 +14,7 @@ pub(crate) struct PendingAcks {
     /// When the oldest of those was given.
     pub(crate) unsent_since: Option<Instant>,
     pub(crate) is_in_flight: bool,
+    pub(crate) locks: Locks,
 }
 
 impl PendingAcks {
@@ -24,6 +26,12 @@ impl PendingAcks {
     ) {
         append(self.unsent.entry(partition).or_default(), batch);
         self.unsent_since.get_or_insert(now);
+    }
+
+    /// The locks end with it.
+    pub(crate) fn on_session_ended(&mut self) {
+        self.session += 1;
+        self.locks.clear();
     }
 
     /// Whether the broker has every acknowledgement that can still count.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::locks::{Lock, LockId};
 use super::pending_acks::PendingAcks;
 use super::unpack::AcquiredRecord;
 use crate::cluster::{Health, HealthSource, MemberState, WaitingRecord};
@@ -40,8 +41,12 @@ pub(crate) struct SharedState {
     pub(crate) acks: BTreeMap<NodeId, PendingAcks>,
     /// Whether a receive has found nothing, and is still waiting.
     is_waiting: bool,
+    /// Whether a receive has given a lock a renewal that the task has yet to schedule.
+    has_new_renewal: bool,
     /// When a waiting receive was last cancelled.
     cancelled_at: Option<Instant>,
+    /// A limit on the records in a fetch, beside that of the settings.
+    pub(crate) fetch_limit: Option<usize>,
     pub(crate) is_flushing: bool,
     pub(crate) is_closing: bool,
     has_ended: bool,
@@ -71,10 +76,49 @@ pub(crate) struct Acquisition {
     /// Records that have not been received by then are left for the broker to deliver again.
     pub(crate) deliver_until: Instant,
     pub(crate) arrived_at: Instant,
+    /// For how long the lock on each record is renewed unasked.
+    pub(crate) renew_for: Option<Duration>,
     pub(crate) decoded_batches: Vec<DecodedBatch>,
 }
 
 impl Acquisition {
+    fn lock_id(&self, offset: i64) -> LockId {
+        LockId { partition: self.id, offset, arrived_at: self.arrived_at }
+    }
+
+    fn lock_ended(&self, offset: i64) -> Error {
+        let message = format!("the lock on offset {offset} of {} had ended", self.name);
+        Error::new(ErrorKind::NotAssigned, message).about(&self.name)
+    }
+
+    /// Has the lock renewed now, and waits until it is, or has ended.
+    pub(crate) async fn renew(&self, offset: i64) -> Result<()> {
+        let buffer = self.buffer.upgrade().ok_or_else(|| self.lock_ended(offset))?;
+        let asked_at = now();
+        let acknowledge_until = {
+            let mut state = buffer.state.lock();
+            let acks = state.acks.get_mut(&self.node).filter(|acks| acks.session == self.session);
+            let locks = &mut acks.ok_or_else(|| self.lock_ended(offset))?.locks;
+            let lock = locks
+                .entry(self.lock_id(offset))
+                .or_insert_with(|| Lock::new(self.acknowledge_until));
+            lock.renew_at = Some(asked_at);
+            lock.error = None;
+            lock.acknowledge_until
+        };
+        buffer.wake_task.notify_one();
+        let renewed = buffer.until(|state| {
+            let acks = state.acks.get(&self.node).filter(|_| !state.has_ended);
+            match acks.and_then(|acks| acks.locks.get(&self.lock_id(offset))) {
+                Some(lock) if lock.renewed_at >= Some(asked_at) => Some(Ok(())),
+                Some(lock) => lock.error.clone().map(Err),
+                None => Some(Err(self.lock_ended(offset))),
+            }
+        });
+        let outcome = tokio::time::timeout_at(acknowledge_until.into(), renewed).await;
+        outcome.unwrap_or_else(|_| Err(self.lock_ended(offset)))
+    }
+
     pub(crate) fn acknowledge(&self, offset: i64, kind: AcknowledgeType) {
         let Some(buffer) = self.buffer.upgrade() else { return };
         let now = now();
@@ -82,7 +126,8 @@ impl Acquisition {
         // One offset whose lock has ended would make the broker refuse all the others of its request.
         if let Some(acks) = state.acks.get_mut(&self.node)
             && acks.session == self.session
-            && now < self.acknowledge_until
+            && let renewed = acks.locks.remove(&self.lock_id(offset))
+            && now < renewed.map_or(self.acknowledge_until, |lock| lock.acknowledge_until)
         {
             let is_first = acks.unsent_since.is_none();
             acks.add(
@@ -95,8 +140,7 @@ impl Acquisition {
                 buffer.wake_task.notify_one();
             }
         } else if kind != AcknowledgeType::Release && state.lost_acks.is_none() {
-            let message = format!("the lock on offset {offset} of {} had ended", self.name);
-            state.on_acks_lost(Error::new(ErrorKind::NotAssigned, message).about(&self.name));
+            state.on_acks_lost(self.lock_ended(offset));
         }
     }
 }
@@ -104,6 +148,28 @@ impl Acquisition {
 impl SharedState {
     pub(crate) fn wants_records(&self, now: Instant) -> bool {
         self.is_waiting || self.cancelled_at.is_some_and(|at| now < at + DEMAND_LASTS)
+    }
+
+    /// Records that wait to be received are renewed too, or each lock that ran out would count as a delivery.
+    pub(crate) fn on_acquired(
+        &mut self,
+        now: Instant,
+        acquisition: Acquisition,
+        records: VecDeque<AcquiredRecord>,
+    ) {
+        if let Some(limit) = acquisition.renew_for {
+            let locks = &mut self.acks.entry(acquisition.node).or_default().locks;
+            for record in &records {
+                let mut lock = Lock::new(acquisition.acknowledge_until);
+                lock.keep(now, limit);
+                locks.insert(
+                    acquisition.lock_id(record.view(&acquisition.decoded_batches).offset()),
+                    lock,
+                );
+            }
+        }
+        self.acquired.push_back((Arc::new(acquisition), records));
+        self.clear_demand();
     }
 
     /// No more is fetched until a receive next finds nothing.
@@ -148,12 +214,24 @@ impl SharedState {
             return Some(Err(Error::new(ErrorKind::Closed, "the share consumer is closed")));
         }
         while let Some((acquisition, records)) = self.acquired.front_mut() {
-            if now < acquisition.deliver_until
-                && let Some(record) = records.pop_front()
+            let Some(record) = records.pop_front() else {
+                self.acquired.pop_front();
+                continue;
+            };
+            let mut deliver_until = acquisition.deliver_until;
+            if let Some(limit) = acquisition.renew_for
+                && let Some(acks) = self.acks.get_mut(&acquisition.node)
+                && let Some(lock) = acks.locks.get_mut(
+                    &acquisition.lock_id(record.view(&acquisition.decoded_batches).offset()),
+                )
             {
+                deliver_until = deliver_until.max(lock.acknowledge_until);
+                self.has_new_renewal |= lock.renew_at.is_none();
+                lock.keep(now, limit);
+            }
+            if now < deliver_until {
                 return Some(Ok((acquisition.clone(), record)));
             }
-            self.acquired.pop_front();
         }
         self.is_waiting = true;
         None
@@ -168,7 +246,7 @@ impl ShareBuffer {
             .until(|state| {
                 let was_waiting = state.is_waiting;
                 let next = state.take_next(now());
-                if next.is_none() && !was_waiting {
+                if std::mem::take(&mut state.has_new_renewal) || (next.is_none() && !was_waiting) {
                     self.wake_task.notify_one();
                 }
                 next
@@ -187,6 +265,10 @@ impl ShareBuffer {
     /// Fails if acknowledgements were lost since the last call.
     pub(crate) fn take_result(&self) -> Result<()> {
         self.state.lock().lost_acks.take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn limit_fetches(&self, records: usize) {
+        self.state.lock().fetch_limit = Some(records);
     }
 
     pub(crate) fn request_close(&self) {

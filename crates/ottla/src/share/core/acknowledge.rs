@@ -2,9 +2,10 @@
 
 use super::action::Action;
 use super::context::Context;
-use super::session::{AckRetry, BrokerState, Phase, leaves_session_open};
-use crate::error::{Error, ErrorAction, ErrorKind, Result};
-use crate::rpc::share_acknowledge::{Acknowledgements, FINAL_EPOCH, Params, PartitionErrors};
+use super::renew;
+use super::session::{AckRetry, BrokerState, Phase, is_worth_retrying, leaves_session_open};
+use crate::error::{Error, ErrorKind, Result};
+use crate::rpc::share_acknowledge::{Acknowledgements, FINAL_EPOCH, Params, Response};
 use crate::share::buffer::finishes_work;
 
 pub(super) fn send(broker: &mut BrokerState, cx: &mut Context<'_>) {
@@ -23,7 +24,7 @@ pub(super) fn send(broker: &mut BrokerState, cx: &mut Context<'_>) {
 /// Has the broker release all that is still acquired. If this request fails, the broker does the same
 /// when the connection closes.
 pub(super) fn close_session(broker: &mut BrokerState, cx: &mut Context<'_>) {
-    cx.acks(broker.node).session += 1;
+    cx.acks(broker.node).on_session_ended();
     if broker.session.is_none() {
         broker.phase = Phase::Closed;
         return;
@@ -36,11 +37,17 @@ pub(super) fn close_session(broker: &mut BrokerState, cx: &mut Context<'_>) {
 pub(super) fn on_response(
     broker: &mut BrokerState,
     cx: &mut Context<'_>,
-    result: Result<PartitionErrors>,
+    result: Result<Response>,
 ) {
-    let Phase::Acknowledging(sent) = broker.take_phase() else {
-        broker.phase = Phase::Closed;
-        return;
+    let sent = match broker.take_phase() {
+        Phase::Acknowledging(sent) => sent,
+        Phase::Renewing { locks, sent_at } => {
+            return renew::on_response(broker, cx, locks, sent_at, result);
+        }
+        _ => {
+            broker.phase = Phase::Closed;
+            return;
+        }
     };
     if let Err(error) = &result
         && !leaves_session_open(error)
@@ -55,7 +62,7 @@ pub(super) fn on_response(
     let mut lost_because = None;
     for (id, batches) in sent {
         let error = match &result {
-            Ok(errors) => errors.get(&id),
+            Ok(response) => response.errors.get(&id),
             Err(error) => Some(error),
         };
         let Some(error) = error else { continue };
@@ -82,10 +89,4 @@ pub(super) fn on_response(
         Some(_) => cx.runtime.stats.on_retry(),
         None => broker.ack_backoff.reset(),
     }
-}
-
-/// A leader stores acknowledgements with the share coordinator, and passes that one's errors on. If
-/// the leader itself has changed, the locks have gone with it.
-fn is_worth_retrying(error: &Error) -> bool {
-    matches!(error.error_action(), Some(ErrorAction::Retry | ErrorAction::FindCoordinator))
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::group::{RequestId, ShareHeartbeat};
 use crate::rpc::consumer_group_heartbeat;
 use crate::rpc::leader_hint::LeaderHint;
-use crate::rpc::share_acknowledge::{self, PartitionErrors};
+use crate::rpc::share_acknowledge;
 use crate::rpc::share_fetch::{self, PartitionRecords};
 use crate::share::buffer::Unpacked;
 use crate::types::NodeId;
@@ -44,5 +44,5 @@ pub(crate) enum Event {
     Fetched(NodeId, Result<share_fetch::Response>),
     /// In the order of the action.
     Unpacked(NodeId, Result<Vec<Unpacked>>),
-    Acknowledged(NodeId, Result<PartitionErrors>),
+    Acknowledged(NodeId, Result<share_acknowledge::Response>),
 }

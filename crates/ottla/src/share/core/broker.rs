@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::session::{BrokerState, Phase};
-use super::{acknowledge, fetch};
+use super::{acknowledge, fetch, renew};
 
 /// While the application has records left, its acknowledgements gather for so long.
 const LINGER: Duration = Duration::from_millis(100);
@@ -16,13 +16,15 @@ pub(super) fn advance(broker: &mut BrokerState, cx: &mut Context<'_>) -> Option<
     }
     match broker.phase {
         Phase::Idle => {
-            let deadlines = [acknowledge_at(broker, cx), broker.fetch_not_before];
+            let deadlines =
+                [acknowledge_at(broker, cx), renew::due(broker, cx), broker.fetch_not_before];
             deadlines.into_iter().flatten().filter(|at| *at > cx.now).min()
         }
         Phase::Unpacking(_) | Phase::Closed => None,
         Phase::Connecting { .. }
         | Phase::Fetching(_)
         | Phase::Acknowledging(_)
+        | Phase::Renewing { .. }
         | Phase::Closing => {
             let (problem, next_check) = broker.check(cx);
             if let Some(reason) = problem {
@@ -34,7 +36,13 @@ pub(super) fn advance(broker: &mut BrokerState, cx: &mut Context<'_>) -> Option<
 }
 
 fn send_next(broker: &mut BrokerState, cx: &mut Context<'_>) {
-    if acknowledge_at(broker, cx).is_some_and(|at| at <= cx.now) {
+    // A steady flow of acknowledgements must not keep a renewal from its turn.
+    if !cx.shared.is_closing && renew::due(broker, cx).is_some_and(|at| at <= cx.now) {
+        renew::send(broker, cx);
+    }
+    if matches!(broker.phase, Phase::Idle)
+        && acknowledge_at(broker, cx).is_some_and(|at| at <= cx.now)
+    {
         acknowledge::send(broker, cx);
     }
     if !matches!(broker.phase, Phase::Idle) {

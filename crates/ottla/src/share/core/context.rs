@@ -37,6 +37,7 @@ pub(crate) trait Network {
 
 pub(crate) struct ShareConnection {
     pub(crate) link: LinkEstimate,
+    pub(crate) can_renew: bool,
     /// When the broker's last announced throttle ends.
     pub(crate) throttled_until: Option<Instant>,
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::action::Action;
 use super::context::{Context, ShareConnection};
-use super::session::{ArrivedFetch, BrokerState, Phase, SentFetch, Session, leaves_session_open};
+use super::session::{
+    ArrivedFetch, BrokerState, Phase, SentFetch, Session, leaves_session_open, usable_part,
+};
 use crate::cluster::RefreshReason;
 use crate::error::{Error, ErrorAction, ErrorKind, Result};
-use crate::net::SILENCE;
 use crate::rpc::share_fetch::{self, PartitionError, Response};
 use crate::share::buffer::{Acquisition, Unpacked};
 
@@ -66,8 +67,7 @@ pub(super) fn on_response(
     let max_wait = cx.settings.max_wait;
     let lock = response.lock_duration;
     let locked_at = cx.now.min(sent.sent_at + max_wait);
-    // An acknowledgement may wait behind a fetch, and has to arrive before the lock ends.
-    let acknowledge_until = locked_at + lock - (max_wait + SILENCE).min(lock / 4);
+    let acknowledge_until = locked_at + usable_part(lock, max_wait);
     let mut arrived = ArrivedFetch {
         began: sent.began,
         partitions: Vec::new(),
@@ -127,7 +127,7 @@ pub(super) fn on_unpacked(
         Ok(unpacked) => unpacked,
         Err(error) => return finish(broker, cx, arrived.began, false, Some(error)),
     };
-    broker.locked_until = Some(arrived.acknowledge_until);
+    broker.locked_until = broker.locked_until.max(Some(arrived.acknowledge_until));
     let now = cx.now;
     let mut record_count = 0;
     for ((id, name), Unpacked { decoded_batches, records, rest, failure }) in
@@ -159,10 +159,10 @@ pub(super) fn on_unpacked(
             acknowledge_until: arrived.acknowledge_until,
             deliver_until: arrived.deliver_until,
             arrived_at: now,
+            renew_for: cx.settings.renew_for,
             decoded_batches,
         };
-        cx.shared.acquired.push_back((Arc::new(acquisition), records));
-        cx.shared.clear_demand();
+        cx.shared.on_acquired(now, acquisition, records);
     }
     cx.runtime.stats.count(|counts| counts.records_read += record_count as u64);
     // Offsets that were all gaps are progress too.
@@ -183,7 +183,7 @@ fn send(
         session_epoch: session.take_epoch(),
         max_wait: cx.settings.max_wait,
         max_bytes: connection.link.bytes_in(DOWNLOAD_TIME).min(cx.settings.max_bytes),
-        max_records: cx.settings.max_records,
+        max_records: cx.settings.max_records.min(cx.shared.fetch_limit.unwrap_or(usize::MAX)),
         partitions: broker.partitions.keys().copied().collect(),
         forgotten: forgotten.keys().copied().collect(),
     };

@@ -19,6 +19,7 @@ mod closing;
 mod context;
 mod fetch;
 mod member;
+mod renew;
 mod routing;
 mod session;
 mod share_core;

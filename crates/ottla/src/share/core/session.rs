@@ -3,7 +3,7 @@
 //! ```text
 //!        ┌─▶ Connecting ─▶ Fetching ─▶ Unpacking ─┐
 //!  Idle ─┼─────────────────────▲                  ├─▶ Idle
-//!        ├─▶ Acknowledging ───────────────────────┘
+//!        ├─▶ Acknowledging, or Renewing ──────────┘
 //!        └─▶ Closing ─▶ Closed
 //! ```
 //!
@@ -12,18 +12,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::action::Action;
 use super::context::Context;
 use crate::backoff::Backoff;
 use crate::cluster::RefreshReason;
-use crate::error::Error;
+use crate::error::{Error, ErrorAction};
 use crate::group::RepeatedFailures;
+use crate::net::SILENCE;
 use crate::rpc::share_acknowledge::Acknowledgements;
 use crate::rpc::share_fetch::{INITIAL_EPOCH, TopicIdPartition};
 use crate::runtime::Runtime;
-use crate::share::buffer::finishes_work;
+use crate::share::buffer::{LockId, finishes_work};
 use crate::types::{NodeId, TopicPartition};
 
 pub(super) type Partitions = BTreeMap<TopicIdPartition, TopicPartition>;
@@ -55,6 +56,7 @@ pub(super) enum Phase {
     Fetching(SentFetch),
     Unpacking(ArrivedFetch),
     Acknowledging(Acknowledgements),
+    Renewing { locks: Vec<LockId>, sent_at: Instant },
     Closing,
     Closed,
 }
@@ -124,7 +126,7 @@ impl BrokerState {
         }
         cx.shared.acquired.retain(|(acquisition, _)| acquisition.node != self.node);
         let acks = cx.acks(self.node);
-        acks.session += 1;
+        acks.on_session_ended();
         if acks.take().values().any(|batches| finishes_work(batches)) {
             cx.shared.on_acks_lost(cause.clone());
         }
@@ -162,4 +164,15 @@ impl Session {
 /// the request's epoch as used.
 pub(super) fn leaves_session_open(error: &Error) -> bool {
     error.broker_error().is_some() && error.is_retriable()
+}
+
+/// A leader stores acknowledgements with the share coordinator, and passes that one's errors on. If
+/// the leader itself has changed, the locks have gone with it.
+pub(super) fn is_worth_retrying(error: &Error) -> bool {
+    matches!(error.error_action(), Some(ErrorAction::Retry | ErrorAction::FindCoordinator))
+}
+
+/// For how much of a lock an acknowledgement may be given. It may wait behind a fetch, and has to arrive in time.
+pub(super) fn usable_part(lock: Duration, max_wait: Duration) -> Duration {
+    lock - (max_wait + SILENCE).min(lock / 4)
 }

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind};
 use crate::group::RequestId;
 use crate::net::LinkEstimate;
 use crate::rpc::consumer_group_heartbeat::Response;
-use crate::rpc::share_acknowledge::{self, AcknowledgeType, PartitionErrors};
+use crate::rpc::share_acknowledge::{self, AcknowledgeType};
 use crate::rpc::share_fetch::{
     self, AcquiredRange, PartitionRecords, PartitionResponse, TopicIdPartition,
 };
@@ -40,9 +40,11 @@ impl Network for FakeNetwork {
     }
 
     fn connection(&self, _: NodeId) -> Option<ShareConnection> {
-        self.is_connected
-            .get()
-            .then(|| ShareConnection { link: LinkEstimate::default(), throttled_until: None })
+        self.is_connected.get().then(|| ShareConnection {
+            link: LinkEstimate::default(),
+            throttled_until: None,
+            can_renew: true,
+        })
     }
 }
 
@@ -139,8 +141,9 @@ impl Dialogue {
     fn acknowledged(&mut self, error: Option<ResponseError>) -> Vec<String> {
         let error =
             error.map(|error| Error::from(share_acknowledge::check(error.code()).unwrap_err()));
-        let errors = PartitionErrors::from_iter(error.map(|error| (partition(), error)));
-        self.hears(Event::Acknowledged(LEADER, Ok(errors)))
+        let errors = error.map(|error| (partition(), error)).into_iter().collect();
+        let response = share_acknowledge::Response { errors, lock_duration: None };
+        self.hears(Event::Acknowledged(LEADER, Ok(response)))
     }
 
     fn hears(&mut self, event: Event) -> Vec<String> {

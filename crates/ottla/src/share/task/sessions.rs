@@ -7,13 +7,13 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use ottla_wire::messages::{ShareFetchRequest, ShareFetchResponse};
+use ottla_wire::messages::{ShareAcknowledgeRequest, ShareFetchRequest, ShareFetchResponse};
 
 use crate::cluster::{Broker, Cluster, ConnectionPool, RefreshReason};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Connection, PendingResponse};
 use crate::rpc::share_acknowledge;
-use crate::rpc::share_fetch::{self, FIRST_WITH_RECORD_LIMIT, PartitionRecords};
+use crate::rpc::share_fetch::{self, PartitionRecords};
 use crate::share::buffer::unpack;
 use crate::share::core::{Event, Network, ShareConnection};
 use crate::share::settings::MAX_DECOMPRESSED_SIZE;
@@ -117,19 +117,8 @@ impl SessionConnections {
         params: &share_fetch::Params,
     ) -> Result<PendingResponse<ShareFetchResponse>> {
         let connection = self.session_connection(node)?;
-        let version = if connection.accepts::<ShareFetchRequest>(FIRST_WITH_RECORD_LIMIT) {
-            FIRST_WITH_RECORD_LIMIT
-        } else {
-            connection.version::<ShareFetchRequest>()?
-        };
         let request = share_fetch::request(&self.group, &self.member_id, params);
-        let encode = |head| share_fetch::encode(head, &request);
-        Ok(connection.send_with::<ShareFetchRequest>(
-            version,
-            params.max_wait,
-            encode,
-            share_fetch::decode,
-        ))
+        Ok(connection.send(&request, connection.version::<ShareFetchRequest>()?, params.max_wait))
     }
 
     fn session_connection(&self, node: NodeId) -> Result<&Connection> {
@@ -148,6 +137,8 @@ impl Network for SessionConnections {
         let connection = self.connections.get(&node).filter(|connection| connection.is_open())?;
         Some(ShareConnection {
             link: connection.link(),
+            can_renew: connection
+                .accepts::<ShareAcknowledgeRequest>(share_acknowledge::FIRST_WITH_RENEWAL),
             throttled_until: connection.throttled_until(),
         })
     }

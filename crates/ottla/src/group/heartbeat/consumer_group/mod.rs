@@ -248,7 +248,7 @@ impl ConsumerGroupMember {
         let mut heartbeat = self.member.heartbeat(&self.subscription)?;
         let is_full = heartbeat.subscription.is_some();
         if self.member.state() == State::Leaving {
-            if self.is_static && self.closing != Some(LeaveMode::GiveUpPlace) {
+            if self.is_static && !matches!(self.closing, Some(LeaveMode::GiveUpPlace(_))) {
                 heartbeat.identity.epoch = STATIC_LEAVE_EPOCH;
             }
         } else if is_full || !self.reconciliation.has_sent_owned() {
@@ -291,7 +291,11 @@ impl ConsumerGroupMember {
         match self.member.state() {
             State::Leaving | State::Left => {}
             _ if self.closing.is_some() => {
-                self.member.leave();
+                // Only a static member has a heartbeat by which to say that it will be back.
+                match self.closing == Some(LeaveMode::Remain) && !self.is_static {
+                    true => self.member.on_left(),
+                    false => self.member.leave(),
+                }
                 self.session_expires_at = None;
             }
             State::Joining => {}

@@ -198,7 +198,7 @@ fn a_closing_member_sends_heartbeats_until_it_has_drained_and_a_static_one_keeps
     for (instance_id, leave_mode, last) in [
         (None, LeaveMode::KeepPlace, "-1"),
         (Some("a"), LeaveMode::KeepPlace, "-2"),
-        (Some("a"), LeaveMode::GiveUpPlace, "-1"),
+        (Some("a"), LeaveMode::GiveUpPlace(""), "-1"),
     ] {
         let mut member = Dialogue::stable(instance_id);
         member.machine.on_close(leave_mode);
