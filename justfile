@@ -36,7 +36,7 @@ test-kafka VERSION="4.4.0" *FILTER:
 
 # Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:
-    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: tls:: certificates:: tokens:: grants:: logins:: settings:: kerberos:: real::records_pass --skip chaos::
+    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: versions:: plugins:: leaving:: testkit:: tls:: certificates:: tokens:: grants:: logins:: settings:: kerberos:: real::records_pass --skip chaos::
 
 # Run rdkafka's own tests on the drop-in and a real broker (needs Java 17 and Maven), and check that its examples compile. FILE is one file of its tests, such as `admin`, and FILTER part of a test's name.
 test-rdkafka FILE="" *FILTER:
@@ -54,6 +54,11 @@ test-dependents FILE="" *FILTER:
 [working-directory('crates/ottla-bench')]
 test-differential *FILTER:
     RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo test --locked --no-default-features --features librdkafka --test differential -- {{ FILTER }}
+
+# Check zstd against the C library (needs a C compiler).
+[working-directory('crates/ottla-bench')]
+test-zstd:
+    env -u CC -u CXX cargo test --locked --release --no-default-features --test zstd
 
 # Check formatting, lints and the docs.
 lint:

@@ -166,7 +166,14 @@ impl Tap {
             let (mut response, version) = (exchange.answer_to::<R>()?, &exchange.version);
             let id = frame::correlation_id(&exchange.frame.slice(4..)).unwrap();
             edit(&mut response);
-            Some(frame::encode_response(id, *version, &response).unwrap())
+            let request = Incoming {
+                key: R::KEY,
+                version: *version,
+                correlation_id: id,
+                client_id: String::new(),
+                body: Bytes::new(),
+            };
+            Some(request.respond(&response).unwrap())
         };
         self.change(|state| state.rewrite_answer = Some(Box::new(rewrite)));
     }

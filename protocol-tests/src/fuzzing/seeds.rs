@@ -21,6 +21,8 @@ const JKS: &[u8] = b"\xfe\xed\xfe\xed\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\x01a\0\0\0
 /// It has every form that is restated but version 1, which the list has.
 const CERTIFICATE: &[u8] = include_bytes!("samples/certificate.der");
 const REVOCATION_LIST: &[u8] = include_bytes!("samples/revocation-list.der");
+/// Java has written it, in message formats 0, 1 and 2.
+const OLD_FORMATS: &[u8] = include_bytes!("samples/old-formats.bin");
 /// The samples are from MIT's KDC and a real broker, for a realm that a test has made.
 const KERBEROS: [&[u8]; 8] = [
     b"[realms]\nR = {\n kdc = \"a\" # b\n}\ninclude c",
@@ -91,6 +93,7 @@ pub fn seeds() -> Vec<(String, Vec<u8>)> {
             .concat(),
         );
     }
+    add("batches", OLD_FORMATS.into());
     let owned = consumer_protocol_subscription::TopicPartition::default()
         .with_topic(text("t"))
         .with_partitions(vec![0, 2]);

@@ -13,6 +13,7 @@ use ottla::{Dialer, TcpDialer};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
+use super::java::CLASS_PATH;
 use super::process::scratch;
 use super::{Process, Release};
 use crate::Harness;
@@ -20,12 +21,23 @@ use crate::Harness;
 const CONTROLLER_ID: i32 = 100;
 const START_LIMIT: Duration = Duration::from_secs(180);
 
+const PLUGIN_SETTINGS: &str = "metric.reporters=Plugins$Telemetry
+remote.log.storage.system.enable=true
+remote.log.storage.manager.class.name=Plugins$Storage
+remote.log.metadata.manager.listener.name=INTERNAL
+remote.log.manager.task.interval.ms=500
+rlmm.config.remote.log.metadata.topic.num.partitions=1
+rlmm.config.remote.log.metadata.topic.replication.factor=1
+rlmm.config.remote.log.metadata.topic.min.isr=1
+transaction.partition.verification.enable=false
+";
+
 /// A running cluster. Dropping it ends its processes.
 pub struct Kafka {
     release: Release,
     directory: PathBuf,
     brokers: Vec<Node>,
-    _controller: Node,
+    controller: Node,
 }
 
 struct Node {
@@ -70,6 +82,23 @@ impl Kafka {
         )
     }
 
+    /// Starts one broker of the pinned release, with the plug-ins of `java/Plugins.java`. It lets any
+    /// producer write in a transaction that no coordinator knows.
+    pub fn start_with_plugins() -> Self {
+        let edit = |_: &[u16], usual: String| match usual.contains("process.roles=broker") {
+            true => usual + PLUGIN_SETTINGS,
+            false => usual,
+        };
+        // The JVM takes the last class path that it is given.
+        let java = ["-cp".to_owned(), CLASS_PATH.clone()];
+        Self::start_with(
+            Release::PINNED,
+            1,
+            false,
+            &Extras { ports: 0, edit: &edit, format: &[], java: &java },
+        )
+    }
+
     pub(super) fn start_with(
         release: Release,
         brokers: usize,
@@ -89,14 +118,11 @@ impl Kafka {
                 .unwrap();
             let tuning = if for_speed { "-Xmx2g" } else { "-Xmx512m -XX:TieredStopAtLevel=1" };
             let flags = format!(
-                "{tuning} -XX:+UseSerialGC -XX:-UsePerfData -Dzookeeper.admin.enableServer=false -Dorg.slf4j.simpleLogger.showDateTime=true -cp"
+                "{tuning} -XX:+UseSerialGC -XX:-UsePerfData -Dzookeeper.admin.enableServer=false -Dorg.slf4j.simpleLogger.showDateTime=true"
             );
-            let java = extras
-                .java
-                .iter()
-                .map(String::as_str)
-                .chain(flags.split(' '))
-                .chain([&class_path[..], main, &file.to_string_lossy()])
+            let java = (flags.split(' ').chain(["-cp", &class_path]))
+                .chain(extras.java.iter().map(String::as_str))
+                .chain([main, &file.to_string_lossy()])
                 .map(str::to_owned)
                 .collect();
             Node { directory, port: Mutex::new(port), java, running: Mutex::default() }
@@ -147,7 +173,7 @@ impl Kafka {
         controller.wait_until(|| TcpStream::connect((Ipv4Addr::LOCALHOST, quorum)).is_ok());
         brokers.iter().for_each(Node::launch);
         brokers.iter().for_each(Node::wait_until_started);
-        Self { release, directory, brokers, _controller: controller }
+        Self { release, directory, brokers, controller }
     }
 
     /// Stops a broker in good order, with SIGTERM, and waits until it has gone.
@@ -156,6 +182,23 @@ impl Kafka {
             process.signal(Signal::TERM);
             process.0.wait().unwrap();
         }
+    }
+
+    /// The address of the KRaft controller.
+    pub fn controller(&self) -> String {
+        format!("127.0.0.1:{}", self.controller.port.lock())
+    }
+
+    /// What a broker has printed since it last started.
+    pub fn output(&self, broker: i32) -> String {
+        self.broker(broker).output()
+    }
+
+    /// Where a broker keeps its replica of a topic's first partition.
+    pub fn log_directory(&self, broker: i32, topic: &str) -> PathBuf {
+        let places = ["data", "data-spare"]
+            .map(|data| self.broker(broker).directory.join(format!("{data}/{topic}-0")));
+        places.into_iter().find(|place| place.exists()).unwrap()
     }
 
     pub(super) fn keep_logs(&self, test: &str) {
@@ -307,7 +350,7 @@ impl Node {
 }
 
 /// Ports below the ephemeral range, so that no outgoing socket takes one while its broker is down.
-fn free_ports(count: usize) -> Vec<u16> {
+pub(super) fn free_ports(count: usize) -> Vec<u16> {
     let candidates = rand::random_range(15_000..30_000)..32_000;
     candidates
         .filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())

@@ -8,12 +8,15 @@ use std::sync::LazyLock;
 use super::process::scratch;
 use super::{Process, Release};
 
-static CLASS_PATH: LazyLock<String> = LazyLock::new(|| {
+/// The pinned release's jars, and the classes of `java/`.
+pub(super) static CLASS_PATH: LazyLock<String> = LazyLock::new(|| {
     let (jars, classes) = (Release::PINNED.class_path(), scratch().join("classes"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/java/Peer.java");
+    let sources = ["Peer", "Internals", "Plugins"]
+        .map(|name| format!("{}/java/{name}.java", env!("CARGO_MANIFEST_DIR")));
     let compiled = Command::new("javac")
-        .args(["-proc:none", "-cp", &jars, source, "-d"])
+        .args(["-proc:none", "-cp", &jars, "-d"])
         .arg(&classes)
+        .args(sources)
         .output();
     let compiled = compiled.expect("cannot run `javac`");
     assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
@@ -39,6 +42,22 @@ impl Peer {
     /// Asks for a token, with the settings in this text of a properties file.
     pub async fn request_token(settings: &str) {
         java(["Peer", "", "login"].map(str::to_owned).into(), settings.to_owned()).await;
+    }
+
+    /// Writes a log segment in message formats 0, 1 and 2, each in four codecs. Of the offsets up to 47, every
+    /// fourth from 2 is missing. A value is its offset, and a timestamp 1000 more.
+    pub async fn write_old_segment(path: &str) {
+        internals(&["old-segment", path]).await;
+    }
+
+    /// Joins a Streams group whose topology reads one topic, and goes silent once it has tasks.
+    pub async fn join_streams_group(coordinator: &str, group: &str, topic: &str) {
+        internals(&["streams", coordinator, group, topic]).await;
+    }
+
+    /// The name of each method of Java's `Admin`, one to a line.
+    pub async fn admin_methods() -> String {
+        internals(&["admin-methods"]).await
     }
 
     /// Writes records, and gives the partition of each.
@@ -106,7 +125,12 @@ impl Peer {
     }
 }
 
-fn jvm() -> Command {
+async fn internals(arguments: &[&str]) -> String {
+    let arguments = ["Internals"].iter().chain(arguments);
+    java(arguments.map(|&argument| argument.to_owned()).collect(), String::new()).await
+}
+
+pub(super) fn jvm() -> Command {
     let mut command = Command::new("java");
     command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
     command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &CLASS_PATH]);

@@ -12,6 +12,7 @@ mod kerberized;
 mod pki;
 mod process;
 mod proxied;
+mod quorum;
 mod release;
 mod secured;
 
@@ -27,6 +28,7 @@ use parking_lot::RwLock;
 pub use pki::Pki;
 pub use process::Process;
 pub use proxied::Proxied;
+pub use quorum::Quorum;
 pub use release::Release;
 pub use secured::{Listener, PASSWORD, Secured, unsigned_jwt};
 

@@ -125,6 +125,7 @@ fn host(listener: Listener) -> &'static str {
 fn secure(pki: &Pki, ports: &[u16], mut settings: String) -> String {
     settings += "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:alice;User:carol;User:CN=client
+delegation.token.secret.key=of-this-test
 ";
     if settings.contains("process.roles=controller") {
         return settings;

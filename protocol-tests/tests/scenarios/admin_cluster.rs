@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use ottla::admin::{ConfigChange, ConfigResource, Election, QuotaEntity};
+use ottla::admin::{
+    AclResource, ConfigChange, ConfigResource, Election, GroupKind, LogMark, QuotaEntity,
+};
 use ottla::{ErrorKind, Record, TopicPartition};
+use protocol_tests::kafka::{Peer, Release};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, eventually, kafka_scenarios};
 
@@ -13,6 +16,11 @@ kafka_scenarios! {
     shared a_partition_is_reassigned_and_its_preferred_leader_elected since "2.4";
     shared a_replica_is_moved_between_log_directories;
     shared an_open_transaction_is_found since "3.0";
+    shared a_fenced_producer_cannot_commit;
+    shared a_loggers_level_is_changed since "2.4";
+    shared the_latest_timestamp_is_found since "3.0";
+    shared a_streams_groups_members_are_described since "4.2";
+    shared what_a_broker_is_too_old_for_names_the_release_that_it_needs;
     alone a_feature_is_lowered_and_raised since "4.0";
 }
 
@@ -190,4 +198,80 @@ async fn a_feature_is_lowered_and_raised(cx: &Context) {
     }
     let refused = admin.update_features([(NAME, 99), ("no.such", 1)]).await.into_iter();
     assert_eq!(refused.filter(|(_, result)| result.is_err()).count(), 2);
+}
+
+async fn a_fenced_producer_cannot_commit(cx: &Context) {
+    let (client, topic, id) = (cx.client(), cx.topic(1).await, cx.name());
+    let mut producer = client.producer().transactional_id(&id).build_transactional().await.unwrap();
+    let open = producer.begin().await.unwrap();
+    open.send(numbered(&topic, 0)).await.unwrap().await.unwrap();
+    client.admin().fence_producers([&id]).await.all().unwrap();
+    assert_eq!(open.commit().await.unwrap_err().kind(), ErrorKind::Fenced);
+}
+
+async fn a_loggers_level_is_changed(cx: &Context) {
+    let (admin, loggers) = (cx.client().admin(), ConfigResource::BrokerLoggers(2));
+    let levels = async || admin.describe_configs([loggers.clone()]).await.all().unwrap().remove(0);
+    let name = levels().await.pop().expect("a logger").name;
+    admin
+        .alter_configs([(loggers.clone(), [ConfigChange::set(&name, "FATAL")])])
+        .await
+        .all()
+        .unwrap();
+    assert!(
+        levels()
+            .await
+            .iter()
+            .any(|level| level.name == name && level.value.as_deref() == Some("FATAL"))
+    );
+}
+
+async fn the_latest_timestamp_is_found(cx: &Context) {
+    let (client, topic) = (cx.client(), cx.topic(1).await);
+    let producer = client.producer().build().unwrap();
+    for timestamp in [5, 9, 7] {
+        producer.send(Record::new(&topic).timestamp(timestamp)).await.unwrap().await.unwrap();
+    }
+    let found =
+        client.admin().list_marks([TopicPartition::new(&topic, 0)], LogMark::MaxTimestamp).await;
+    assert_eq!(found.all().unwrap(), [Some(1)]);
+}
+
+async fn a_streams_groups_members_are_described(cx: &Context) {
+    let (admin, topic, group) = (cx.client().admin(), cx.topic(2).await, cx.name());
+    let coordinator = &cx.seeds()[cx.probe.coordinator(&group).await as usize - 1];
+    Peer::join_streams_group(coordinator, &group, &topic).await;
+    let info = admin.describe_groups([&group]).await.all().unwrap().remove(0);
+    assert_eq!((info.kind, &*info.members[0].client_id), (GroupKind::Streams, "streams"));
+    assert_eq!(info.members[0].partitions, [0, 1].map(|index| TopicPartition::new(&topic, index)));
+}
+
+async fn what_a_broker_is_too_old_for_names_the_release_that_it_needs(cx: &Context) {
+    let (admin, topic) = (cx.client().admin(), cx.topic(1).await);
+    let partition = [TopicPartition::new(&topic, 0)];
+    let describe = async |resource| admin.describe_configs([resource]).await.all().map(drop);
+    let hanging = admin.find_hanging_transactions(partition.clone(), Duration::ZERO).await;
+    let outcomes = [
+        ("2.3", admin.authorized_operations([(AclResource::Topic, &topic)]).await.all().map(drop)),
+        ("2.4", describe(ConfigResource::BrokerLoggers(1)).await),
+        ("2.8", hanging.and_then(|found| found.all()).map(drop)),
+        ("3.3", admin.describe_quorum().await.map(drop)),
+        ("3.7", admin.list_config_resources().await.map(drop)),
+        ("3.7", describe(ConfigResource::ClientMetrics("any".into())).await),
+        ("3.9", admin.list_marks(partition.clone(), LogMark::LatestTiered).await.all().map(drop)),
+        ("4.2", admin.list_marks(partition, LogMark::EarliestPendingUpload).await.all().map(drop)),
+    ];
+    for (release, outcome) in outcomes {
+        match outcome {
+            Ok(()) => assert!(Release::chosen().is_at_least(release), "{release}"),
+            Err(error) => {
+                assert!(
+                    !Release::chosen().is_at_least(release)
+                        && error.kind() == ErrorKind::Unsupported,
+                    "{error}"
+                );
+                assert!(error.to_string().contains(&format!("Kafka {release}")), "{error}");
+            }
+        }
+    }
 }

@@ -13,6 +13,8 @@ use protocol_tests::{
 scenarios! {
     shared each_record_goes_to_the_next_partition;
     shared a_gapless_producer_stops_at_the_first_failure;
+    shared a_gapless_producer_stops_at_a_missing_topic_too;
+    shared a_higher_level_compresses_better;
     shared a_send_waits_for_room_no_longer_than_it_may_block;
     shared one_request_is_in_flight_if_that_is_the_limit;
     alone a_client_that_may_follows_its_addresses_to_another_cluster;
@@ -119,6 +121,8 @@ async fn a_client_that_may_follows_its_addresses_to_another_cluster(cx: &Context
     send(&producer, &topic, 0..100).await;
     producer.flush().await.unwrap();
     read(&mut consumer, 100).await;
+    let mut transactional =
+        client.producer().transactional_id(cx.name()).build_transactional().await.unwrap();
     let producer_ids = tap.requests(ApiKey::InitProducerId);
 
     tap.redirect(stranger.dialer(), &stranger.seeds()[0]);
@@ -134,6 +138,12 @@ async fn a_client_that_may_follows_its_addresses_to_another_cluster(cx: &Context
         "the old producer id may be another's there"
     );
     assert_eq!(BTreeSet::from_iter(read(&mut consumer, 40).await), BTreeSet::from_iter(100..140));
+    let write = async {
+        let transaction = transactional.begin().await?;
+        transaction.send(numbered(&topic, 0)).await?;
+        transaction.commit().await
+    };
+    assert_eq!(within("a refusal", write).await.unwrap_err().kind(), ErrorKind::WrongCluster);
 }
 
 async fn a_pattern_can_match_an_internal_topic(cx: &Context) {
@@ -144,4 +154,45 @@ async fn a_pattern_can_match_an_internal_topic(cx: &Context) {
     let message = next(&mut consumer).await;
     assert_eq!(message.topic(), "__consumer_offsets");
     message.ack();
+}
+
+async fn a_gapless_producer_stops_at_a_missing_topic_too(cx: &Context) {
+    let (topic, client) =
+        (cx.topic(1).await, cx.configured("enable.gapless.guarantee=true").build().unwrap());
+    let producer = client.producer().build().unwrap();
+    let missing = producer.send(numbered(&cx.name(), 0)).await.unwrap().await;
+    assert_eq!(missing.unwrap_err().kind(), ErrorKind::UnknownTopic);
+    assert_eq!(producer.send(numbered(&topic, 1)).await.unwrap_err().kind(), ErrorKind::Closed);
+}
+
+async fn a_higher_level_compresses_better(cx: &Context) {
+    let topic = cx.topic(1).await;
+    let text =
+        String::from_iter((0..20_000_u64).map(|number| format!("{} ", number * number % 977)));
+    let size = async |codec: &str, level: &str| {
+        let client = cx
+            .configured(&format!("compression.type={codec}\ncompression.{level}"))
+            .build()
+            .unwrap();
+        client
+            .producer()
+            .build()
+            .unwrap()
+            .send(Record::new(&topic).value(&text[..]))
+            .await
+            .unwrap()
+            .await
+            .unwrap();
+        client.metrics().batch_bytes.sum()
+    };
+    for (codec, low, high, beyond) in [("gzip", 1, 9, 12), ("zstd", -7, 4, 22)] {
+        let best = size(codec, &format!("{codec}.level={high}")).await;
+        assert!(best < size(codec, &format!("{codec}.level={low}")).await, "{codec}");
+        assert_eq!(size(codec, &format!("level={beyond}")).await, best, "{codec}");
+    }
+    let records = cx.probe.records(&topic).await;
+    assert!(
+        records.len() == 6
+            && records.iter().all(|record| record.value.as_deref() == Some(text.as_bytes()))
+    );
 }

@@ -10,6 +10,8 @@ use crate::{on_the_broker, to, topic, trusting};
 
 on_the_broker! {
     read a_new_user_can_do_what_its_acls_allow_until_it_is_deleted;
+    read a_delegation_token_logs_in_until_it_is_expired;
+    read a_user_learns_what_it_may_do;
     read a_monitor_sees_a_groups_offsets_in_the_topics_that_it_may_see;
 }
 
@@ -92,4 +94,67 @@ async fn a_monitor_sees_a_groups_offsets_in_the_topics_that_it_may_see(cx: &Cont
     })
     .await;
     assert!(seen.keys().all(|partition| partition.topic() == shown), "{seen:?}");
+}
+
+async fn a_delegation_token_logs_in_until_it_is_expired(cx: &Context) {
+    let alice = to(Listener::Sasl)
+        .tls(trusting())
+        .sasl(Sasl::plain("alice", PASSWORD))
+        .build()
+        .unwrap()
+        .admin();
+    let token =
+        alice.create_delegation_token(None, &["User:bob"], Some(crate::HOUR)).await.unwrap();
+    assert_eq!((&*token.owner, token.renewable_until - token.issued), ("User:alice", 3_600_000));
+    assert!(!format!("{token:?}").contains(token.hmac()));
+    let log_in = async || {
+        let settings = format!(
+            "bootstrap.servers={}\nsecurity.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-256\nssl.ca.location={}\n\
+             sasl.jaas.config=ScramLoginModule required username=\"{}\" password=\"{}\" tokenauth=true;",
+            crate::BROKER.address(Listener::Sasl),
+            crate::BROKER.pki.path("ca.crt"),
+            token.id,
+            token.hmac()
+        );
+        Client::from_properties(&ottla::Properties::parse(&settings)?, ottla::Dialect::Java)?
+            .connect()
+            .await
+    };
+    let job = eventually("a login", async || log_in().await.ok()).await;
+    write(&job, &topic(cx).await, 0..1).await;
+    assert!(alice.list_delegation_tokens().await.unwrap().contains(&token));
+    assert!(
+        alice.renew_delegation_token(token.hmac(), Some(crate::HOUR / 2)).await.unwrap()
+            < token.expires
+    );
+    assert_eq!(
+        alice.create_delegation_token(Some("User:erin"), &[], None).await.unwrap().owner,
+        "User:erin"
+    );
+    alice.expire_delegation_token(token.hmac()).await.unwrap();
+    eventually("a refusal", async || log_in().await.err()).await;
+    assert!(cx.client().admin().create_delegation_token(None, &[], None).await.is_err());
+}
+
+async fn a_user_learns_what_it_may_do(cx: &Context) {
+    use AclOperation::{Describe, Read, Write};
+    let (admin, topic, group) = (cx.client().admin(), topic(cx).await, cx.name());
+    admin.alter_group_offsets(&group, [((&*topic, 0), 0)]).await.all().unwrap();
+    let acls = [
+        Acl::allow("User:bob", Write, AclResource::Topic, &topic),
+        Acl::allow("User:bob", Read, AclResource::Group, &group),
+    ];
+    admin.create_acls(acls).await.all().unwrap();
+    let bob = to(Listener::Sasl)
+        .tls(trusting())
+        .sasl(Sasl::plain("bob", PASSWORD))
+        .build()
+        .unwrap()
+        .admin();
+    let resources =
+        [(AclResource::Topic, &*topic), (AclResource::Group, &group), (AclResource::Cluster, "")];
+    let allowed =
+        eventually("the ACLs", async || bob.authorized_operations(resources).await.all().ok())
+            .await;
+    assert_eq!(allowed, [vec![Write, Describe], vec![Read, Describe], vec![]]);
 }

@@ -7,6 +7,7 @@ mod files;
 mod grants;
 mod kerberos;
 mod sasl;
+mod testkit;
 mod tls;
 mod tls_server;
 mod tokens;

@@ -77,11 +77,7 @@ pub(crate) async fn find_layout(cluster: &Cluster, topic: &str) -> Result<TopicL
 
 /// Adds what only the metadata knows: each address's broker id, and each partition's leader.
 pub(crate) fn add_ids(snapshot: &Arc<Snapshot>, metrics: &mut Metrics) {
-    for (id, address) in &snapshot.brokers {
-        if let Some(broker) = metrics.brokers.get_mut(&address.to_string()) {
-            broker.id = Some(id.0);
-        }
-    }
+    metrics.add_broker_ids(&snapshot.brokers);
     for (name, topic) in &mut metrics.topics {
         let Some(layout) = TopicLayout::of(snapshot.clone(), name) else { continue };
         for (index, partition) in &mut topic.partitions {

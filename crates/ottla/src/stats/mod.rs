@@ -24,7 +24,7 @@ pub(crate) use pushed::Role;
 use tokio::sync::Notify;
 
 use crate::error::Error;
-use crate::types::{Address, TopicPartition};
+use crate::types::{Address, NodeId, TopicPartition};
 
 /// Addresses without a connection are forgotten once there are this many.
 const MAX_BROKERS: usize = 4096;
@@ -78,6 +78,14 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub(crate) fn add_broker_ids(&mut self, brokers: &BTreeMap<NodeId, Address>) {
+        for (id, address) in brokers {
+            if let Some(broker) = self.brokers.get_mut(&address.to_string()) {
+                broker.id = Some(id.0);
+            }
+        }
+    }
+
     pub(crate) fn topic_mut(&mut self, name: &str) -> &mut TopicMetrics {
         self.topics.entry(name.to_owned()).or_default()
     }

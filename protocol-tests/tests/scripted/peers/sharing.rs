@@ -6,7 +6,6 @@ use ottla::{ErrorKind, Record, ShareConsumer};
 use ottla_testkit::{Api, Effect, Fault, Link};
 use ottla_wire::ResponseError::*;
 use ottla_wire::frame::{self, RequestHead};
-use ottla_wire::guard;
 use ottla_wire::messages::{ApiKey, ShareAcknowledgeRequest, ShareFetchRequest};
 use protocol_tests::workload::*;
 use protocol_tests::{Context, eventually};
@@ -31,7 +30,7 @@ fn a_fetch_that_returns_empty_at_once_is_not_repeated_at_once() {
                 return None;
             }
             let (version, correlation_id) = (request.version, request.correlation_id);
-            let fetch: ShareFetchRequest = guard::decode(request.body.clone(), version).unwrap();
+            let fetch: ShareFetchRequest = request.decode().unwrap();
             let head = RequestHead { version, correlation_id, client_id: "impatient" };
             Some(frame::encode_request(head, &fetch.with_max_wait_ms(0)).unwrap())
         });

@@ -128,6 +128,9 @@ fn the_file_names_a_role() {
             && request.form()["RoleSessionName"] == "app"
     );
 
+    let options = format!(r#"awsProfileName="missing" awsRoleArn="{ROLE}""#);
+    assert_eq!(signer(&machine, &options, &KEYS).unwrap(), "AssumeRole");
+
     let error = signer(&machine, r#"awsRoleArn="arn:aws:iam::123456789012:role/admin""#, &KEYS)
         .unwrap_err();
     assert!(error.contains("AccessDenied") && error.contains("not this role"), "{error}");
@@ -147,6 +150,15 @@ fn web_identity_a_container_and_an_instance_give_roles() {
     ];
     assert_eq!(signer(&machine, "", &container).unwrap(), "CONTAINER");
     assert_eq!(signer(&machine, "", &[]).unwrap(), "INSTANCE");
+    assert_eq!(signer(&machine, r#"awsProfileName="missing""#, &container).unwrap(), "CONTAINER");
+
+    let profile = "[default]\naws_access_key_id=DEFAULT\naws_secret_access_key=hush\n";
+    machine.write(".aws/credentials", profile);
+    assert_eq!(signer(&machine, "", &web_identity).unwrap(), "AssumeRoleWithWebIdentity");
+    assert_eq!(signer(&machine, r#"awsProfileName="missing""#, &[]).unwrap(), "DEFAULT");
+    machine.write(".aws/credentials", &format!("\u{feff}{profile}"));
+    let error = signer(&machine, "", &[]).unwrap_err();
+    assert!(error.contains("byte-order mark"), "{error}");
 }
 
 #[test]

@@ -114,7 +114,20 @@ fn a_user_or_another_platform_acts_as_a_service_account() {
             "hush-subject"
         );
         file["service_account_impersonation_url"] = IMPERSONATE.into();
-        assert_eq!(with_file(&machine, file).unwrap(), "app@example.com hush-borrowed");
+        file["workforce_pool_user_project"] = "payer".into();
+        assert_eq!(with_file(&machine, file.clone()).unwrap(), "app@example.com hush-borrowed");
+        let exchange = || {
+            machine
+                .web
+                .take_requests()
+                .into_iter()
+                .rfind(|request| request.line == "POST /token")
+                .unwrap()
+        };
+        assert_eq!(exchange().form()["options"], r#"{"userProject":"payer"}"#);
+        (file["client_id"], file["client_secret"]) = ("a".into(), "b".into());
+        with_file(&machine, file).unwrap();
+        assert_eq!(exchange().header("authorization"), "Basic YTpi");
     }
     assert!(with_file(&machine, json!({"type": "other"})).unwrap_err().contains("whose type is"));
 }

@@ -17,7 +17,6 @@ use tokio::sync::oneshot;
 use super::any_broker::AnyBroker;
 use super::bootstrap::Reach;
 use super::cache::MetadataCache;
-use super::layout::add_ids;
 use super::watch::MetadataWatch;
 use crate::error::{Error, Result};
 use crate::net::Connection;
@@ -130,7 +129,7 @@ impl Telemetry {
         let Some(subscription) = &self.subscription else { return Ok(Duration::ZERO) };
         let mut reading =
             Reading { metrics: self.runtime.stats.snapshot(), at_ms: self.runtime.wall_ms() };
-        add_ids(&self.cache.snapshot(), &mut reading.metrics);
+        reading.metrics.add_broker_ids(&self.cache.snapshot().brokers);
         let mut resources = metrics::standard(&reading, &self.last, subscription.is_delta);
         for resource in &mut resources {
             resource.metrics.retain(|metric| subscription.wants(&metric.name));

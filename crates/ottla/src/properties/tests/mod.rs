@@ -237,3 +237,36 @@ fn an_empty_path_leaves_trust_that_was_given_as_text() {
     TlsInput::Text(String::new()).store_in(&mut slot);
     assert!(slot.is_none());
 }
+
+#[test]
+fn a_duration_is_read_as_java_reads_it() {
+    let start = |text: &str| {
+        settings(&format!("auto.offset.reset=by_duration:{text}"), Dialect::Java).consumer.start
+    };
+    for (text, millis) in
+        [("P7D", 604_800_000), ("pt1h30m", 5_400_000), ("P1DT0.5S", 86_400_500), ("PT0S", 0)]
+    {
+        assert_eq!(start(text), Position::Ago(Duration::from_millis(millis)));
+    }
+    for text in ["", "P", "PT", "P1M", "-PT1H", "1h", "P99999999999999999999999D"] {
+        assert!(
+            error(&format!("auto.offset.reset=by_duration:{text}")).contains("such as P7D"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn what_librdkafka_or_an_earlier_release_took_still_loads() {
+    let text = "enable.idempotence=f\ncompression.codec=INHERIT\nclient.dns.lookup=\ncompression.level=fast";
+    assert_eq!(settings(text, Dialect::Librdkafka).producer.idempotence, Some(false));
+    assert!(error("bootstrap.servers=a\nbootstrap.controllers=b").contains("not both"));
+}
+
+#[test]
+#[cfg(feature = "oidc")]
+fn no_part_of_a_proxys_password_is_shown() {
+    let text = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=https://a.invalid\n\
+                https.proxy=http://user:hush@hush@proxy.invalid";
+    assert!(error(text).contains("%40") && !error(text).contains("hush"));
+}
