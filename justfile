@@ -55,6 +55,19 @@ test-dependents FILE="" *FILTER:
 test-differential *FILTER:
     RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo test --locked --no-default-features --features librdkafka --test differential -- {{ FILTER }}
 
+# Lint and test the example for Schema Registry, which is outside the workspace (needs the openssl command).
+[working-directory('examples/schema-registry')]
+test-schemas:
+    cargo fmt --check
+    cargo clippy --locked --target-dir ../../target --all-targets -- -D warnings
+    cargo test --locked --target-dir ../../target
+
+# Make that example's fixtures anew with Confluent's serializers (needs Python 3.10).
+schema-fixtures:
+    python3 -m venv target/schema-fixtures
+    target/schema-fixtures/bin/pip install -q --only-binary :all: 'confluent-kafka[avro,protobuf]==2.16.2' grpcio-tools
+    target/schema-fixtures/bin/python examples/schema-registry/tests/fixtures/generate.py
+
 # Check formatting, lints and the docs.
 lint:
     cargo fmt --all --check
