@@ -55,6 +55,10 @@ test-dependents FILE="" *FILTER:
 test-differential *FILTER:
     RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo test --locked --no-default-features --features librdkafka --test differential -- {{ FILTER }}
 
+# Run the scenarios that apply on franz-go's kfake (needs Go) and on librdkafka's mock (needs Python 3.10). SERVERS is `kfake`, `librdkafka` or both, and FILTER part of a scenario's name.
+test-servers SERVERS="kfake librdkafka" FILTER="":
+    status=0; for server in {{ SERVERS }}; do .ci/servers/run "$server" "{{ FILTER }}" || status=$?; done; exit $status
+
 # Lint and test the example for Schema Registry, which is outside the workspace (needs the openssl command).
 [working-directory('examples/schema-registry')]
 test-schemas:

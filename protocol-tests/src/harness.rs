@@ -45,6 +45,12 @@ pub trait Harness: Send + Sync {
     fn stuck(&self) -> Vec<i32> {
         Vec::new()
     }
+
+    /// Sets up a topic or a group without a request, for a server that may lack the admin APIs.
+    /// Returns false if the caller has to send the request.
+    fn arrange(&self, _order: &str, _settings: &[(&str, &str)]) -> bool {
+        false
+    }
 }
 
 /// One scenario's access to a cluster.

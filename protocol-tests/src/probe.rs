@@ -54,6 +54,9 @@ impl Probe {
         replicas: i16,
         configs: &[(&str, &str)],
     ) {
+        if self.0.arrange(&format!("create-topic {name} {partitions}"), configs) {
+            return;
+        }
         let configs = configs.iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
@@ -80,6 +83,9 @@ impl Probe {
 
     /// Deletes a topic, and waits until no broker knows it.
     pub async fn delete_topic(&self, name: &str) {
+        if self.0.arrange(&format!("delete-topic {name}"), &[]) {
+            return;
+        }
         let request = &DeleteTopicsRequest::default()
             .with_topic_names(vec![text(name)])
             .with_timeout_ms(10_000);
@@ -158,6 +164,9 @@ impl Probe {
 
     /// Changes a group's settings on the cluster.
     pub async fn set_group(&self, group: &str, configs: &[(&str, &str)]) {
+        if self.0.arrange(&format!("set-group {group}"), configs) {
+            return;
+        }
         let configs = configs.iter().map(|(name, value)| {
             AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });

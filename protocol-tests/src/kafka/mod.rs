@@ -9,6 +9,7 @@ mod cluster;
 mod java;
 mod kdc;
 mod kerberized;
+mod other_server;
 mod pki;
 mod process;
 mod proxied;
@@ -23,6 +24,7 @@ pub use cluster::Kafka;
 pub use java::{Peer, PeerRecord};
 pub use kdc::{ENCTYPES, Kdc, Realms};
 pub use kerberized::Kerberized;
+use other_server::OtherServer;
 use parking_lot::RwLock;
 pub use pki::Pki;
 pub use process::Process;
@@ -49,6 +51,10 @@ pub fn shared(
     scenario: impl AsyncFnOnce(&Context),
 ) {
     require(since);
+    if let Some(server) = OtherServer::start_if_chosen() {
+        log_to_test_output();
+        return runtime().block_on(scenario(&Context::new(Arc::new(server), name, protocol)));
+    }
     let _lease = LEASE.read();
     run(&CLUSTER, name, protocol, scenario);
 }
@@ -130,9 +136,6 @@ fn run(
 ) {
     log_to_test_output();
     let context = Context::new(kafka.clone(), name, protocol);
-    let runtime = || {
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
-    };
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         runtime().block_on(async {
             kafka.revive(&[1, 2, 3]).await;
@@ -145,4 +148,8 @@ fn run(
         kafka.keep_logs(name);
         resume_unwind(panic);
     }
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
 }
