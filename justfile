@@ -60,6 +60,23 @@ test-differential *FILTER:
 test-zstd:
     env -u CC -u CXX cargo test --locked --release --no-default-features --test zstd
 
+# Run the scenarios that apply on franz-go's kfake (needs Go) and on librdkafka's mock (needs Python 3.10). SERVERS is `kfake`, `librdkafka` or both, and FILTER part of a scenario's name.
+test-servers SERVERS="kfake librdkafka" FILTER="":
+    status=0; for server in {{ SERVERS }}; do .ci/servers/run "$server" "{{ FILTER }}" || status=$?; done; exit $status
+
+# Lint and test the example for Schema Registry, which is outside the workspace (needs the openssl command).
+[working-directory('examples/schema-registry')]
+test-schemas:
+    cargo fmt --check
+    cargo clippy --locked --target-dir ../../target --all-targets -- -D warnings
+    cargo test --locked --target-dir ../../target
+
+# Make that example's fixtures anew with Confluent's serializers (needs Python 3.10).
+schema-fixtures:
+    python3 -m venv target/schema-fixtures
+    target/schema-fixtures/bin/pip install -q --only-binary :all: 'confluent-kafka[avro,protobuf]==2.16.2' grpcio-tools
+    target/schema-fixtures/bin/python examples/schema-registry/tests/fixtures/generate.py
+
 # Check formatting, lints and the docs.
 lint:
     cargo fmt --all --check

@@ -10,6 +10,7 @@
 
 use std::collections::BTreeSet;
 
+use ottla_wire::ResponseError;
 use ottla_wire::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
@@ -60,7 +61,10 @@ pub(crate) fn parse(
     response: &OffsetFetchResponse,
 ) -> CommittedOffsets {
     parse_partitions(naming, response).unwrap_or_else(|broker_error| {
-        requested.iter().map(|name| (name.clone(), Err(broker_error))).collect()
+        // Kafka says of an unknown group that nothing is committed. Other servers refuse it.
+        let is_unknown = broker_error.response_error() == ResponseError::GroupIdNotFound;
+        let result = if is_unknown { Ok(None) } else { Err(broker_error) };
+        requested.iter().map(|name| (name.clone(), result.clone())).collect()
     })
 }
 

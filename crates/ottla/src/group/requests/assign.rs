@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ottla_wire::messages::DescribeGroupsRequest;
+
 use super::context::MemberContext;
 use crate::cluster::{Cluster, CoordinatorConnection, MetadataWatch, Snapshot};
 use crate::error::Result;
@@ -105,6 +107,9 @@ pub(super) async fn check_coverage(
     inputs: &mut Option<(AssignmentInputs, MetadataWatch)>,
 ) -> Result<Outcome> {
     let (counted, _) = inputs.insert(count_partitions(&member.cluster, topics).await?);
+    if coordinator.connection().version::<DescribeGroupsRequest>().is_err() {
+        return Ok(Outcome::CoverageChecked { is_complete: true });
+    }
     let response =
         coordinator.call(Duration::ZERO, |_| describe_groups::request(&member.group)).await?;
     let group = match describe_groups::parse(response) {

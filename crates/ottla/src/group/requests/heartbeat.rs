@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ottla_wire::messages::ConsumerGroupHeartbeatRequest;
+use ottla_wire::messages::DescribeGroupsRequest;
 
 use super::context::MemberContext;
 use crate::cluster::CoordinatorConnection;
@@ -25,6 +26,10 @@ pub(super) async fn check_protocol(
     let snapshot = member.cluster.snapshot();
     if snapshot.topics.values().any(|topic| topic.id.is_none() && !topic.partitions.is_empty()) {
         return Ok(Outcome::ProtocolChecked(Some("the cluster gives its topics no ids")));
+    }
+    // Some mocks lack it.
+    if coordinator.connection().version::<DescribeGroupsRequest>().is_err() {
+        return Ok(Outcome::ProtocolChecked(None));
     }
     let response =
         coordinator.call(Duration::ZERO, |_| describe_groups::request(&member.group)).await?;
