@@ -85,10 +85,7 @@ impl Kafka {
     /// Starts one broker of the pinned release, with the plug-ins of `java/Plugins.java`. It lets any
     /// producer write in a transaction that no coordinator knows.
     pub fn start_with_plugins() -> Self {
-        let edit = |_: &[u16], usual: String| match usual.contains("process.roles=broker") {
-            true => usual + PLUGIN_SETTINGS,
-            false => usual,
-        };
+        let edit = |_: &[u16], usual: String| usual + PLUGIN_SETTINGS;
         // The JVM takes the last class path that it is given.
         let java = ["-cp".to_owned(), CLASS_PATH.clone()];
         Self::start_with(

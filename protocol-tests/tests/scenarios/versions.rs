@@ -37,8 +37,8 @@ async fn every_request_is_spoken_in_the_brokers_newest_version(cx: &Context) {
     }
     assert_eq!(behind, []);
     // AlterConfigs and DescribeTopicPartitions, whose work IncrementalAlterConfigs and Metadata do; the
-    // five between share coordinators and leaders; and the heartbeat of Kafka Streams.
-    assert_eq!(unused, [33, 75, 83, 84, 85, 86, 87, 88].into());
+    // five between share coordinators and leaders; and the two that Kafka Streams itself sends.
+    assert_eq!(unused, [33, 75, 83, 84, 85, 86, 87, 88, 93].into());
 }
 
 async fn every_method_of_javas_admin_has_a_counterpart(_: &Context) {

@@ -7,12 +7,15 @@ mod connections;
 mod consuming;
 mod delivering;
 mod groups;
+mod keyless;
+mod leaving;
 mod limits;
 mod network;
 mod peers;
 mod producing;
 mod rejections;
 mod services;
+mod share_locks;
 mod transactions;
 
 use std::time::Duration;
@@ -42,6 +45,12 @@ fn script_on(builder: ClusterBuilder, test: impl AsyncFnOnce(&Embedded, &Context
         cluster.create_topic("t", 1);
         test(&cluster, &cluster.context()).await;
     });
+}
+
+/// Gives `t` three partitions, and each broker one of them.
+fn spread(cluster: &Embedded) {
+    cluster.create_topic("t", 3);
+    (0..3).for_each(|partition| cluster.move_leader("t", partition, partition + 1));
 }
 
 fn logged(cluster: &Embedded) -> Vec<u64> {

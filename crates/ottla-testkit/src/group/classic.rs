@@ -227,7 +227,9 @@ impl Classic {
     }
 
     pub(crate) fn leave(&mut self, who: Identity<'_>) -> Result<(), ResponseError> {
-        let index = self.index_of(who)?;
+        // An instance id alone names whoever holds it (KIP-345).
+        let holder = self.holder_of(who.1).filter(|_| who.0.is_empty());
+        let index = holder.map_or_else(|| self.index_of(who), Ok)?;
         self.members.remove(index).refuse_parked(ResponseError::UnknownMemberId);
         self.rebalance();
         Ok(())

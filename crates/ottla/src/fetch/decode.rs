@@ -57,16 +57,17 @@ pub(crate) struct Decoded {
 }
 
 /// What a batch, or a message in an old format, says of itself before it is opened.
-struct Entry {
-    base_offset: i64,
+pub(crate) struct Entry {
+    /// For a compressed message in an old format, only its last offset is known.
+    pub(crate) base_offset: i64,
     next_offset: i64,
     epoch: Option<i32>,
-    len: usize,
+    pub(crate) len: usize,
     is_compressed: bool,
 }
 
 impl Entry {
-    fn split_off(log: &mut &[u8]) -> Result<Option<Self>, WireError> {
+    pub(crate) fn split_off(log: &mut &[u8]) -> Result<Option<Self>, WireError> {
         if LegacyMessage::is_next(log) {
             return Ok(LegacyMessage::split_off(log)?.map(|message| Self {
                 base_offset: message.next_offset() - 1,

@@ -6,7 +6,7 @@ mod decode;
 mod headers;
 mod records;
 
-pub(crate) use decode::{Decoded, Fetched, HeaderScan};
+pub(crate) use decode::{Decoded, Entry, Fetched, HeaderScan};
 pub use headers::{HeaderIter, HeaderRef};
 pub(crate) use records::{DecodedBatch, RecordCursor};
 pub use records::{RecordRef, Records};

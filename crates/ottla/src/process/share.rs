@@ -17,6 +17,9 @@ use crate::share::{ShareConsumer, ShareMessage};
 
 /// A fetch takes about as many records as the handlers finish in this time.
 const LOOK_AHEAD: Duration = Duration::from_secs(1);
+/// Records wait for a handler, and each lock that ran out meanwhile would bring its record nearer to being
+/// discarded unseen. So locks are renewed, unless the consumer has a limit of its own, for this long.
+const RENEW_FOR: Duration = Duration::from_secs(3600);
 
 impl ShareConsumer {
     /// Runs `handler` on every record, many at once, until an error, and then closes the consumer. It
@@ -41,7 +44,7 @@ impl ShareConsumer {
     /// gives the running handlers half the close timeout, and closes the consumer.
     ///
     /// A record is acknowledged when its handler returns `Ok` or its dead letter is written, and rejected
-    /// if it is skipped. Tries follow each other under one lock, so for slow work set
+    /// if it is skipped. From Kafka 4.2 its lock is renewed until then, for up to an hour or the limit of
     /// [`renew_locks`](crate::ShareConsumerBuilder::renew_locks). An [`Order`](crate::Order) holds only
     /// among the records that this consumer has at one time, and the windows do not apply.
     ///
@@ -73,6 +76,7 @@ impl ShareConsumer {
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         options.validate()?;
+        self.buffer().renew_by_default(RENEW_FOR);
         let mut handlers = Handlers {
             attempts: Arc::new(Attempts { handler, options, runtime: self.runtime().clone() }),
             running: JoinSet::new(),
@@ -82,6 +86,8 @@ impl ShareConsumer {
         };
         let mut outcome = handlers.read_from(&mut self, stop).await;
         handlers.waiting.clear();
+        // Acknowledgements that were lost earlier have been logged, and their records delivered again.
+        let _ = self.buffer().take_result();
         let finish = async {
             while let Some(ended) = handlers.running.join_next().await {
                 outcome = outcome.clone().and(handlers.on_ended(ended));
@@ -118,8 +124,9 @@ where
         let concurrency = self.attempts.options.concurrency;
         let mut stop = pin!(stop);
         loop {
-            // A record that waits uses up its lock, and after a few such deliveries is discarded unseen.
-            consumer.limit_fetches(concurrency.max(self.pace.recently_finished(now())));
+            // A record that waits here is kept from the other members.
+            let free = concurrency.saturating_sub(self.running.len() + self.waiting_count);
+            consumer.buffer().limit_fetches(free.max(self.pace.recently_finished(now())).max(1));
             let has_room = self.running.len() < concurrency && self.waiting_count < concurrency;
             tokio::select! {
                 biased;

@@ -71,9 +71,8 @@ impl ShareConsumer {
         self.0.close_timeout
     }
 
-    /// From now on a fetch takes no more than so many records.
-    pub(crate) fn limit_fetches(&self, records: usize) {
-        self.0.buffer.limit_fetches(records);
+    pub(crate) fn buffer(&self) -> &ShareBuffer {
+        &self.0.buffer
     }
 
     /// The next record.

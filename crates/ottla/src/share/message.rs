@@ -45,7 +45,7 @@ impl ShareMessage {
     ///
     /// Once polled, the renewal carries on without this future.
     pub async fn renew(&self) -> Result<()> {
-        self.acquisition.renew(self.offset()).await
+        self.acquisition.renew(self.offset(), &self.is_answered).await
     }
 
     /// Marks it as processed.

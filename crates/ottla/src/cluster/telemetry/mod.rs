@@ -141,7 +141,10 @@ impl Telemetry {
                 bytes = payload.len(),
                 "the metrics exceed the broker's telemetry.max.bytes"
             );
-            return Ok(subscription.interval);
+            // The operator may narrow the subscription, which only a push would otherwise show.
+            let interval = subscription.interval;
+            self.subscription = None;
+            return Ok(interval);
         }
         let response =
             connection.call(|_| telemetry::push(subscription, payload.into(), is_last)).await?;

@@ -568,7 +568,11 @@ impl ClassicGroupMember {
         self.session_expires_at = None;
         let keeps_place = self.leave_mode == LeaveMode::Remain
             || (self.is_static && self.leave_mode == LeaveMode::KeepPlace);
-        let is_done = keeps_place || self.member_id.is_empty();
+        // A static member can leave by its instance id, even if its first join has had no response.
+        let leaves_for_good = self.leave_mode == LeaveMode::GiveUpPlace(LeaveMode::CLOSING);
+        let may_be_known = !self.member_id.is_empty()
+            || (self.is_static && leaves_for_good && self.requests_sent > 0);
+        let is_done = keeps_place || !may_be_known;
         self.state = if is_done { State::Left } else { State::Leaving };
     }
 }

@@ -51,6 +51,8 @@ pub(super) struct BrokerQueue {
     /// A request beyond `max_request_size` has got no response, so the server may have such a limit.
     pub(super) has_lost_large_request: bool,
     pub(super) has_been_used: bool,
+    /// When the last response came, and how long after its request had its turn.
+    pub(super) last_response: Option<(Instant, Duration)>,
 }
 
 impl BrokerQueue {
@@ -97,6 +99,12 @@ impl BrokerQueue {
             && !self.has_lost_large_request;
         let factor = if may_exceed && link.is_slow_to_respond() { 4 } else { 1 };
         factor * settings.max_request_size
+    }
+
+    /// How long the broker has been at a request that is the oldest in flight.
+    pub(super) fn time_on(&self, request: &InFlightRequest, now: Instant) -> Duration {
+        let turn = self.last_response.map_or(request.sent_at, |(at, _)| at.max(request.sent_at));
+        now.saturating_duration_since(turn)
     }
 
     pub(super) fn has_records(&self) -> bool {

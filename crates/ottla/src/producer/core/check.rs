@@ -29,7 +29,7 @@ pub(super) fn check(state: &mut State, cx: Context<'_>) -> bool {
     request_refreshes(state);
     leave_silent_leaders(state, cx);
     report_blocked_partitions(state, cx.now);
-    keyless::review_leaders(state, cx);
+    keyless::review_leaders(state, cx.now);
     state.accumulator.mailbox.set_health(health::report(state));
     has_unassigned
 }

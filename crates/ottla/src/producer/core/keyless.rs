@@ -3,15 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::context::Context;
 use super::state::State;
 use crate::cluster::Topic;
 use crate::types::NodeId;
 
-/// A leader is slow once a record has waited for it this much longer than twice the best one takes.
+/// A leader is slow if it takes this much longer over a request than twice what the best one takes. The
+/// time that records queue is no measure, since the leader that gets them all would always lose.
 const MARGIN: Duration = Duration::from_millis(100);
+const REMEMBERED: Duration = Duration::from_secs(30);
 
 /// Tells senders of a topic's partitions.
 pub(super) fn publish(state: &State, name: &Arc<str>, topic: &Topic) {
@@ -37,12 +38,12 @@ pub(super) fn publish(state: &State, name: &Arc<str>, topic: &Topic) {
 }
 
 /// A slow leader gets records again once it has caught up, which shows whether it is still slow.
-pub(super) fn review_leaders(state: &mut State, cx: Context<'_>) {
+pub(super) fn review_leaders(state: &mut State, now: Instant) {
     let settings = &state.accumulator.settings;
     if !settings.is_adaptive || settings.spreads_each_record {
         return;
     }
-    let slow = slow_leaders(state, cx);
+    let slow = slow_leaders(state, now);
     if slow != state.slow_leaders {
         tracing::debug!(?slow, "keyless records keep away from these brokers");
         state.slow_leaders = slow;
@@ -52,20 +53,45 @@ pub(super) fn review_leaders(state: &mut State, cx: Context<'_>) {
     }
 }
 
-fn slow_leaders(state: &State, cx: Context<'_>) -> BTreeSet<NodeId> {
-    let settings = &state.accumulator.settings;
-    let mut waits = BTreeMap::<NodeId, Duration>::new();
-    for partition in state.partitions.busy() {
-        if let Some((leader, opened)) = partition.leader.zip(partition.queue.oldest()) {
-            let longest = waits.entry(leader).or_default();
-            *longest = cx.now.saturating_duration_since(opened + settings.linger).max(*longest);
+fn slow_leaders(state: &State, now: Instant) -> BTreeSet<NodeId> {
+    let mut times = BTreeMap::<NodeId, Duration>::new();
+    let mut busy = BTreeSet::new();
+    for (id, queue) in &state.connections {
+        let last =
+            queue.last_response.filter(|(at, _)| now < *at + REMEMBERED).map(|(_, took)| took);
+        let current = queue.in_flight.front().map(|request| queue.time_on(request, now));
+        let is_cut_off =
+            queue.has_records() && (queue.connect_error.is_some() || queue.problem.is_some());
+        let time = if is_cut_off { Duration::MAX } else { last.max(current).unwrap_or_default() };
+        times.entry(id.node).and_modify(|longest| *longest = time.max(*longest)).or_insert(time);
+        if queue.has_records() {
+            busy.insert(id.node);
         }
     }
-    // A leader that nothing waits for would still take a round trip.
-    let times = state.connections.keys().map(|&id| {
-        waits.get(&id.node).copied().unwrap_or_default().max(cx.network.link(id).round_trip())
-    });
-    let limit = MARGIN + 2 * times.min().unwrap_or_default();
-    let limit = settings.availability_timeout.map_or(limit, |timeout| timeout.min(limit));
-    waits.into_iter().filter(|(_, wait)| *wait > limit).map(|(leader, _)| leader).collect()
+    busy.retain(|node| times[node] > MARGIN);
+    if !busy.is_empty() {
+        // A leader that has not been tried lately is taken to be fast, and so gets tried.
+        let leaders = state.topics.by_name.values().flat_map(|topic| &topic.metadata.partitions);
+        let best = leaders
+            .filter_map(|leader| leader.node)
+            .map(|node| times.get(&node).copied().unwrap_or_default())
+            .min();
+        let limit = best.unwrap_or_default().saturating_mul(2).saturating_add(MARGIN);
+        busy.retain(|node| times[node] > limit);
+    }
+    busy.extend(unavailable_leaders(state, now));
+    busy
+}
+
+/// Those that a record has waited for beyond `partitioner.availability.timeout.ms`.
+fn unavailable_leaders(state: &State, now: Instant) -> Vec<NodeId> {
+    let settings = &state.accumulator.settings;
+    let Some(timeout) = settings.availability_timeout else { return Vec::new() };
+    let is_overdue =
+        |opened: Instant| now.saturating_duration_since(opened + settings.linger) > timeout;
+    let overdue = state
+        .partitions
+        .busy()
+        .filter(|partition| partition.queue.oldest().is_some_and(is_overdue));
+    overdue.filter_map(|partition| partition.leader).collect()
 }

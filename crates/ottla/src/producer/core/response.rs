@@ -37,6 +37,9 @@ pub(super) fn on_response(
     let queue = state.connections.entry(connection).or_default();
     let Some(request) = queue.in_flight.pop_front() else { return };
     queue.has_been_used = true;
+    if response.is_ok() {
+        queue.last_response = Some((cx.now, queue.time_on(&request, cx.now)));
+    }
     if response.is_err() && request.bytes > state.accumulator.settings.max_request_size {
         queue.has_lost_large_request = true;
     }

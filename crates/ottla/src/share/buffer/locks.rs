@@ -24,13 +24,22 @@ pub(crate) struct Lock {
     pub(crate) kept_until: Option<Instant>,
     /// When the last renewal that succeeded was sent.
     pub(crate) renewed_at: Option<Instant>,
+    /// Whether it is renewed only with the others of its fetch, to find out which were refused.
+    pub(crate) is_suspect: bool,
     /// Why the last one failed for good.
     pub(crate) error: Option<Error>,
 }
 
 impl Lock {
     pub(crate) fn new(acknowledge_until: Instant) -> Self {
-        Self { acknowledge_until, renew_at: None, kept_until: None, renewed_at: None, error: None }
+        Self {
+            acknowledge_until,
+            renew_at: None,
+            kept_until: None,
+            renewed_at: None,
+            is_suspect: false,
+            error: None,
+        }
     }
 
     /// Has it renewed for as long as it is needed, up to `limit` from now.

@@ -4,6 +4,7 @@
 //! other members, and would use up its lock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,8 @@ pub(crate) struct SharedState {
     cancelled_at: Option<Instant>,
     /// A limit on the records in a fetch, beside that of the settings.
     pub(crate) fetch_limit: Option<usize>,
+    /// For how long locks are renewed where the broker can, if the settings do not say.
+    pub(crate) default_renew_for: Option<Duration>,
     pub(crate) is_flushing: bool,
     pub(crate) is_closing: bool,
     has_ended: bool,
@@ -92,12 +95,16 @@ impl Acquisition {
     }
 
     /// Has the lock renewed now, and waits until it is, or has ended.
-    pub(crate) async fn renew(&self, offset: i64) -> Result<()> {
+    pub(crate) async fn renew(&self, offset: i64, is_answered: &AtomicBool) -> Result<()> {
         let buffer = self.buffer.upgrade().ok_or_else(|| self.lock_ended(offset))?;
         let asked_at = now();
         let acknowledge_until = {
             let mut state = buffer.state.lock();
-            let acks = state.acks.get_mut(&self.node).filter(|acks| acks.session == self.session);
+            // An answer sets its flag before it takes this mutex, so none can be missed.
+            let is_held = |acks: &&mut PendingAcks| {
+                acks.session == self.session && !is_answered.load(Ordering::Relaxed)
+            };
+            let acks = state.acks.get_mut(&self.node).filter(is_held);
             let locks = &mut acks.ok_or_else(|| self.lock_ended(offset))?.locks;
             let lock = locks
                 .entry(self.lock_id(offset))
@@ -267,6 +274,11 @@ impl ShareBuffer {
         self.state.lock().lost_acks.take().map_or(Ok(()), Err)
     }
 
+    pub(crate) fn renew_by_default(&self, limit: Duration) {
+        self.state.lock().default_renew_for = Some(limit);
+    }
+
+    /// From now on a fetch takes no more than so many records.
     pub(crate) fn limit_fetches(&self, records: usize) {
         self.state.lock().fetch_limit = Some(records);
     }

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ottla_wire::WireError;
-use ottla_wire::batch::{RawBatch, RecordLayout};
+use ottla_wire::batch::RecordLayout;
 
-use crate::fetch::{DecodedBatch, Fetched, RecordCursor, RecordRef};
+use crate::fetch::{DecodedBatch, Entry, Fetched, RecordCursor, RecordRef};
 use crate::rpc::share_acknowledge::{AcknowledgeType, AcknowledgementBatch};
 use crate::rpc::share_fetch::PartitionRecords;
 use crate::runtime::Codecs;
@@ -97,8 +97,8 @@ fn decode(
     let mut decoded_to = 0;
     let mut is_after_damage = false;
     while *room > 0 && !batches.is_empty() {
-        let (len, base_offset) = match RawBatch::split_off(&mut &batches[..]) {
-            Ok(Some(batch)) => (batch.bytes.len(), batch.header.base_offset),
+        let (len, base_offset) = match Entry::split_off(&mut &batches[..]) {
+            Ok(Some(entry)) => (entry.len, entry.base_offset),
             _ => (batches.len(), decoded_to),
         };
         let (mut batch, _) = Fetched::new(batches.split_to(len), from, Vec::new());

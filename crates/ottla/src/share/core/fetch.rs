@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::action::Action;
 use super::context::{Context, ShareConnection};
+use super::renew;
 use super::session::{
     ArrivedFetch, BrokerState, Phase, SentFetch, Session, leaves_session_open, usable_part,
 };
@@ -159,7 +160,7 @@ pub(super) fn on_unpacked(
             acknowledge_until: arrived.acknowledge_until,
             deliver_until: arrived.deliver_until,
             arrived_at: now,
-            renew_for: cx.settings.renew_for,
+            renew_for: cx.settings.renew_for.or(cx.shared.default_renew_for),
             decoded_batches,
         };
         cx.shared.on_acquired(now, acquisition, records);
@@ -176,12 +177,15 @@ fn send(
     began: Instant,
     connection: &ShareConnection,
 ) {
+    // A renewal cannot pass a fetch that the broker holds.
+    let until_renewal =
+        renew::due(broker, cx).map_or(Duration::MAX, |at| at.saturating_duration_since(cx.now));
     let session = broker.session.get_or_insert_with(Session::new);
     let mut forgotten = std::mem::replace(&mut session.partitions, broker.partitions.clone());
     forgotten.retain(|id, _| !broker.partitions.contains_key(id));
     let params = share_fetch::Params {
         session_epoch: session.take_epoch(),
-        max_wait: cx.settings.max_wait,
+        max_wait: cx.settings.max_wait.min(until_renewal),
         max_bytes: connection.link.bytes_in(DOWNLOAD_TIME).min(cx.settings.max_bytes),
         max_records: cx.settings.max_records.min(cx.shared.fetch_limit.unwrap_or(usize::MAX)),
         partitions: broker.partitions.keys().copied().collect(),

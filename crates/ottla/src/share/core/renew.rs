@@ -1,7 +1,10 @@
 //! Renewing locks (KIP-1222). Renewals have a request to themselves, since one that is refused would
 //! take its partition's acknowledgements with it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use ottla_wire::ResponseError::InvalidRecordState;
 
 use super::action::Action;
 use super::context::Context;
@@ -33,8 +36,13 @@ pub(super) fn send(broker: &mut BrokerState, cx: &mut Context<'_>) {
     let mut renewed = Vec::new();
     let mut batches = PendingAcks::default();
     let mut is_any_unasked = false;
+    // In each partition, the one suspect fetch that this request is for, if it is for one.
+    let mut suspects = BTreeMap::new();
     for (id, lock) in &mut cx.acks(broker.node).locks {
-        if lock.renew_at.take_if(|at| *at <= now + GATHER).is_some() {
+        let suspect = lock.is_suspect.then_some(id.arrived_at);
+        let is_due = lock.renew_at.is_some_and(|at| at <= now + GATHER);
+        if is_due && *suspects.entry(id.partition).or_insert(suspect) == suspect {
+            lock.renew_at = None;
             let kind = AcknowledgeType::Renew;
             batches.add(
                 now,
@@ -47,7 +55,7 @@ pub(super) fn send(broker: &mut BrokerState, cx: &mut Context<'_>) {
         }
     }
     if let Some(error) = unsupported {
-        if is_any_unasked {
+        if is_any_unasked && cx.settings.renew_for.is_some() {
             cx.shared.report(error);
         }
         return;
@@ -82,6 +90,7 @@ pub(super) fn on_response(
             None => {
                 lock.acknowledge_until = lock.acknowledge_until.max(until);
                 lock.renewed_at = Some(sent_at);
+                lock.is_suspect = false;
                 // The application may have asked again since this request left.
                 if lock.renew_at.is_none() {
                     lock.schedule(now);
@@ -91,6 +100,13 @@ pub(super) fn on_response(
             Some(error) if is_worth_retrying(error) => {
                 lock.renew_at =
                     Some(*retry_at.get_or_insert_with(|| now + broker.ack_backoff.next()));
+            }
+            // One lock that has ended makes the broker refuse all of its partition.
+            Some(error)
+                if error.broker_code() == Some(InvalidRecordState.code()) && !lock.is_suspect =>
+            {
+                lock.is_suspect = true;
+                lock.renew_at = Some(now);
             }
             Some(error) => {
                 lock.error = Some(error.clone());

@@ -57,11 +57,14 @@ pub(super) fn route(
         }
     }
     // A new leader knows nothing of the old one's locks, and will deliver those records again.
-    cx.shared.acquired.retain(|(acquisition, _)| {
-        let leader = topics
-            .get(&acquisition.id.topic_id)
-            .and_then(|(_, topic)| topic.leader(acquisition.id.partition).node);
-        leader.is_none_or(|node| node == acquisition.node)
-    });
+    let is_led_by = |id: TopicIdPartition, node: NodeId| {
+        let leader =
+            topics.get(&id.topic_id).and_then(|(_, topic)| topic.leader(id.partition).node);
+        leader.is_none_or(|leader| leader == node)
+    };
+    cx.shared.acquired.retain(|(acquisition, _)| is_led_by(acquisition.id, acquisition.node));
+    for (node, acks) in &mut cx.shared.acks {
+        acks.locks.retain(|id, _| is_led_by(id.partition, *node));
+    }
     leaderless
 }
