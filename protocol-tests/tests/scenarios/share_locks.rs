@@ -34,7 +34,7 @@ async fn a_lock_lasts_for_as_long_as_it_is_renewed(cx: &Context) {
         let message = within("a record", holder.recv()).await.unwrap();
         let mut rival = member().subscribe([&topic]).unwrap();
         let renewing = async {
-            while by_hand {
+            for _ in 0..if by_hand { 9 } else { 0 } {
                 sleep(LOCK / 3).await;
                 message.renew().await.unwrap();
             }
