@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use encoding_rs::UTF_8;
-use encoding_rs::mem::decode_latin1;
 use ottla::{Client, ClientBuilder, Properties};
 
 use crate::failure::{Failure, Result};
+use crate::files::{read_text, unusable};
 use crate::notices;
 
 const DEFAULT_MAX_REQUEST_SIZE: usize = 1 << 20;
@@ -52,6 +51,22 @@ impl Connection {
         Ok(properties)
     }
 
+    /// The same, with one more setting.
+    pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
+        self.settings.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// A setting's value, if it comes from the file and no -X overrides it.
+    pub(crate) fn only_in_file(&self, name: &str) -> Result<Option<String>> {
+        let is_overridden = self.settings.iter().any(|(given, _)| given == name);
+        Ok(self
+            .properties()?
+            .get(name)
+            .filter(|value| !is_overridden && !value.is_empty())
+            .map(str::to_owned))
+    }
+
     pub(crate) fn builder(&self) -> Result<ClientBuilder> {
         let properties = self.properties()?;
         let builder = Client::from_properties(&properties, ottla::Dialect::Ottla)?;
@@ -63,13 +78,6 @@ impl Connection {
         Ok(builder)
     }
 
-    /// The most that a record may take, which is `max.request.size`.
-    pub(crate) fn largest_record(&self) -> Result<usize> {
-        let properties = self.properties()?;
-        let given = properties.get("max.request.size").and_then(|size| size.parse().ok());
-        Ok(given.unwrap_or(DEFAULT_MAX_REQUEST_SIZE))
-    }
-
     /// Connects, and from then on says so whenever the cluster keeps the command waiting.
     pub(crate) async fn connect(&self) -> Result<Client> {
         let client = self.builder()?.connect().await?;
@@ -78,20 +86,18 @@ impl Connection {
     }
 }
 
+/// The most that a record may take.
+pub(crate) fn largest_record(properties: &Properties) -> usize {
+    let given = properties.get("max.request.size").and_then(|size| size.parse().ok());
+    given.unwrap_or(DEFAULT_MAX_REQUEST_SIZE)
+}
+
 pub(crate) fn names_a_cluster(properties: &Properties) -> bool {
     ["bootstrap.servers", "bootstrap.controllers"].iter().any(|name| properties.get(name).is_some())
 }
 
 fn read(path: &Path) -> Result<Properties> {
-    let unusable = |why: String| Failure::Usage(format!("cannot use {}: {why}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    // A byte-order mark, as in the UTF-16 that PowerShell saves, overrides UTF-8.
-    let text = match UTF_8.decode(&bytes) {
-        // Java's own encoding for these files is Latin-1, which has no such mark.
-        (_, encoding, true) if encoding == UTF_8 => decode_latin1(&bytes),
-        (text, ..) => text,
-    };
-    Properties::parse(&text).map_err(|error| unusable(error.to_string()))
+    Properties::parse(&read_text(path)?).map_err(|error| unusable(path, error))
 }
 
 /// Reads `KEY=VALUE`.

@@ -10,11 +10,11 @@ use ottla::{
 };
 
 use crate::connection::Connection;
-use crate::failure::Result;
-use crate::format::Format;
-use crate::terminal::{self, Progress, write_escaped};
+use crate::failure::{Failure, Result};
+use crate::print::{Format, Layout, Packs, Printer, Style, unescape};
+use crate::terminal::{self, Progress};
 use crate::values::start;
-use crate::{json, notices, signals};
+use crate::{notices, signals};
 
 /// While input never pauses, output is still flushed and acknowledged after this many records.
 const FLUSH_EVERY: u64 = 10_000;
@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// Read in this group, and commit what has been written out
     #[arg(short, short_alias = 'G', long)]
     group: Option<String>,
+    /// Join no group and commit nothing, even if the settings have a group.id
+    #[arg(long, conflicts_with = "group")]
+    no_group: bool,
     /// The group is a share group: members share partitions, and records come in no order
     #[arg(long, requires = "group", conflicts_with_all = ["partition", "offset", "exit"])]
     share: bool,
@@ -45,24 +48,41 @@ pub(crate) struct Args {
     /// Stop at the end of every partition
     #[arg(short, long)]
     exit: bool,
-    /// %t topic, %p partition, %o offset, %k key, %s value, %T timestamp, %h headers, \n, \t
-    #[arg(short, long, value_parser = Format::parse, default_value = r"%s\n", conflicts_with = "json")]
-    format: Format,
+    /// %t topic, %p partition, %o offset, %k key, %s value, %K and %S their lengths, %T timestamp, %h headers, \n, \t
+    #[arg(short, long, value_parser = Format::parse, conflicts_with_all = ["json", "envelope", "delimiter", "key_delimiter"])]
+    format: Option<Format>,
+    /// Print each key, and then this
+    #[arg(short = 'K', long, value_name = "DELIM", value_parser = unescape, conflicts_with_all = ["json", "envelope"])]
+    key_delimiter: Option<String>,
+    /// Print this after each record, in place of LF
+    #[arg(short = 'D', long, value_name = "DELIM", value_parser = unescape, conflicts_with = "json")]
+    delimiter: Option<String>,
+    /// Print a null or empty key or value as NULL
+    #[arg(short = 'Z', long, conflicts_with = "json")]
+    name_null: bool,
+    /// Print binary integers as kcat does: `key=PACK`, `value=PACK` or both, such as `>q`; repeatable
+    #[arg(short = 's', long = "unpack", value_name = "PACK", conflicts_with_all = ["json", "envelope"])]
+    packs: Vec<String>,
+    /// Print each record in kcat's JSON, which `produce --json` does not read
+    #[arg(short = 'J', long = "kcat-json", conflicts_with = "json")]
+    envelope: bool,
     /// Print each record as a line of JSON
     #[arg(long)]
     json: bool,
-    #[arg(skip = std::io::stdout().is_terminal())]
-    is_on_terminal: bool,
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
-    let client = connection.builder()?.connect().await?;
+    let packs = Packs::parse(&args.packs).map_err(Failure::Usage)?;
+    let client = choose_group(connection, &args)?.builder()?.connect().await?;
+    let style =
+        Style { escapes: std::io::stdout().is_terminal(), names_null: args.name_null, packs };
+    let printer = Printer { layout: args.layout(), style, client: client.clone() };
     if let Some(group) = args.group.as_ref().filter(|_| args.share) {
         let most = args.count.map(|count| count.max(1) as usize).filter(|count| *count < 500);
         let builder = most.into_iter().fold(client.share_consumer(), |b, most| b.max_records(most));
         let mut consumer = builder.group(group).subscribe(&args.topics)?;
         notices::watch(consumer.health());
-        let copied = copy_shared(&mut consumer, &args).await;
+        let copied = copy_shared(&mut consumer, &args, &printer).await;
         consumer.close().await?;
         return copied;
     }
@@ -79,17 +99,31 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     notices::watch(control.health());
     tokio::spawn(signals::interrupted()?.map(move |()| control.stop()));
 
-    let copied = copy(&mut consumer, &args).await;
+    let copied = copy(&mut consumer, &args, &printer).await;
     consumer.close().await?;
     copied
 }
 
+/// The file is often a service's own, and to join its group takes records away from that service.
+fn choose_group(connection: &Connection, args: &Args) -> Result<Connection> {
+    if args.no_group {
+        return Ok(connection.clone().with("group.id", "").with("group.instance.id", ""));
+    }
+    if let Some(group) = connection.only_in_file("group.id")?.filter(|_| args.group.is_none()) {
+        eprintln!(
+            "ottla: reading and committing as group {group:?}, which the file names; to leave that group alone, use --no-group"
+        );
+    }
+    Ok(connection.clone())
+}
+
 /// Writing blocks this thread, but the consumer's own tasks run on others.
-async fn copy(consumer: &mut Consumer, args: &Args) -> Result<()> {
+async fn copy(consumer: &mut Consumer, args: &Args, printer: &Printer) -> Result<()> {
     let out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
     let left = args.count.unwrap_or(u64::MAX);
     let mut output = Output {
         args,
+        printer,
         out,
         control: consumer.control(),
         unflushed: Receipt::default(),
@@ -146,7 +180,7 @@ fn explain_early_ends(control: &Control, ends: BTreeMap<TopicPartition, (i64, i6
 }
 
 /// Records are acknowledged once they have left this process. Any others are released.
-async fn copy_shared(consumer: &mut ShareConsumer, args: &Args) -> Result<()> {
+async fn copy_shared(consumer: &mut ShareConsumer, args: &Args, printer: &Printer) -> Result<()> {
     let (mut out, mut unflushed) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
     let mut interrupted = std::pin::pin!(signals::interrupted()?);
     for left in (0..args.count.unwrap_or(u64::MAX)).rev() {
@@ -164,7 +198,7 @@ async fn copy_shared(consumer: &mut ShareConsumer, args: &Args) -> Result<()> {
         };
         let is_last = left == 0 || message.is_err();
         if let Ok(message) = &message {
-            args.print(&mut out, message.topic_partition(), message.record())?;
+            print(printer, &mut out, message.topic_partition(), message.record())?;
         }
         let message = message.map(|message| unflushed.push(message));
         if is_last {
@@ -177,27 +211,37 @@ async fn copy_shared(consumer: &mut ShareConsumer, args: &Args) -> Result<()> {
 }
 
 impl Args {
-    fn print(
-        &self,
-        out: &mut impl Write,
-        partition: &TopicPartition,
-        record: RecordRef<'_>,
-    ) -> std::io::Result<()> {
-        match self.json {
-            // JSON escapes only some of the characters that steer a terminal.
-            true if self.is_on_terminal => {
-                let mut line = Vec::new();
-                json::write(&mut line, partition, record)
-                    .and_then(|()| write_escaped(out, &line, true))
-            }
-            true => json::write(out, partition, record),
-            false => self.format.write(out, partition, record, self.is_on_terminal),
+    fn layout(&self) -> Layout {
+        let delimiter = self.delimiter.as_deref().unwrap_or("\n").as_bytes();
+        let key_delimiter = self.key_delimiter.as_deref().map(str::as_bytes);
+        match &self.format {
+            _ if self.json => Layout::Json,
+            _ if self.envelope => Layout::Envelope(delimiter.into()),
+            Some(format) => Layout::Text(format.clone()),
+            None => Layout::Text(Format::delimited(key_delimiter, delimiter)),
         }
     }
 }
 
+#[inline]
+fn print(
+    printer: &Printer,
+    out: &mut impl Write,
+    partition: &TopicPartition,
+    record: RecordRef<'_>,
+) -> Result<()> {
+    printer.print(out, partition, record).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => Failure::Failed(format!(
+            "cannot decode offset {} of {partition}: {error}",
+            record.offset()
+        )),
+        _ => error.into(),
+    })
+}
+
 struct Output<'a> {
     args: &'a Args,
+    printer: &'a Printer,
     out: BufWriter<StdoutLock<'static>>,
     control: Control,
     /// Records are acknowledged only once they have left this process.
@@ -211,7 +255,7 @@ impl Output<'_> {
     fn print(&mut self, batch: Batch) -> Result<()> {
         let partition = batch.topic_partition();
         for record in &batch {
-            self.args.print(&mut self.out, partition, record)?;
+            print(self.printer, &mut self.out, partition, record)?;
             self.left -= 1;
             if self.left == 0 {
                 self.flush()?;

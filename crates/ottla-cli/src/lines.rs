@@ -1,7 +1,8 @@
-//! Standard input in whole lines, handed on as soon as they arrive.
+//! Input in whole lines, handed on as soon as they arrive. Any delimiter may end a line.
 
 use std::io::{self, Read};
 
+use ottla::Record;
 use tokio::sync::mpsc;
 
 const READ: usize = 256 << 10;
@@ -12,12 +13,16 @@ const LINE_TO_RECORD: usize = 8;
 ///
 /// Input without line ends must not take all the memory there is, so a line that is far too long
 /// for `largest_record` is an error before it ends.
-pub(crate) fn from_stdin(largest_record: usize) -> mpsc::Receiver<io::Result<Vec<u8>>> {
+pub(crate) fn read(
+    input: impl Read + Send + 'static,
+    delimiter: Vec<u8>,
+    largest_record: usize,
+) -> mpsc::Receiver<io::Result<Vec<u8>>> {
     let (sender, receiver) = mpsc::channel(2);
     // A thread of its own, since a read from a terminal cannot be cancelled.
     std::thread::spawn(move || {
         let hand_on = |lines| sender.blocking_send(Ok(lines)).is_ok();
-        if let Err(error) = forward(io::stdin().lock(), largest_record, hand_on) {
+        if let Err(error) = forward(input, &delimiter, largest_record, hand_on) {
             let _ = sender.blocking_send(Err(error));
         }
     });
@@ -26,6 +31,7 @@ pub(crate) fn from_stdin(largest_record: usize) -> mpsc::Receiver<io::Result<Vec
 
 fn forward(
     mut input: impl Read,
+    delimiter: &[u8],
     largest_record: usize,
     mut hand_on: impl FnMut(Vec<u8>) -> bool,
 ) -> io::Result<()> {
@@ -40,12 +46,19 @@ fn forward(
             hand_on(unfinished);
             return Ok(());
         }
-        let (whole, rest) = read.split_at(memchr::memrchr(b'\n', read).map_or(0, |end| end + 1));
-        append(&mut unfinished, whole)?;
-        if !whole.is_empty() && !hand_on(std::mem::take(&mut unfinished)) {
-            return Ok(());
+        // A delimiter may have begun at the end of the last read.
+        let from = unfinished.len().saturating_sub(delimiter.len() - 1);
+        append(&mut unfinished, read)?;
+        let last = match delimiter {
+            [byte] => memchr::memrchr(*byte, &unfinished[from..]),
+            _ => memchr::memmem::find_iter(&unfinished[from..], delimiter).last(),
+        };
+        if let Some(last) = last {
+            let rest = unfinished.split_off(from + last + delimiter.len());
+            if !hand_on(std::mem::replace(&mut unfinished, rest)) {
+                return Ok(());
+            }
         }
-        append(&mut unfinished, rest)?;
         if unfinished.len() > longest_line {
             return Err(io::Error::other(format!(
                 "it is longer than {longest_line} bytes, \
@@ -67,12 +80,46 @@ fn append(line: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// The lines of one item, without their LF or CRLF.
-pub(crate) fn split(mut lines: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The lines of one item, without their delimiters.
+pub(crate) fn split<'a>(
+    mut lines: &'a [u8],
+    delimiter: &'a [u8],
+) -> impl Iterator<Item = &'a [u8]> {
+    let finder = memchr::memmem::Finder::new(delimiter);
     std::iter::from_fn(move || {
-        let line =
-            lines.split_off(..memchr::memchr(b'\n', lines).map_or(lines.len(), |end| end + 1))?;
-        (!line.is_empty())
-            .then(|| line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line))
+        let end = match delimiter {
+            _ if lines.is_empty() => return None,
+            [byte] => memchr::memchr(*byte, lines),
+            _ => finder.find(lines),
+        };
+        let line = &lines[..end.unwrap_or(lines.len())];
+        lines = lines.get(line.len() + delimiter.len()..).unwrap_or_default();
+        Some(line)
     })
+}
+
+/// How a line becomes a record's key and value.
+pub(crate) struct Fields<'a> {
+    pub(crate) key_delimiter: Option<&'a [u8]>,
+    /// For a line that has no key of its own.
+    pub(crate) default_key: Option<&'a [u8]>,
+    /// Whether an empty key or value beside the key delimiter is null.
+    pub(crate) is_empty_null: bool,
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(crate) fn fill(&self, record: Record<'a>, line: &'a [u8]) -> Record<'a> {
+        let found = self
+            .key_delimiter
+            .and_then(|delimiter| Some((memchr::memmem::find(line, delimiter)?, delimiter.len())));
+        let Some((at, len)) = found else {
+            return record.optional_key(self.default_key).value(line);
+        };
+        let field =
+            |bytes: &'a [u8]| Some(bytes).filter(|bytes| !(self.is_empty_null && bytes.is_empty()));
+        record
+            .optional_key(field(&line[..at]).or(self.default_key))
+            .optional_value(field(&line[at + len..]))
+    }
 }

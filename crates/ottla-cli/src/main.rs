@@ -5,14 +5,20 @@ mod connection;
 mod consume;
 mod demo;
 mod failure;
-mod format;
+mod files;
 mod groups;
 mod json;
+mod kcat;
 mod lines;
+mod manage;
 mod metadata;
 mod notices;
+mod output;
 mod perf;
+mod print;
 mod produce;
+mod runtime;
+mod selection;
 mod signals;
 mod table;
 mod terminal;
@@ -20,13 +26,11 @@ mod topics;
 mod values;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use connection::Connection;
 use failure::{Failure, Result};
-use tracing_subscriber::EnvFilter;
 
 /// Produce to, consume from and inspect Apache Kafka.
 #[derive(Parser)]
@@ -47,6 +51,9 @@ struct Cli {
     /// Log to standard error; repeat for more. RUST_LOG overrides it
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Connection")]
     verbose: u8,
+    /// Print no warnings about settings
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Connection")]
+    quiet: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -69,6 +76,10 @@ enum Command {
     /// Manage consumer groups and share groups
     #[command(subcommand)]
     Groups(groups::Command),
+    #[command(flatten)]
+    Manage(manage::Command),
+    /// Take kcat's command line, as the program also does when it is named `kcat`
+    Kcat,
     /// Measure rate, CPU, memory and latency
     #[command(subcommand)]
     Perf(perf::Command),
@@ -81,22 +92,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(commands_first(std::env::args_os().collect()));
-    let level =
-        ["ottla::properties=warn", "ottla=info", "ottla=debug"][usize::from(cli.verbose).min(2)];
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
-    let outcome = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
-        // A name lookup that hangs must not keep the command from ending.
-        runtime.shutdown_background();
-        outcome
-    });
+    let arguments = Vec::from_iter(std::env::args_os());
+    if let Some(arguments) = kcat::arguments(&arguments) {
+        return kcat::main(arguments);
+    }
+    let cli = Cli::parse_from(commands_first(arguments));
+    let level = match cli.verbose {
+        _ if cli.quiet => "off",
+        0 => "ottla::properties=warn",
+        1 => "ottla=info",
+        _ => "ottla=debug",
+    };
+    let outcome = runtime::run(level, run(cli));
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
@@ -128,6 +135,8 @@ async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
         Command::Consume(args) => consume::run(&connection, args).await,
         Command::Topics(command) => topics::run(&connection, command).await,
         Command::Groups(command) => groups::run(&connection, command).await,
+        Command::Manage(command) => manage::run(&connection, command).await,
+        Command::Kcat => Err(Failure::Usage("`kcat` must be the first argument".to_owned())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "ottla", &mut script);

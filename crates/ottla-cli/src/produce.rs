@@ -9,11 +9,11 @@ use futures_util::FutureExt;
 use ottla::{Delivery, Header, Record, WriteOutcome, Written};
 use tokio::time::timeout;
 
-use crate::connection::{Connection, pair};
+use crate::connection::{Connection, largest_record, pair};
 use crate::failure::{Failure, Result};
 use crate::terminal::{self, Progress};
 use crate::values::{Codec, compressed};
-use crate::{format, json, lines, notices, signals};
+use crate::{json, lines, notices, print, signals};
 
 /// The longest that a signal is expected to take to be noticed.
 const SIGNAL_LAG: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ const MOST_PENDING: usize = 500_000;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  printf '17:paid\\n' | ottla produce -b localhost:9092 -t orders -K :"
+    after_help = "Example:\n  printf '17:paid\\n' | ottla produce -b localhost:9092 -t orders -K :\n\nKeys are hashed as the Java client does it. For kcat's partitions, add -X partitioner=consistent_random."
 )]
 pub(crate) struct Args {
     /// The topic to write to
@@ -34,6 +34,15 @@ pub(crate) struct Args {
     /// What precedes this in a line is the key; a line without it has none
     #[arg(short = 'K', long, value_name = "DELIM", value_parser = delimiter, conflicts_with = "json")]
     key_delimiter: Option<String>,
+    /// This ends each record, in place of LF or CRLF
+    #[arg(short = 'D', long, value_name = "DELIM", value_parser = delimiter, conflicts_with = "json")]
+    delimiter: Option<String>,
+    /// The key of each record that has none of its own
+    #[arg(short, long, conflicts_with = "json")]
+    key: Option<String>,
+    /// With -K, an empty key or value is null, so that `17:` is a tombstone
+    #[arg(short = 'Z', long, requires = "key_delimiter")]
+    empty_is_null: bool,
     /// Add this header to every record; repeatable
     #[arg(short = 'H', long = "header", value_name = "K=V", value_parser = pair)]
     headers: Vec<(String, String)>,
@@ -49,14 +58,14 @@ pub(crate) struct Args {
 }
 
 fn delimiter(text: &str) -> std::result::Result<String, String> {
-    if text.is_empty() { Err("it must not be empty".to_owned()) } else { format::unescape(text) }
+    if text.is_empty() { Err("it must not be empty".to_owned()) } else { print::unescape(text) }
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let client = connection.builder()?.connect().await?;
     let (builder, properties) =
         (compressed(client.producer(), args.compression), connection.properties()?);
-    let largest_record = connection.largest_record()?;
+    let largest_record = largest_record(&properties);
     let id = args
         .transactional_id
         .as_deref()
@@ -99,8 +108,9 @@ async fn copy(
 ) -> Result<Tally> {
     let headers: Vec<_> =
         args.headers.iter().map(|(name, value)| Header::new(name, value)).collect();
-    let (mut input, mut interrupted) =
-        (lines::from_stdin(largest_record), pin!(signals::interrupted()?));
+    let delimiter = args.delimiter.as_deref().unwrap_or("\n").as_bytes();
+    let mut input = lines::read(std::io::stdin(), delimiter.into(), largest_record);
+    let mut interrupted = pin!(signals::interrupted()?);
     let (mut tally, mut line) = (Tally::default(), 0);
     let is_typed = std::io::stdin().is_terminal();
     if is_typed {
@@ -124,14 +134,16 @@ async fn copy(
             None => break,
         };
         // Ctrl-C also ends whatever feeds this command, and that may be noticed before the signal is.
-        let may_be_cut = !chunk.ends_with(b"\n") && (is_atomic || !chunk.is_empty());
+        let may_be_cut = !chunk.ends_with(delimiter) && (is_atomic || !chunk.is_empty());
         if may_be_cut
             && !terminal::is_a_file(std::io::stdin())
             && timeout(SIGNAL_LAG, &mut interrupted).await.is_ok()
         {
             return Ok(Tally { was_interrupted: true, ..tally });
         }
-        for text in lines::split(&chunk) {
+        let takes_crlf = args.delimiter.is_none() && chunk.ends_with(delimiter);
+        for text in lines::split(&chunk, delimiter) {
+            let text = text.strip_suffix(b"\r").filter(|_| takes_crlf).unwrap_or(text);
             line += 1;
             let sent = match args.record(text, &headers) {
                 Ok(Some(record)) => send(record).await.map_err(|error| error.to_string()),
@@ -164,15 +176,12 @@ impl Args {
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             return (!line.trim_ascii().is_empty()).then(|| json::read(line, record)).transpose();
         }
-        let delimiter = self.key_delimiter.as_deref().map(str::as_bytes);
-        Ok(Some(
-            match delimiter.and_then(|delimiter| {
-                Some((memchr::memmem::find(line, delimiter)?, delimiter.len()))
-            }) {
-                Some((at, len)) => record.key(&line[..at]).value(&line[at + len..]),
-                None => record.value(line),
-            },
-        ))
+        let fields = lines::Fields {
+            key_delimiter: self.key_delimiter.as_deref().map(str::as_bytes),
+            default_key: self.key.as_deref().map(str::as_bytes),
+            is_empty_null: self.empty_is_null,
+        };
+        Ok(Some(fields.fill(record, line)))
     }
 }
 

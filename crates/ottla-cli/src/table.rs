@@ -10,7 +10,11 @@ use crate::terminal::escaped;
 /// Prints objects with the same fields in columns, under those fields' names. Numbers are set to
 /// the right, and null is a dash. No rows print nothing.
 pub(crate) fn print(rows: &[Value]) -> Result<()> {
-    let Some(first) = rows.first().and_then(Value::as_object) else { return Ok(()) };
+    if rows.is_empty() { Ok(()) } else { say(lines(rows).join("\n")) }
+}
+
+pub(crate) fn lines(rows: &[Value]) -> Vec<String> {
+    let Some(first) = rows.first().and_then(Value::as_object) else { return Vec::new() };
     let mut lines = vec![String::new(); rows.len() + 1];
     for name in first.keys() {
         let column = || rows.iter().map(|row| &row[name]);
@@ -23,7 +27,7 @@ pub(crate) fn print(rows: &[Value]) -> Result<()> {
                 &if is_numeric { format!("{cell:>width$}  ") } else { format!("{cell:<width$}  ") };
         }
     }
-    say(lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n"))
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }
 
 fn cell(value: &Value) -> String {

@@ -5,9 +5,11 @@ use ottla::{Position, TopicPartition};
 use serde_json::{Map, Value, json};
 
 use crate::connection::{Connection, pair};
-use crate::failure::{Result, report_each};
-use crate::metadata;
+use crate::failure::{Failure, Result, report_each};
+use crate::output::Output;
+use crate::selection::{Selection, row};
 use crate::table::{self, say};
+use crate::{metadata, values};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
@@ -51,6 +53,35 @@ pub(crate) enum Command {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
+    /// Show where each partition starts and ends, by default in every topic
+    #[command(
+        after_help = "Example:\n  ottla topics offsets -t orders --at s@1767225600000 -b localhost:9092"
+    )]
+    Offsets {
+        #[command(flatten)]
+        selection: Selection,
+        /// Also the offset that this stands for: -N from the end, or s@MILLIS
+        #[arg(long, value_name = "START", value_parser = values::start, allow_hyphen_values = true)]
+        at: Option<Position>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Delete the oldest records. Without --execute it only shows the plan
+    #[command(
+        after_help = "Example:\n  ottla topics trim -t orders --before -1000 --execute -b localhost:9092"
+    )]
+    Trim {
+        #[command(flatten)]
+        selection: Selection,
+        /// The first record to keep: an offset, -N from the end, s@MILLIS, or `end` for none
+        #[arg(long, value_name = "START", value_parser = values::start, allow_hyphen_values = true, requires = "topics")]
+        before: Position,
+        /// Make the change
+        #[arg(long)]
+        execute: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Add partitions to a topic. Keys then hash to other partitions than before
     Grow {
         /// The topic
@@ -88,6 +119,10 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
         }
         Command::Delete { names } => {
             report_each(admin.delete_topics(names).await, |name| format!("deleted topic {name}"))
+        }
+        Command::Offsets { selection, at, output } => offsets(&admin, &selection, at, output).await,
+        Command::Trim { selection, before, execute, output } => {
+            trim(&admin, &selection, before, execute, output).await
         }
         Command::Grow { name, partitions } => {
             report_each(admin.grow_topics([(name, partitions)]).await, |name| {
@@ -127,4 +162,63 @@ async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
     let own: Vec<Value> =
         own.map(|entry| json!({ "setting": entry.name, "value": entry.value })).collect();
     own.first().map_or(Ok(()), |_| say("").and(table::print(&own)))
+}
+
+async fn offsets(
+    admin: &Admin,
+    selection: &Selection,
+    at: Option<Position>,
+    output: Output,
+) -> Result<()> {
+    let chosen = selection.named_or_all(admin).await?;
+    let mut rows = Vec::from_iter(chosen.iter().map(|name| (name, Ok(row(name, json!({}))))));
+    let columns =
+        [("start", Some(Position::Earliest)), ("end", Some(Position::Latest)), ("at", at)];
+    for (column, position) in
+        columns.into_iter().filter_map(|(column, position)| Some((column, position?)))
+    {
+        // A partition that has failed is not waited for again.
+        let (left, names): (Vec<_>, Vec<_>) = rows
+            .iter_mut()
+            .filter(|(_, row)| row.is_ok())
+            .map(|(name, row)| (row, (*name, position)))
+            .unzip();
+        for (row, (_, offset)) in left.into_iter().zip(admin.list_offsets(names).await) {
+            match (row.as_mut(), offset) {
+                (Ok(row), Ok(offset)) => row[column] = offset.into(),
+                (_, outcome) => *row = outcome.map(|_| Value::Null),
+            }
+        }
+    }
+    output.found(rows, "there are no topics", |_, row| [row])
+}
+
+async fn trim(
+    admin: &Admin,
+    selection: &Selection,
+    before: Position,
+    execute: bool,
+    output: Output,
+) -> Result<()> {
+    let chosen = selection.named(admin).await?;
+    let find =
+        async |position| admin.list_offsets(chosen.iter().map(|name| (name, position))).await.all();
+    let (starts, kept) = (find(Position::Earliest).await?, find(before).await?);
+    // An offset beyond the end is more likely a slip than a wish to delete everything.
+    if let Position::Offset(offset) = before
+        && let Some((name, end)) = chosen.iter().zip(&kept).find(|(_, kept)| **kept < offset)
+    {
+        return Err(Failure::Usage(format!(
+            "{name} ends at {end}; to delete all of it, use --before end"
+        )));
+    }
+    let plan = chosen.iter().zip(starts).zip(&kept).map(|((name, start), new)| {
+        row(name, json!({ "start": start, "new": new, "deleted": new - start }))
+    });
+    if !output.preview(plan, execute) {
+        return Ok(());
+    }
+    output.changed(admin.delete_records(chosen.iter().zip(kept)).await, |name| {
+        format!("trimmed {name}")
+    })
 }

@@ -1,5 +1,7 @@
 //! Values that the flags of several commands take.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use ottla::{Compression, Position, ProducerBuilder};
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -34,4 +36,26 @@ pub(crate) fn start(text: &str) -> Result<Position, &'static str> {
         _ => number(text).map(Position::Offset),
     };
     position.ok_or("expected beginning, end, an offset, -N or s@MILLIS")
+}
+
+/// Reads a date and a time in UTC.
+pub(crate) fn date(text: &str) -> Result<Position, &'static str> {
+    let time = humantime::parse_rfc3339_weak(text)
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok(Position::Timestamp(
+        time.ok_or("expected a time in UTC, such as 2026-01-31T09:00:00")?.as_millis() as i64,
+    ))
+}
+
+/// Shows milliseconds since the Unix epoch as a date and a time in UTC.
+pub(crate) fn date_text(millis: i64) -> String {
+    const YEAR_10_000: i64 = 253_402_300_800_000;
+    match millis {
+        0..YEAR_10_000 => {
+            humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis as u64))
+                .to_string()
+        }
+        _ => millis.to_string(),
+    }
 }

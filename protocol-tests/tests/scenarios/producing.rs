@@ -92,7 +92,9 @@ async fn several_connections_keep_each_partition_in_order(cx: &Context) {
 }
 
 async fn partitions_are_chosen_by_hand_by_partitioner_or_in_runs(cx: &Context) {
-    let (topic, client) = (cx.topic(4).await, cx.client());
+    // On a busy machine, a broker's first write can be slow enough for keyless records to avoid it.
+    let client = cx.configured("partitioner.adaptive.partitioning.enable=false").build().unwrap();
+    let topic = cx.topic(4).await;
     let by_length = |record: &PartitionContext<'_>| record.key.map(|key| key.len() as i32);
     // The first round is sent before the topic is known, and the second after.
     let producer = client.producer().partitioner(by_length).build().unwrap();

@@ -72,7 +72,7 @@ async fn produce(
     size: usize,
     codec: Option<Codec>,
 ) -> Result<()> {
-    let largest = connection.largest_record()?;
+    let largest = crate::connection::largest_record(&connection.properties()?);
     if size > largest {
         return Err(Failure::Usage(format!(
             "--size {size} exceeds the producer's max.request.size of {largest}"

@@ -4,10 +4,13 @@ mod both;
 mod chaos;
 mod embedded;
 mod extremes;
+mod kcat;
 #[cfg(all(feature = "aws-credentials", feature = "google-iam"))]
 mod logins;
 mod managing;
+mod operating;
 mod real;
+mod tools;
 mod waiting;
 
 use std::io::{BufRead, BufReader, Write};

@@ -26,6 +26,8 @@ pub struct ClusterInfo {
     pub id: Option<String>,
     /// The brokers that are up, in order of id.
     pub brokers: Vec<BrokerInfo>,
+    /// The broker that takes changes to the cluster. Under KRaft each response names any one.
+    pub controller: Option<i32>,
 }
 
 /// One broker.
@@ -98,7 +100,11 @@ pub(super) fn cluster_info(response: &MetadataResponse) -> ClusterInfo {
         });
     }
     brokers.sort_by_key(|broker| broker.id);
-    ClusterInfo { id: response.cluster_id.as_ref().map(ToString::to_string), brokers }
+    ClusterInfo {
+        id: response.cluster_id.as_ref().map(ToString::to_string),
+        brokers,
+        controller: crate::types::known(response.controller_id.0),
+    }
 }
 
 async fn update_feature(connection: AdminConnection, name: String, level: i16) -> Result<()> {

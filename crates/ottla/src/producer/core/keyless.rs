@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::broker_queue::BrokerQueue;
+use super::context::ConnectionId;
 use super::state::State;
 use crate::cluster::Topic;
 use crate::types::NodeId;
@@ -37,13 +39,24 @@ pub(super) fn publish(state: &State, name: &Arc<str>, topic: &Topic) {
     );
 }
 
-/// A slow leader gets records again once it has caught up, which shows whether it is still slow.
 pub(super) fn review_leaders(state: &mut State, now: Instant) {
     let settings = &state.accumulator.settings;
     if !settings.is_adaptive || settings.spreads_each_record {
         return;
     }
-    let slow = slow_leaders(state, now);
+    set_slow_leaders(state, slow_leaders(state, now));
+}
+
+/// A leader gets records again once it has caught up, which shows whether it is still slow.
+pub(super) fn on_response(state: &mut State, node: NodeId) {
+    let is_busy =
+        |(id, queue): (&ConnectionId, &BrokerQueue)| id.node == node && queue.has_records();
+    if state.slow_leaders.contains(&node) && !state.connections.iter().any(is_busy) {
+        set_slow_leaders(state, &state.slow_leaders - &[node].into());
+    }
+}
+
+fn set_slow_leaders(state: &mut State, slow: BTreeSet<NodeId>) {
     if slow != state.slow_leaders {
         tracing::debug!(?slow, "keyless records keep away from these brokers");
         state.slow_leaders = slow;

@@ -17,6 +17,7 @@
 use super::action::Action;
 use super::batch_queue::{NextStep, Outcome};
 use super::context::{ConnectionId, Context};
+use super::keyless;
 use super::state::State;
 use super::update::update;
 use crate::cluster::RefreshReason;
@@ -42,6 +43,10 @@ pub(super) fn on_response(
     }
     if response.is_err() && request.bytes > state.accumulator.settings.max_request_size {
         queue.has_lost_large_request = true;
+    }
+
+    if response.is_ok() {
+        keyless::on_response(state, connection.node);
     }
 
     let mut entries = response.map(Vec::into_iter);

@@ -1,22 +1,25 @@
 //! `ottla groups`.
 
-use std::collections::BTreeSet;
+mod reset;
+mod watch;
 
 use ottla::admin::{Admin, GroupKind};
-use ottla::{ErrorKind, Position, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::failure::{Failure, Result, report_each};
+use crate::failure::{Result, report_each};
+use crate::output::Output;
+use crate::selection::{Selection, row};
 use crate::table::{self, say};
 use crate::terminal::escaped;
-use crate::values;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
   ottla groups describe billing -b localhost:9092
   ottla groups reset billing --to beginning -t orders -b localhost:9092             # shows the plan
-  ottla groups reset billing --to beginning -t orders -b localhost:9092 --execute")]
+  ottla groups reset billing --to beginning -t orders -b localhost:9092 --execute
+  ottla groups export billing -b localhost:9092 > offsets.csv
+  ottla groups delete-offsets billing -t old-orders -b localhost:9092 --execute")]
 pub(crate) enum Command {
     /// List groups of every kind
     List {
@@ -33,37 +36,35 @@ pub(crate) enum Command {
         json: bool,
     },
     /// Move the offsets of a group that has no members. Without --execute it only shows the plan
-    Reset(Reset),
+    Reset(reset::Args),
+    /// Print a group's offsets as TOPIC,PARTITION,OFFSET, which `reset --from-file` reads
+    Export {
+        /// The group
+        group: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Follow a group's lag, rates and owners, and mark the partitions that are stuck
+    Watch(watch::Args),
+    /// Delete a group's offsets in topics that it no longer reads. Without --execute it only shows which
+    DeleteOffsets {
+        /// The group
+        #[arg(requires = "topics")]
+        group: String,
+        #[command(flatten)]
+        selection: Selection,
+        /// Make the change
+        #[arg(long)]
+        execute: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Delete groups that have no members, with their offsets
     Delete {
         /// The groups
         #[arg(required = true, value_name = "GROUP")]
         groups: Vec<String>,
     },
-}
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  ottla groups reset billing --to -100 -t orders -b localhost:9092 --execute"
-)]
-pub(crate) struct Reset {
-    /// The group
-    group: String,
-    /// beginning, end, an offset, -N from the end, or s@MILLIS. An offset outside a log means its nearer end
-    #[arg(long, value_name = "START", value_parser = values::start, allow_hyphen_values = true)]
-    to: Position,
-    /// Only in this topic; repeatable. The default is wherever the group has an offset
-    #[arg(short, long = "topic", value_name = "TOPIC")]
-    topics: Vec<String>,
-    /// Only in this partition; repeatable
-    #[arg(short, long = "partition", value_name = "N", requires = "topics")]
-    partitions: Vec<i32>,
-    /// Make the change
-    #[arg(long)]
-    execute: bool,
-    /// Print a line of JSON for each partition
-    #[arg(long)]
-    json: bool,
 }
 
 pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()> {
@@ -80,7 +81,29 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
             table::print_or_json(&rows, json)
         }
         Command::Describe { group, json } => describe(&admin, &group, json).await,
-        Command::Reset(args) => reset(&admin, args).await,
+        Command::Reset(args) => reset::run(&admin, args).await,
+        Command::Export { group, output } => admin
+            .group_offsets(&group)
+            .await?
+            .iter()
+            .try_for_each(|(name, offset)| match output.json {
+                true => say(row(name, json!({ "committed": offset }))),
+                false => say(escaped(&format!("{},{},{offset}", name.topic(), name.partition()))),
+            }),
+        Command::Watch(args) => watch::run(&admin, args).await,
+        Command::DeleteOffsets { group, selection, execute, output } => {
+            let mut offsets = admin.group_offsets(&group).await?;
+            offsets.retain(|name, _| selection.includes(name));
+            if !output.preview(
+                offsets.iter().map(|(name, offset)| row(name, json!({ "committed": offset }))),
+                execute,
+            ) {
+                return Ok(());
+            }
+            output.changed(admin.delete_group_offsets(&group, offsets.into_keys()).await, |name| {
+                format!("deleted the offset of {name}")
+            })
+        }
         Command::Delete { groups } => {
             report_each(admin.delete_groups(groups).await, |id| format!("deleted group {id}"))
         }
@@ -125,50 +148,4 @@ async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
         }
     }
     Ok(failure.map_or(Ok(()), Err)?)
-}
-
-async fn reset(
-    admin: &Admin,
-    Reset { group, to, topics, partitions, execute, json }: Reset,
-) -> Result<()> {
-    let current = admin.group_offsets(&group).await?;
-    let mut chosen = BTreeSet::from_iter(current.keys().filter(|_| topics.is_empty()).cloned());
-    for topic in admin.describe_topics(&topics).await.all()? {
-        let all = topic.partitions.iter().map(|p| p.partition).filter(|_| partitions.is_empty());
-        chosen.extend(
-            all.chain(partitions.iter().copied())
-                .map(|at| TopicPartition::new(&topic.name[..], at)),
-        );
-    }
-    if chosen.is_empty() {
-        return Err(Failure::Failed(format!(
-            "group {group:?} has no offsets; name its topics with -t"
-        )));
-    }
-    let targets = admin.list_offsets(chosen.iter().map(|name| (name.clone(), to))).await.all()?;
-    let plan = Vec::from_iter(chosen.into_iter().zip(targets));
-    let rows = plan.iter().map(|(name, new)| {
-        json!({ "topic": name.topic(), "partition": name.partition(), "committed": current.get(name), "new": new })
-    });
-    // Whoever reads the plan may stop early, and must not thereby cancel the change in silence.
-    let shown = table::print_or_json(&Vec::from_iter(rows), json);
-    match admin.describe_groups([&group]).await.all() {
-        Err(error) if error.kind() == ErrorKind::UnknownGroup => {
-            eprintln!("group {group:?} does not exist yet, so this makes it")
-        }
-        Ok(found) if !found[0].members.is_empty() && !execute => {
-            eprintln!("the group has members, which must stop first")
-        }
-        _ => {}
-    }
-    if !execute {
-        eprintln!("nothing was changed; add --execute to move these offsets");
-        return shown;
-    }
-    let outcomes = admin.alter_group_offsets(&group, plan).await;
-    let moved = outcomes.clone().into_iter().filter(|(_, outcome)| outcome.is_ok()).count();
-    let total =
-        outcomes.all().map_err(|error| Failure::Failed(format!("{error} ({moved} moved)")))?.len();
-    eprintln!("offsets moved: {total}");
-    shown
 }

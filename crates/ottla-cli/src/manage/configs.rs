@@ -1,0 +1,166 @@
+//! `ottla configs`.
+
+use ottla::admin::{Admin, ConfigChange, ConfigEntry, ConfigResource};
+use serde_json::json;
+
+use crate::connection::pair;
+use crate::failure::Result;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+#[command(after_help = "Examples:
+  ottla configs describe -t orders --all -b localhost:9092
+  ottla configs set -t orders max.message.bytes=2000000 -b localhost:9092
+  ottla configs set -t orders retention.ms=3600000 --execute -b localhost:9092
+  ottla configs unset --broker 1 log.cleaner.threads -b localhost:9092")]
+pub(crate) enum Command {
+    /// Show the settings that were made for it
+    Describe {
+        #[command(flatten)]
+        targets: Targets,
+        /// Include those that it inherits
+        #[arg(long)]
+        all: bool,
+    },
+    /// Set some, and leave the others as they are
+    Set {
+        #[command(flatten)]
+        change: Change,
+        /// The settings
+        #[arg(required = true, value_name = "NAME=VALUE", value_parser = pair)]
+        values: Vec<(String, String)>,
+    },
+    /// Return some to what they would inherit
+    Unset {
+        #[command(flatten)]
+        change: Change,
+        /// The settings
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true)]
+pub(crate) struct Targets {
+    /// A topic; repeatable, as are the others
+    #[arg(short, long)]
+    topic: Vec<String>,
+    /// One broker
+    #[arg(long, value_name = "ID")]
+    broker: Vec<i32>,
+    /// The default for every broker
+    #[arg(long)]
+    all_brokers: bool,
+    /// One broker's log levels
+    #[arg(long, value_name = "ID")]
+    loggers: Vec<i32>,
+    /// A group
+    #[arg(short, long)]
+    group: Vec<String>,
+    /// A subscription to clients' metrics
+    #[arg(long, value_name = "NAME")]
+    client_metrics: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Change {
+    #[command(flatten)]
+    targets: Targets,
+    /// Needed for a setting of retention or cleanup, since that can delete records
+    #[arg(long)]
+    execute: bool,
+}
+
+impl Targets {
+    fn resources(self) -> Vec<ConfigResource> {
+        (self.topic.into_iter().map(ConfigResource::Topic))
+            .chain(self.broker.into_iter().map(ConfigResource::Broker))
+            .chain(self.all_brokers.then_some(ConfigResource::AllBrokers))
+            .chain(self.loggers.into_iter().map(ConfigResource::BrokerLoggers))
+            .chain(self.group.into_iter().map(ConfigResource::Group))
+            .chain(self.client_metrics.into_iter().map(ConfigResource::ClientMetrics))
+            .collect()
+    }
+}
+
+pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::Describe { targets, all } => {
+            let rows = |resource, entries: Vec<ConfigEntry>| {
+                let shown = entries.into_iter().filter(move |entry| all || entry.is_own);
+                shown.map(move |entry| {
+                    let source = format!("{:?}", entry.source);
+                    json!({ "resource": name(&resource), "setting": entry.name, "value": entry.value, "source": source, "sensitive": entry.is_sensitive })
+                })
+            };
+            output.found(
+                admin.describe_configs(targets.resources()).await,
+                "it has no settings of its own; --all shows the rest",
+                rows,
+            )
+        }
+        Command::Set { change, values } => {
+            alter(
+                admin,
+                change,
+                values.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+                output,
+            )
+            .await
+        }
+        Command::Unset { change, names } => {
+            alter(admin, change, names.into_iter().map(|name| (name, None)).collect(), output).await
+        }
+    }
+}
+
+async fn alter(
+    admin: &Admin,
+    change: Change,
+    values: Vec<(String, Option<String>)>,
+    output: Output,
+) -> Result<()> {
+    let resources = change.targets.resources();
+    let may_delete = |setting: &str| setting.contains("retention") || setting.contains("cleanup");
+    if values.iter().any(|(setting, _)| may_delete(setting)) {
+        let mut plan = Vec::new();
+        for (resource, entries) in
+            resources.iter().zip(admin.describe_configs(resources.clone()).await.all()?)
+        {
+            for (setting, new) in &values {
+                let old = entries.iter().find(|entry| entry.name == *setting);
+                let new = new.as_deref().map(|new| {
+                    if old.is_some_and(|old| old.is_sensitive) { "[redacted]" } else { new }
+                });
+                plan.push(json!({ "resource": name(resource), "setting": setting, "value": old.map(|old| &old.value), "new": new }));
+            }
+        }
+        if !output.preview(plan, change.execute) {
+            return Ok(());
+        }
+    }
+    let changes = || {
+        values.iter().map(|(name, value)| {
+            value
+                .as_ref()
+                .map_or_else(|| ConfigChange::unset(name), |value| ConfigChange::set(name, value))
+        })
+    };
+    let names = Vec::from_iter(values.iter().map(|(name, _)| &name[..])).join(", ");
+    let outcomes =
+        admin.alter_configs(resources.into_iter().map(|resource| (resource, changes()))).await;
+    output.changed(outcomes, |resource| format!("changed {names} of {}", name(resource)))
+}
+
+fn name(resource: &ConfigResource) -> String {
+    match resource {
+        ConfigResource::Topic(name) => format!("topic {name}"),
+        ConfigResource::Broker(id) => format!("broker {id}"),
+        ConfigResource::AllBrokers => "all brokers".into(),
+        ConfigResource::BrokerLoggers(id) => format!("loggers {id}"),
+        ConfigResource::Group(name) => format!("group {name}"),
+        ConfigResource::ClientMetrics(name) => format!("client metrics {name}"),
+        other => format!("{other:?}"),
+    }
+}

@@ -1,0 +1,69 @@
+//! The flags that choose partitions.
+
+use std::collections::BTreeSet;
+
+use ottla::TopicPartition;
+use ottla::admin::Admin;
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+
+#[derive(clap::Args)]
+pub(crate) struct Selection {
+    /// Only in this topic; repeatable
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    pub(crate) topics: Vec<String>,
+    /// Only in this partition; repeatable
+    #[arg(short, long = "partition", value_name = "N", requires = "topics")]
+    pub(crate) partitions: Vec<i32>,
+}
+
+impl Selection {
+    /// Those of the topics that are named. With none, it is empty.
+    pub(crate) async fn named(&self, admin: &Admin) -> Result<BTreeSet<TopicPartition>> {
+        let mut chosen = BTreeSet::new();
+        for topic in admin.describe_topics(&self.topics).await.all()? {
+            let all = topic
+                .partitions
+                .iter()
+                .map(|info| info.partition)
+                .filter(|_| self.partitions.is_empty());
+            chosen.extend(
+                all.chain(self.partitions.iter().copied())
+                    .map(|index| TopicPartition::new(&topic.name[..], index)),
+            );
+        }
+        Ok(chosen)
+    }
+
+    /// The same, but with no topic named it is every partition of the cluster.
+    pub(crate) async fn named_or_all(&self, admin: &Admin) -> Result<BTreeSet<TopicPartition>> {
+        if !self.topics.is_empty() {
+            return self.named(admin).await;
+        }
+        let topics = admin.list_topics().await?;
+        Ok(topics
+            .iter()
+            .flat_map(|topic| {
+                topic
+                    .partitions
+                    .iter()
+                    .map(|info| TopicPartition::new(&topic.name[..], info.partition))
+            })
+            .collect())
+    }
+
+    pub(crate) fn includes(&self, name: &TopicPartition) -> bool {
+        (self.topics.is_empty() || self.topics.iter().any(|topic| topic == name.topic()))
+            && (self.partitions.is_empty() || self.partitions.contains(&name.partition()))
+    }
+}
+
+/// A row that begins with the partition, and goes on with the fields of `rest`.
+pub(crate) fn row(name: &TopicPartition, rest: Value) -> Value {
+    let mut row = json!({ "topic": name.topic(), "partition": name.partition() });
+    if let (Value::Object(row), Value::Object(rest)) = (&mut row, rest) {
+        row.extend(rest);
+    }
+    row
+}
