@@ -36,7 +36,7 @@ test-kafka VERSION="4.4.0" *FILTER:
 
 # Run the part of those that CI does: the quicker kinds, and one run in which a broker and a member are killed.
 test-kafka-core:
-    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: versions:: plugins:: leaving:: testkit:: tls:: certificates:: tokens:: grants:: logins:: settings:: kerberos:: real::records_pass --skip chaos::
+    just test-kafka 4.4.0 producing:: consuming:: groups:: rebalances:: stores:: streams:: java:: transactions:: sharing:: admin_cluster:: versions:: plugins:: leaving:: testkit:: kcat:: tls:: certificates:: tokens:: grants:: logins:: settings:: kerberos:: real::records_pass --skip chaos::
 
 # Run rdkafka's own tests on the drop-in and a real broker (needs Java 17 and Maven), and check that its examples compile. FILE is one file of its tests, such as `admin`, and FILTER part of a test's name.
 test-rdkafka FILE="" *FILTER:

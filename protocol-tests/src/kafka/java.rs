@@ -57,11 +57,7 @@ impl Peer {
 
     /// Runs one of Kafka's own tools, such as `AclCommand`, against these seeds, and gives its output.
     pub async fn tool(&self, name: &str, arguments: &str) -> String {
-        let class = if name == "ConfigCommand" {
-            format!("kafka.admin.{name}")
-        } else {
-            format!("org.apache.kafka.tools.{name}")
-        };
+        let class = format!("org.apache.kafka.tools.{name}");
         let start = [class, "--bootstrap-server".into(), self.0.join(",")];
         java(
             start.into_iter().chain(arguments.split_whitespace().map(str::to_owned)).collect(),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::time::Duration;
 
-use clap::{ArgAction, ArgGroup, CommandFactory, FromArgMatches};
+use clap::{ArgAction, CommandFactory, FromArgMatches};
 
 use crate::failure::{Failure, Result};
 
@@ -17,13 +17,15 @@ pub(super) enum Mode {
     Query,
 }
 
+/// Of these, the last that is given counts.
+const MODES: [&str; 5] = ["consume", "produce", "group", "list", "query"];
+
 /// The command line of kcat 1.7, on ottla.
 #[derive(clap::Parser)]
 #[command(
     name = "kcat",
     version = concat!("1.7.1 (JSON, Transactions, IncrementalAssign, ottla ", env!("CARGO_PKG_VERSION"), ")"),
     args_override_self = true,
-    group(ArgGroup::new("mode")),
     after_help = "Examples:
   kcat -b localhost:9092 -L
   echo 17:paid | kcat -b localhost:9092 -P -t orders -K :
@@ -34,19 +36,19 @@ Unlike `ottla produce`, it hashes keys with CRC32. Unlike in `ottla consume`, -o
 )]
 pub(super) struct Args {
     /// Consume; the default if standard input is a terminal
-    #[arg(short = 'C', group = "mode")]
+    #[arg(short = 'C', overrides_with_all = MODES)]
     consume: bool,
     /// Produce; the default otherwise
-    #[arg(short = 'P', group = "mode")]
+    #[arg(short = 'P', overrides_with_all = MODES)]
     produce: bool,
     /// Consume the topics that follow the flags, in this group
-    #[arg(short = 'G', group = "mode")]
+    #[arg(short = 'G', overrides_with_all = MODES)]
     pub(super) group: Option<String>,
     /// List the metadata
-    #[arg(short = 'L', group = "mode")]
+    #[arg(short = 'L', overrides_with_all = MODES)]
     list: bool,
     /// Find the offset for each -t TOPIC:PARTITION:MILLIS
-    #[arg(short = 'Q', group = "mode")]
+    #[arg(short = 'Q', overrides_with_all = MODES)]
     query: bool,
 
     /// The bootstrap servers

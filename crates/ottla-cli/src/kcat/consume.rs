@@ -122,7 +122,9 @@ async fn start(
     properties: &Properties,
     range: &Range,
 ) -> Result<Consumer> {
-    let never_commits = matches!(properties.get("enable.auto.commit"), Some("false" | "0"));
+    let never_commits = ["enable.auto.commit", "enable.auto.offset.store"]
+        .iter()
+        .any(|name| matches!(properties.get(name), Some("false" | "0")));
     let builder =
         client.consumer().end_events(true).ack_on_recv(false).manual_commits(never_commits);
     if args.group.is_some() {

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write;
 
 use ottla::admin::{ClusterMetadata, PartitionInfo, TopicInfo};
-use ottla::{Client, Position, TopicPartition};
+use ottla::{Client, ErrorKind, Position, TopicPartition};
 use serde_json::{Map, Value, json};
 
 use super::args::Args;
@@ -40,7 +40,7 @@ fn partitions(topic: &ottla::Result<TopicInfo>) -> &[PartitionInfo] {
 /// librdkafka's texts, for the codes that Metadata gives a topic.
 fn error_text(error: &ottla::Error) -> String {
     match error.broker_code() {
-        Some(3) => "Broker: Unknown topic or partition".into(),
+        _ if error.kind() == ErrorKind::UnknownTopic => "Broker: Unknown topic or partition".into(),
         Some(5) => NO_LEADER.into(),
         Some(17) => "Broker: Invalid topic".into(),
         Some(29) => "Broker: Topic authorization failed".into(),

@@ -50,7 +50,8 @@ impl Pair {
                 .replace("SECOND", &self.names[1]);
             word.replace("TOPIC", &self.names[side]).replace("GROUP", &self.names[side])
         });
-        let mut command = Command::new([Path::new("kcat"), &self.home.path().join("kcat")][side]);
+        let mut command = Command::new("timeout");
+        command.arg("60").arg([Path::new("kcat"), &self.home.path().join("kcat")][side]);
         command
             .args(arguments)
             .current_dir(&self.home)
@@ -97,7 +98,7 @@ async fn both_write_the_same_records(cx: &Context) {
         "-z brotli",
         "-X no.such.setting=1",
         "-s i",
-        "-C",
+        "-L -P -p 0",
         "-W",
     ] {
         pair.same(&format!("-b SEEDS -P -t TOPIC {options}"), INPUT);
@@ -143,7 +144,7 @@ async fn both_print_the_same_bytes(cx: &Context) {
         &format!("-o e@{time}"),
         "-o stored",
         "-p 1",
-        "-o 7 -c 1 -K| -s key=>Q$ -s value=>h_<h_bBc_s",
+        "-o 7 -c 1 -K| -s key=>Q$ -s value=>h_H_bBc_s",
         "-o 7 -c 1 -s >i$",
         "-s value=q",
         "-s value=H -E",
@@ -162,7 +163,7 @@ async fn both_commit_the_same_offsets(cx: &Context) {
         ("-C -t FIRST -o stored -X group.id=GROUP -X auto.offset.reset=earliest -c 2", r"0\n1\n"),
         ("-C -t FIRST -X group.id=GROUP -c 1", r"0\n"),
         ("-G GROUP -c 2 FIRST", r"2\n3\n"),
-        ("-G GROUP -c 1 -X enable.auto.commit=false ^FIRST", r"4\n"),
+        ("-G GROUP -c 1 -X enable.auto.offset.store=false ^FIRST", r"4\n"),
         ("-G GROUP -c 1 FIRST", r"4\n"),
         ("-G GROUP -o 7 -c 1 FIRST", r"7\n"),
         ("-G GROUP -e FIRST", r"8\n9\n"),

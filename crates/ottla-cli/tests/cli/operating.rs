@@ -18,6 +18,7 @@ fn kcats_flags_work_in_the_native_commands() {
     assert!(
         run(&seeds, "consume -t new -c 1 -J", "").ends_with("\"key\":\"a\",\"payload\":\"AB\"}\n")
     );
+    assert_eq!(run(&seeds, "consume -t new -c 1 -s value=<H", ""), "16961\n");
     let (status, output, errors) = attempt(&seeds, "consume -t new -e -s value=>H", "");
     assert!(
         status == 1 && output == "16706\n\n" && errors.contains("offset 2 of new-0"),
