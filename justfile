@@ -114,7 +114,7 @@ musl-rdkafka:
 # Without the first flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
 # The second merges identical functions. The third drops tables that a stripped program which aborts on a panic has no use for.
 _static:
-    RUSTFLAGS="-Cllvm-args=-inline-asm-instr-cost=5 -Clink-arg=--icf=all -Clink-arg=-T$PWD/.ci/no-unwind-tables.ld" .ci/musl-cargo build --profile static -p ottla-cli --no-default-features --features small
+    RUSTFLAGS="-Cllvm-args=-inline-asm-instr-cost=50 -Clink-arg=--icf=all -Clink-arg=-T$PWD/.ci/no-unwind-tables.ld" .ci/musl-cargo build --profile static -p ottla-cli --no-default-features --features small
 
 # Rewrite the guard's schema table, the table in docs/configuration.md and the listings of the public API.
 generate:

@@ -1,6 +1,6 @@
 //! Values that the flags of several commands take.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use ottla::{Compression, Position, ProducerBuilder};
 
@@ -49,13 +49,14 @@ pub(crate) fn date(text: &str) -> Result<Position, &'static str> {
 }
 
 /// Shows milliseconds since the Unix epoch as a date and a time in UTC.
+#[cfg(feature = "manage")]
 pub(crate) fn date_text(millis: i64) -> String {
     const YEAR_10_000: i64 = 253_402_300_800_000;
     match millis {
-        0..YEAR_10_000 => {
-            humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis as u64))
-                .to_string()
-        }
+        0..YEAR_10_000 => humantime::format_rfc3339_seconds(
+            UNIX_EPOCH + std::time::Duration::from_millis(millis as u64),
+        )
+        .to_string(),
         _ => millis.to_string(),
     }
 }
