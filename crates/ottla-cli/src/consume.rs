@@ -5,8 +5,7 @@ use std::io::{BufWriter, IsTerminal, StdoutLock, Write};
 
 use futures_util::FutureExt;
 use ottla::{
-    Batch, Consumer, Control, Event, Position, Receipt, RecordRef, ShareConsumer, ShareMessage,
-    TopicPartition,
+    Batch, Consumer, Control, Event, Position, Receipt, ShareConsumer, ShareMessage, TopicPartition,
 };
 
 use crate::connection::Connection;
@@ -198,7 +197,7 @@ async fn copy_shared(consumer: &mut ShareConsumer, args: &Args, printer: &Printe
         };
         let is_last = left == 0 || message.is_err();
         if let Ok(message) = &message {
-            print(printer, &mut out, message.topic_partition(), message.record())?;
+            printer.print(&mut out, message.topic_partition(), message.record())?;
         }
         let message = message.map(|message| unflushed.push(message));
         if is_last {
@@ -223,22 +222,6 @@ impl Args {
     }
 }
 
-#[inline]
-fn print(
-    printer: &Printer,
-    out: &mut impl Write,
-    partition: &TopicPartition,
-    record: RecordRef<'_>,
-) -> Result<()> {
-    printer.print(out, partition, record).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => Failure::Failed(format!(
-            "cannot decode offset {} of {partition}: {error}",
-            record.offset()
-        )),
-        _ => error.into(),
-    })
-}
-
 struct Output<'a> {
     args: &'a Args,
     printer: &'a Printer,
@@ -255,7 +238,7 @@ impl Output<'_> {
     fn print(&mut self, batch: Batch) -> Result<()> {
         let partition = batch.topic_partition();
         for record in &batch {
-            print(self.printer, &mut self.out, partition, record)?;
+            self.printer.print(&mut self.out, partition, record)?;
             self.left -= 1;
             if self.left == 0 {
                 self.flush()?;

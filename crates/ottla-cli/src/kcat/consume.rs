@@ -226,13 +226,10 @@ impl Reader<'_> {
                 return Ok(());
             }
             match self.printer.print(&mut self.out, partition, record) {
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    let why =
-                        format!("cannot decode offset {} of {partition}: {error}", record.offset());
-                    if !self.args.survives_errors {
-                        return Err(Failure::Failed(why));
-                    }
-                    eprintln!("% ERROR: {why}");
+                Err(error)
+                    if error.kind() == io::ErrorKind::InvalidData && self.args.survives_errors =>
+                {
+                    eprintln!("% ERROR: {error}")
                 }
                 outcome => outcome?,
             }

@@ -38,7 +38,18 @@ impl Printer {
         record: RecordRef<'_>,
     ) -> io::Result<()> {
         match &self.layout {
-            Layout::Text(format) => format.write(out, partition, record, &self.style),
+            Layout::Text(format) => {
+                format.write(out, partition, record, &self.style).map_err(|error| {
+                    let kind = error.kind();
+                    if kind != io::ErrorKind::InvalidData {
+                        return error;
+                    }
+                    io::Error::new(
+                        kind,
+                        format!("cannot decode offset {} of {partition}: {error}", record.offset()),
+                    )
+                })
+            }
             // JSON escapes only some of the characters that steer a terminal.
             _ if self.style.escapes => {
                 let mut line = Vec::new();

@@ -41,8 +41,8 @@ impl ShareConsumerBuilder {
     }
 
     /// Renews each record's lock until it is answered (KIP-1222), for up to `limit` after it is received.
-    /// One that waits to be received is kept as long. By default no lock is renewed unasked. It needs
-    /// Kafka 4.2, and on 4.1 a receive says so once a lock is due.
+    /// One that waits to be received is kept as long. By default only `process` does that, for an hour.
+    /// It needs Kafka 4.2, and on 4.1 a receive says so once a lock is due.
     #[doc(alias = "share.renew.locks.ms")]
     pub fn renew_locks(mut self, limit: Duration) -> Self {
         self.settings.renew_for = Some(limit);

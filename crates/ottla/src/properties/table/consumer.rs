@@ -154,6 +154,6 @@ table! { |draft, value|
         "The most records that a share consumer takes from a broker at once. Other consumers ignore it."
         => draft.settings.share.max_records = number(value)?;
     ["share.renew.locks.ms"] = "0",
-        "For how long a share consumer renews the lock of a record that is not answered, or 0 for not at all."
+        "For how long a share consumer renews the lock of a record that is not answered. With 0, only `process` does, for an hour."
         => draft.settings.share.renew_for = Some(millis(value)?).filter(|limit| !limit.is_zero());
 }
