@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_wire::api::Request;
-use ottla_wire::batch::{Attributes, RawBatch, RecordLayout};
+use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord, RawBatch, RecordLayout};
 use ottla_wire::compression::{Codec, Contexts};
 use ottla_wire::frame::{self, RequestHead};
 use ottla_wire::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
@@ -17,6 +17,7 @@ use ottla_wire::messages::incremental_alter_configs_request::{
 use ottla_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use ottla_wire::messages::metadata_request::MetadataRequestTopic;
 use ottla_wire::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use ottla_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use ottla_wire::messages::*;
 use ottla_wire::{ResponseError, guard, text};
 use tokio::io::AsyncWriteExt;
@@ -319,6 +320,30 @@ impl Probe {
             Box::pin(async move { self.call(broker, version, request).await.ok_or(()) })
         });
         futures_util::future::select_ok(calls).await.ok().map(|(answer, _)| answer)
+    }
+
+    /// Writes a record to partition 0 on broker 1, in a transaction that no coordinator knows. The
+    /// broker must be one that does not verify transactions.
+    pub async fn leave_a_transaction_hanging(&self, topic: &str, producer_id: i64) {
+        let (mut writer, mut body) = (BatchWriter::default(), Vec::new());
+        writer.append(&mut body, &NewRecord::new(1000, None, Some(b"99"), [].into_iter()));
+        let header = BatchHeader {
+            producer_id,
+            producer_epoch: 3,
+            base_sequence: 0,
+            ..writer.header(Attributes(Attributes::TRANSACTIONAL))
+        };
+        let data = PartitionProduceData::default()
+            .with_records(Some([&header.encode(&body)[..], &body].concat().into()));
+        let request = ProduceRequest::default()
+            .with_transactional_id(Some(text("unknown")))
+            .with_acks(-1)
+            .with_timeout_ms(10_000)
+            .with_topic_data(vec![
+                TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![data]),
+            ]);
+        let response = self.call(1, 8, &request).await.unwrap();
+        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
     }
 
     /// Sends one request to one broker.

@@ -1,14 +1,15 @@
 //! `ottla cluster`.
 
-use std::io::Write;
-
 use ottla_testkit::Cluster;
+use serde_json::json;
 
 use crate::failure::Result;
-use crate::signals;
+use crate::{signals, table};
 
 #[derive(clap::Args)]
-#[command(after_help = "It is for tests: it listens on loopback only, and stores nothing.")]
+#[command(
+    after_help = "Example:\n  ottla cluster --port 9092 --topic orders:6\n\nIt is for tests: it listens on loopback only, and stores nothing."
+)]
 pub(crate) struct Args {
     /// How many brokers to run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -19,6 +20,9 @@ pub(crate) struct Args {
     /// Create this topic; repeatable
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = topic)]
     topics: Vec<(String, usize)>,
+    /// Print the list as a line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 fn topic(text: &str) -> std::result::Result<(String, usize), &'static str> {
@@ -36,7 +40,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let cluster =
         Cluster::builder().brokers(args.brokers).port(args.port.unwrap_or(0)).start().await?;
     args.topics.iter().for_each(|(name, partitions)| cluster.create_topic(name, *partitions));
-    writeln!(std::io::stdout(), "{}", cluster.bootstrap().join(","))?;
+    if args.json {
+        table::say_json(&json!({ "bootstrap_servers": cluster.bootstrap() }))?;
+    } else {
+        table::say(cluster.bootstrap().join(","))?;
+    }
     eprintln!("This cluster is for tests and stores nothing. Ctrl-C stops it.");
     interrupted.await;
     Ok(())

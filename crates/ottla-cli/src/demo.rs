@@ -1,18 +1,20 @@
 //! `ottla demo`: numbered records go through a group while things die, and the count at the end
 //! comes from what the members really read.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use ottla::admin::NewTopic;
 use ottla::{Client, ClientBuilder, Consumer, Control, Record};
 use ottla_testkit::Cluster;
+use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::connection::{Connection, names_a_cluster};
 use crate::failure::{Failure, Result};
+use crate::output::Output;
+use crate::table::{say, say_json};
 
 const RECORDS: usize = 300_000;
 const PARTITIONS: i32 = 6;
@@ -22,8 +24,9 @@ const ROUNDS: usize = 100;
 const PAUSE: Duration = Duration::from_millis(25);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(crate) async fn run(connection: &Connection) -> Result<()> {
-    let (story, mut properties) = (Story(Instant::now()), connection.properties()?);
+pub(crate) async fn run(connection: &Connection, output: Output) -> Result<()> {
+    let (story, mut properties) =
+        (Story { began: Instant::now(), output }, connection.properties()?);
     let embedded = match names_a_cluster(&properties) {
         true => None,
         false => Some(Cluster::builder().failover_delay(Duration::from_millis(500)).start().await?),
@@ -137,15 +140,17 @@ async fn count(
     }
     story.tell("the other members have taken over, finished and left")?;
     let (lost, duplicated) = (RECORDS - distinct, total - distinct);
-    writeln!(
-        std::io::stdout(),
-        "\nwritten {RECORDS}, read {total}, lost {lost}, duplicated {duplicated}"
-    )?;
-    if duplicated > 0 {
-        writeln!(
-            std::io::stdout(),
-            "(A killed member's work since its last commit is done again. That is at-least-once delivery.)"
+    if story.output.json {
+        say_json(
+            &json!({ "written": RECORDS, "read": total, "lost": lost, "duplicated": duplicated }),
         )?;
+    } else {
+        say(format!("\nwritten {RECORDS}, read {total}, lost {lost}, duplicated {duplicated}"))?;
+        if duplicated > 0 {
+            say(
+                "(A killed member's work since its last commit is done again. That is at-least-once delivery.)",
+            )?;
+        }
     }
     if lost > 0 { Err(Failure::Failed(format!("{lost} records were never read"))) } else { Ok(()) }
 }
@@ -211,10 +216,17 @@ async fn read(
     consumer.close().await
 }
 
-struct Story(Instant);
+struct Story {
+    began: Instant,
+    output: Output,
+}
 
 impl Story {
     fn tell(&self, what: impl std::fmt::Display) -> Result<()> {
-        Ok(writeln!(std::io::stdout(), "{:5.1} s  {what}", self.0.elapsed().as_secs_f64())?)
+        let seconds = self.began.elapsed().as_secs_f64();
+        if self.output.json {
+            return say_json(&json!({ "seconds": seconds, "event": what.to_string() }));
+        }
+        say(format!("{seconds:5.1} s  {what}"))
     }
 }

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use ottla::ErrorKind;
-use ottla::admin::Outcomes;
 
 use crate::terminal::escaped;
 
@@ -28,20 +27,6 @@ impl Failure {
         let _ = writeln!(io::stderr(), "ottla: {}", escaped(&message));
         status.into()
     }
-}
-
-/// Says what was done for each item, and fails if any was not.
-pub(crate) fn report_each(outcomes: Outcomes<String>, done: impl Fn(&str) -> String) -> Result<()> {
-    let mut verdict = Ok(());
-    for (name, outcome) in outcomes {
-        match outcome {
-            Ok(()) => eprintln!("{}", done(&name)),
-            Err(error) => {
-                _ = std::mem::replace(&mut verdict, Err(error.into())).map_err(Failure::report)
-            }
-        }
-    }
-    verdict
 }
 
 impl From<ottla::Error> for Failure {

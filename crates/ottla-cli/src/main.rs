@@ -4,9 +4,11 @@ mod cluster;
 mod connection;
 mod consume;
 mod demo;
+mod doctor;
 mod failure;
 mod files;
 mod groups;
+mod help;
 mod json;
 mod kcat;
 mod lines;
@@ -29,7 +31,7 @@ mod values;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use connection::Connection;
 use failure::{Failure, Result};
 
@@ -62,9 +64,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Produce and consume while a broker and a group member are killed, and count what is lost
-    Demo,
+    Demo {
+        #[command(flatten)]
+        output: output::Output,
+    },
     /// Run an in-memory cluster for tests, and print its bootstrap list
     Cluster(cluster::Args),
+    /// Say why a client cannot work: try each address step by step, and check this user's rights
+    Doctor(doctor::Args),
     /// Show brokers, topics, leaders and replicas
     Metadata(metadata::Args),
     /// Write one record for each line of standard input
@@ -81,6 +88,7 @@ enum Command {
     #[command(flatten)]
     Manage(manage::Command),
     /// Take kcat's command line, as the program also does when it is named `kcat`
+    #[command(after_help = "Example:\n  ottla kcat -b localhost:9092 -L")]
     Kcat,
     /// Measure rate, CPU, memory and latency
     #[command(subcommand)]
@@ -98,7 +106,8 @@ fn main() -> ExitCode {
     if let Some(arguments) = kcat::arguments(&arguments) {
         return kcat::main(arguments);
     }
-    let cli = Cli::parse_from(commands_first(arguments));
+    let matches = command_line().get_matches_from(commands_first(arguments));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let level = match cli.verbose {
         _ if cli.quiet => "off",
         0 => "ottla::properties=warn",
@@ -107,6 +116,10 @@ fn main() -> ExitCode {
     };
     let outcome = runtime::run(level, run(cli));
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn command_line() -> clap::Command {
+    help::hand_down_examples(Cli::command(), "ottla")
 }
 
 /// Moves the names of subcommands in front of the options. Otherwise clap would drop a `-X`
@@ -127,11 +140,12 @@ fn commands_first(mut args: Vec<OsString>) -> Vec<OsString> {
 
 async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
     match command {
-        Command::Demo => demo::run(&connection).await,
+        Command::Demo { output } => demo::run(&connection, output).await,
         Command::Cluster(_) if connection.is_given() => Err(Failure::Usage(
             "`cluster` connects to nothing, so it takes no -b, -X or -F".to_owned(),
         )),
         Command::Cluster(args) => cluster::run(args).await,
+        Command::Doctor(args) => doctor::run(&connection, args).await,
         Command::Metadata(args) => metadata::run(&connection, args).await,
         Command::Produce(args) => produce::run(&connection, args).await,
         Command::Consume(args) => consume::run(&connection, args).await,
@@ -146,5 +160,39 @@ async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
             table::say(String::from_utf8_lossy(&script))
         }
         Command::Perf(command) => perf::run(&connection, command).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = Vec::from_iter(help.lines().filter(|line| help::runs(line, path)));
+        assert!(!examples.is_empty(), "`{path}` has no example");
+        // These two print another program's format, and take its arguments.
+        if !["ottla kcat", "ottla completions"].contains(&path) {
+            for example in examples {
+                let words = example.split_whitespace().skip_while(|word| *word != "ottla");
+                let words = words.take_while(|word| !["#", "<", ">", "|"].contains(word));
+                // A quoted argument with a space in it would need a shell to split it.
+                let words =
+                    words.take_while(|word| *word != "-f").map(|word| word.trim_matches('\''));
+                assert!(Cli::try_parse_from(words).is_ok(), "{example}");
+            }
+            let has_json = command.get_arguments().any(|argument| argument.get_id() == "json");
+            assert!(has_json || command.has_subcommands(), "`{path}` has no --json");
+        }
+        for child in command.get_subcommands().filter(|child| child.get_name() != "help") {
+            check(child, &format!("{path} {}", child.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_command_has_json_and_an_example_that_parses() {
+        let mut command = command_line();
+        command.build();
+        check(&command, "ottla");
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::table::{self, say};
+use crate::table::{self, say, say_json};
 use crate::terminal::escaped;
 
 #[derive(clap::Args)]
@@ -34,8 +34,8 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         let topics = topics.iter().map(
             |t| json!({ "topic": t.name, "internal": t.is_internal, "partitions": partitions(t) }),
         );
-        return say(
-            json!({ "cluster_id": cluster.id, "brokers": brokers, "topics": Value::from_iter(topics) }),
+        return say_json(
+            &json!({ "cluster_id": cluster.id, "brokers": brokers, "topics": Value::from_iter(topics) }),
         );
     }
     say(format!("cluster {}", escaped(cluster.id.as_deref().unwrap_or("without an id"))))?;

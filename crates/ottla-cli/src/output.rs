@@ -68,7 +68,7 @@ impl Output {
             let error = error.map(|error| error.to_string());
             if self.json {
                 // A reader that has stopped must not hide a later failure.
-                let _ = table::say(json!({ "change": change, "error": error }));
+                let _ = table::say_json(&json!({ "change": change, "error": error }));
             } else if error.is_none() {
                 eprintln!("{}", escaped(&change));
             }
@@ -89,7 +89,8 @@ impl Output {
     }
 }
 
-fn fail_for(mut failures: Vec<String>) -> Result<()> {
+/// Names each failure, and fails if there is one.
+pub(crate) fn fail_for(mut failures: Vec<String>) -> Result<()> {
     let Some(last) = failures.pop() else { return Ok(()) };
     for earlier in failures {
         Failure::Failed(earlier).report();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ottla::TopicPartition;
+use ottla::{RetryPolicy, TopicPartition};
 use ottla::admin::Admin;
 use serde_json::{Value, json};
 
@@ -66,4 +66,10 @@ pub(crate) fn row(name: &TopicPartition, rest: Value) -> Value {
         row.extend(rest);
     }
     row
+}
+
+/// For reading offsets that are only to be shown. A partition without a leader is often what the
+/// reader is looking for, and must not hold the others up. These attempts outlast an election.
+pub(crate) fn for_showing(admin: &Admin) -> Result<Admin> {
+    Ok(admin.clone().with_retry(RetryPolicy::default().attempts(8))?)
 }

@@ -1,11 +1,11 @@
 //! Tables for people, and lines of JSON for programs.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde_json::Value;
 
 use crate::failure::Result;
-use crate::terminal::escaped;
+use crate::terminal::{escaped, steers};
 
 /// Prints objects with the same fields in columns, under those fields' names. Numbers are set to
 /// the right, and null is a dash. No rows print nothing.
@@ -44,7 +44,23 @@ fn cell(value: &Value) -> String {
 
 /// Prints a table, or with `json` one line for each row.
 pub(crate) fn print_or_json(rows: &[Value], json: bool) -> Result<()> {
-    if json { rows.iter().try_for_each(say) } else { print(rows) }
+    if json { rows.iter().try_for_each(say_json) } else { print(rows) }
+}
+
+/// JSON must escape only some of the characters that steer a terminal. There, this escapes the rest.
+pub(crate) fn say_json(value: &Value) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return say(value);
+    }
+    let mut line = String::new();
+    for c in value.to_string().chars() {
+        if steers(c) {
+            line += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            line.push(c);
+        }
+    }
+    say(line)
 }
 
 /// Unlike `println!`, it does not panic at a closed pipe.

@@ -19,17 +19,18 @@ pub(crate) fn write_escaped(
         for c in chunk.valid().chars() {
             match c {
                 '\t' | '\n' if keeps_layout => write!(out, "{c}")?,
-                // The last two ranges reverse the direction of what follows.
-                '\0'..' '
-                | '\x7f'..'\u{a0}'
-                | '\u{202a}'..='\u{202e}'
-                | '\u{2066}'..='\u{2069}' => write!(out, "{}", c.escape_default())?,
+                _ if steers(c) => write!(out, "{}", c.escape_default())?,
                 _ => write!(out, "{c}")?,
             }
         }
         chunk.invalid().iter().try_for_each(|byte| write!(out, "\\x{byte:02x}"))?;
     }
     Ok(())
+}
+
+/// Whether a terminal takes it for a command. The last two ranges reverse the direction of what follows.
+pub(crate) fn steers(c: char) -> bool {
+    matches!(c, '\0'..' ' | '\x7f'..'\u{a0}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub(crate) fn escaped(text: &str) -> String {

@@ -1,19 +1,24 @@
 //! `ottla topics`.
 
+use std::collections::BTreeMap;
+
 use ottla::admin::{Admin, ConfigResource, NewTopic, TopicInfo};
 use ottla::{Position, TopicPartition};
 use serde_json::{Map, Value, json};
 
 use crate::connection::{Connection, pair};
-use crate::failure::{Failure, Result, report_each};
-use crate::output::Output;
-use crate::selection::{Selection, row};
-use crate::table::{self, say};
+use crate::failure::{Failure, Result};
+use crate::output::{Output, fail_for};
+use crate::selection::{Selection, for_showing, row};
+use crate::table::{self, say, say_json};
 use crate::{metadata, values};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
   ottla topics create orders --partitions 6 --config retention.ms=86400000 -b localhost:9092
+  ottla topics list --json -b localhost:9092
+  ottla topics grow orders --partitions 12 -b localhost:9092
+  ottla topics delete old-orders old-refunds -b localhost:9092
   ottla topics describe orders -b localhost:9092")]
 pub(crate) enum Command {
     /// List topics
@@ -46,12 +51,16 @@ pub(crate) enum Command {
         /// A topic setting, such as retention.ms=3600000; repeatable
         #[arg(long = "config", value_name = "K=V", value_parser = pair)]
         configs: Vec<(String, String)>,
+        #[command(flatten)]
+        output: Output,
     },
     /// Delete topics, with all of their records
     Delete {
         /// The topics
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
+        #[command(flatten)]
+        output: Output,
     },
     /// Show where each partition starts and ends, by default in every topic
     #[command(
@@ -89,6 +98,8 @@ pub(crate) enum Command {
         /// How many it is to have in all
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
         partitions: i32,
+        #[command(flatten)]
+        output: Output,
     },
 }
 
@@ -110,38 +121,44 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
             table::print_or_json(&rows, json)
         }
         Command::Describe { name, json } => describe(&admin, name, json).await,
-        Command::Create { name, partitions, replication_factor, configs } => {
+        Command::Create { name, partitions, replication_factor, configs, output } => {
             let topic = partitions.into_iter().fold(NewTopic::new(&name), NewTopic::partitions);
             let topic = replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
             let topic =
                 configs.into_iter().fold(topic, |topic, (name, value)| topic.config(name, value));
-            report_each(admin.create_topics([topic]).await, |name| format!("created topic {name}"))
+            output
+                .changed(admin.create_topics([topic]).await, |name| format!("created topic {name}"))
         }
-        Command::Delete { names } => {
-            report_each(admin.delete_topics(names).await, |name| format!("deleted topic {name}"))
+        Command::Delete { names, output } => {
+            output.changed(admin.delete_topics(names).await, |name| format!("deleted topic {name}"))
         }
         Command::Offsets { selection, at, output } => offsets(&admin, &selection, at, output).await,
         Command::Trim { selection, before, execute, output } => {
             trim(&admin, &selection, before, execute, output).await
         }
-        Command::Grow { name, partitions } => {
-            report_each(admin.grow_topics([(name, partitions)]).await, |name| {
+        Command::Grow { name, partitions, output } => output
+            .changed(admin.grow_topics([(name, partitions)]).await, |name| {
                 format!("topic {name} has {partitions} partitions")
-            })
-        }
+            }),
     }
 }
 
 async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
     let topic = admin.describe_topics([&name]).await.all()?.remove(0);
     let mut rows = metadata::partitions(&topic);
+    let mut failures = BTreeMap::new();
     for (column, position) in [("start", Position::Earliest), ("end", Position::Latest)] {
         // A partition without a leader is what one looks for here, and must not hold the rest up.
         let led = topic.partitions.iter().filter(|p| p.leader.is_some());
-        let asked = led.map(|p| (TopicPartition::new(&name[..], p.partition), position));
-        let found = admin.list_offsets(asked).await.into_iter();
-        let found = found.map(|(name, offset)| Ok((name.partition(), offset?)));
-        let found: std::collections::BTreeMap<_, _> = found.collect::<Result<_>>()?;
+        let led = led.filter(|p| !failures.contains_key(&p.partition));
+        let asked = Vec::from_iter(led.map(|p| (TopicPartition::new(&name[..], p.partition), position)));
+        let mut found = BTreeMap::new();
+        for (name, offset) in for_showing(admin)?.list_offsets(asked).await {
+            match offset {
+                Ok(offset) => _ = found.insert(name.partition(), offset),
+                Err(error) => _ = failures.insert(name.partition(), error.to_string()),
+            }
+        }
         for (row, partition) in rows.iter_mut().zip(&topic.partitions) {
             row[column] = json!(found.get(&partition.partition));
         }
@@ -154,14 +171,18 @@ async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
         let own = configs
             .is_some()
             .then(|| Map::from_iter(own.map(|e| (e.name.clone(), json!(e.value)))));
-        return say(
-            json!({ "topic": name, "internal": topic.is_internal, "partitions": rows, "configs": own }),
-        );
+        say_json(
+            &json!({ "topic": name, "internal": topic.is_internal, "partitions": rows, "configs": own }),
+        )?;
+    } else {
+        table::print(&rows)?;
+        let own: Vec<Value> =
+            own.map(|entry| json!({ "setting": entry.name, "value": entry.value })).collect();
+        if !own.is_empty() {
+            say("").and(table::print(&own))?;
+        }
     }
-    table::print(&rows)?;
-    let own: Vec<Value> =
-        own.map(|entry| json!({ "setting": entry.name, "value": entry.value })).collect();
-    own.first().map_or(Ok(()), |_| say("").and(table::print(&own)))
+    fail_for(failures.into_values().collect())
 }
 
 async fn offsets(
@@ -183,7 +204,7 @@ async fn offsets(
             .filter(|(_, row)| row.is_ok())
             .map(|(name, row)| (row, (*name, position)))
             .unzip();
-        for (row, (_, offset)) in left.into_iter().zip(admin.list_offsets(names).await) {
+        for (row, (_, offset)) in left.into_iter().zip(for_showing(admin)?.list_offsets(names).await) {
             match (row.as_mut(), offset) {
                 (Ok(row), Ok(offset)) => row[column] = offset.into(),
                 (_, outcome) => *row = outcome.map(|_| Value::Null),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::admin::Admin;
 use crate::backoff::RetryPolicy;
-use crate::cluster::{Cluster, Health, TopicLayout, add_ids, find_layout};
+use crate::cluster::{Cluster, Diagnosis, Health, TopicLayout, add_ids, diagnose, find_layout};
 use crate::consumer::{ConsumerBuilder, ConsumerSettings};
 use crate::error::Result;
 use crate::net::sasl::Sasl;
@@ -87,6 +87,17 @@ impl Client {
     /// needs is not looked at. Producers and consumers have a `health` that adds their own.
     pub fn health(&self) -> Health {
         self.cluster.monitor().health()
+    }
+
+    /// Tries a new connection to each bootstrap server and to each broker that they list, and says how
+    /// every step went. It retries nothing and changes nothing. This is for finding out why a client
+    /// cannot work; a liveness probe wants [`health`](Self::health).
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel-safe.
+    pub async fn diagnose(&self) -> Vec<Diagnosis> {
+        diagnose(&self.cluster).await
     }
 
     /// What the client, and everything made from it, has done so far.

@@ -81,7 +81,9 @@ pub use backoff::RetryPolicy;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
-pub use cluster::{BrokerHealth, BrokerState, Health, MemberState, TopicLayout, WaitingRecord};
+pub use cluster::{
+    BrokerHealth, BrokerState, Diagnosis, Health, MemberState, TopicLayout, WaitingRecord,
+};
 pub use consumer::{
     Assigned, Batch, Consumer, ConsumerBuilder, Control, Event, FileOffsetStore, GroupMetadata,
     Isolation, Lost, Message, OffsetReset, OffsetStore, PartitionStream, PartitionStreams, Receipt,
@@ -101,7 +103,7 @@ pub use net::sasl::{
 };
 #[cfg(feature = "tls")]
 pub use net::tls::{Tls, TlsSource};
-pub use net::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
+pub use net::{ConnectionCheck, ConnectionStep, DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 pub use process::{Order, PermanentFailure, ProcessOptions};
 pub use producer::{
     Acks, Compression, Delivery, DeliveryReport, KeyHash, PartitionContext, Partitioner, Producer,

@@ -105,6 +105,11 @@ pub fn with_acls(
     run_on_own_cluster(&settings, name, protocol, scenario);
 }
 
+/// A broker of the caller's own, as [`Kafka::start_with_plugins`] starts it.
+pub fn with_plugins(name: &str) -> Context {
+    Context::new(Arc::new(Kafka::start_with_plugins()), name, GroupProtocol::Auto)
+}
+
 /// Fails if the chosen release is older than `since`. A test cannot skip itself: one that returned
 /// early would be counted as passed.
 fn require(since: Option<&str>) {

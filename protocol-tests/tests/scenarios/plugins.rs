@@ -6,10 +6,7 @@ use std::time::Duration;
 
 use ottla::admin::{ConfigChange, ConfigResource, LogMark};
 use ottla::{Client, Position, Record, TopicPartition};
-use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
-use ottla_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use ottla_wire::messages::{ApiKey, ProduceRequest};
-use ottla_wire::text;
+use ottla_wire::messages::ApiKey;
 use protocol_tests::kafka::Kafka;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, Harness, Probe, Tap, eventually, kafka_scenarios, scenarios};
@@ -164,25 +161,7 @@ async fn the_tiers_of_a_log_are_found_and_read(cx: &Context) {
 
 async fn a_hanging_transaction_is_found_and_aborted(cx: &Context) {
     let (topic, client) = topic(cx, &[]).await;
-    let (mut writer, mut body) = (BatchWriter::default(), Vec::new());
-    writer.append(&mut body, &NewRecord::new(1000, None, Some(b"99"), [].into_iter()));
-    let header = BatchHeader {
-        producer_id: 777_777,
-        producer_epoch: 3,
-        base_sequence: 0,
-        ..writer.header(Attributes(Attributes::TRANSACTIONAL))
-    };
-    let data = PartitionProduceData::default()
-        .with_records(Some([&header.encode(&body)[..], &body].concat().into()));
-    let request = ProduceRequest::default()
-        .with_transactional_id(Some(text("unknown")))
-        .with_acks(-1)
-        .with_timeout_ms(10_000)
-        .with_topic_data(vec![
-            TopicProduceData::default().with_name(text(&topic)).with_partition_data(vec![data]),
-        ]);
-    let response = Probe::new(KAFKA.clone()).call(1, 8, &request).await.unwrap();
-    assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
+    Probe::new(KAFKA.clone()).leave_a_transaction_hanging(&topic, 777_777).await;
     let mut healthy =
         client.producer().transactional_id(cx.name()).build_transactional().await.unwrap();
     let open = healthy.begin().await.unwrap();

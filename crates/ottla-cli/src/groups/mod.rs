@@ -7,18 +7,20 @@ use ottla::admin::{Admin, GroupKind};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::failure::{Result, report_each};
-use crate::output::Output;
-use crate::selection::{Selection, row};
-use crate::table::{self, say};
+use crate::failure::Result;
+use crate::output::{Output, fail_for};
+use crate::selection::{Selection, for_showing, row};
+use crate::table::{self, say, say_json};
 use crate::terminal::escaped;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
+  ottla groups list -b localhost:9092
   ottla groups describe billing -b localhost:9092
   ottla groups reset billing --to beginning -t orders -b localhost:9092             # shows the plan
   ottla groups reset billing --to beginning -t orders -b localhost:9092 --execute
   ottla groups export billing -b localhost:9092 > offsets.csv
+  ottla groups delete old-billing -b localhost:9092
   ottla groups delete-offsets billing -t old-orders -b localhost:9092 --execute")]
 pub(crate) enum Command {
     /// List groups of every kind
@@ -64,6 +66,8 @@ pub(crate) enum Command {
         /// The groups
         #[arg(required = true, value_name = "GROUP")]
         groups: Vec<String>,
+        #[command(flatten)]
+        output: Output,
     },
 }
 
@@ -87,7 +91,7 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
             .await?
             .iter()
             .try_for_each(|(name, offset)| match output.json {
-                true => say(row(name, json!({ "committed": offset }))),
+                true => say_json(&row(name, json!({ "committed": offset }))),
                 false => say(escaped(&format!("{},{},{offset}", name.topic(), name.partition()))),
             }),
         Command::Watch(args) => watch::run(&admin, args).await,
@@ -104,8 +108,8 @@ pub(crate) async fn run(connection: &Connection, command: Command) -> Result<()>
                 format!("deleted the offset of {name}")
             })
         }
-        Command::Delete { groups } => {
-            report_each(admin.delete_groups(groups).await, |id| format!("deleted group {id}"))
+        Command::Delete { groups, output } => {
+            output.changed(admin.delete_groups(groups).await, |id| format!("deleted group {id}"))
         }
     }
 }
@@ -122,9 +126,9 @@ fn kind(kind: GroupKind) -> &'static str {
 
 async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
     let info = admin.describe_groups([group]).await.all()?.remove(0);
-    let (mut offsets, mut total, mut failure) = (Vec::new(), 0, None);
-    for (name, lag) in admin.group_lag(group).await? {
-        let lag = lag.map_err(|error| failure = Some(error)).ok();
+    let (mut offsets, mut total, mut failures) = (Vec::new(), 0, Vec::new());
+    for (name, lag) in for_showing(admin)?.group_lag(group).await? {
+        let lag = lag.map_err(|error| failures.push(error.to_string())).ok();
         let owners = info.members.iter().filter(|member| member.partitions.contains(&name));
         total += lag.and_then(|lag| lag.behind()).unwrap_or(0);
         offsets.push(json!({
@@ -138,8 +142,8 @@ async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
     });
     let (members, kind) = (Vec::from_iter(members), kind(info.kind));
     if json {
-        say(
-            json!({ "group": group, "type": kind, "state": info.state, "assignor": info.assignor, "lag": total, "members": members, "offsets": offsets }),
+        say_json(
+            &json!({ "group": group, "type": kind, "state": info.state, "assignor": info.assignor, "lag": total, "members": members, "offsets": offsets }),
         )?;
     } else {
         say(escaped(&format!("{kind} group {group}: {}, {total} behind", info.state)))?;
@@ -147,5 +151,5 @@ async fn describe(admin: &Admin, group: &str, json: bool) -> Result<()> {
             say("").and(table::print(rows))?;
         }
     }
-    Ok(failure.map_or(Ok(()), Err)?)
+    fail_for(failures)
 }

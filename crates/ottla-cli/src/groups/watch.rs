@@ -9,7 +9,7 @@ use ottla::admin::{Admin, Lag};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
-use crate::selection::row;
+use crate::selection::{for_showing, row};
 use crate::terminal::escaped;
 use crate::{signals, table};
 
@@ -107,7 +107,7 @@ async fn follow(admin: &Admin, args: &Args) -> Result<()> {
         if args.json {
             for mut row in rows {
                 row["time"] = time.clone().into();
-                table::say(row)?;
+                table::say_json(&row)?;
             }
         } else if terminal.is_term() {
             let lines = fit(heading, rows, terminal.size());
@@ -128,7 +128,7 @@ async fn look(
 ) -> Result<(String, Vec<Value>)> {
     let info = admin.describe_groups([&args.group]).await.all()?.remove(0);
     let mut rows = Vec::new();
-    for (name, lag) in admin.group_lag(&args.group).await? {
+    for (name, lag) in for_showing(admin)?.group_lag(&args.group).await? {
         let history = histories.entry(name.clone()).or_default();
         let fields = lag.map(|lag| {
             history.add(Instant::now(), lag);

@@ -10,6 +10,7 @@ use crate::output::Output;
 #[command(after_help = "Examples:
   ottla acls grant User:billing read -t orders -g billing -b localhost:9092
   ottla acls grant User:shop write -t orders- --prefix -b localhost:9092
+  ottla acls revoke User:billing read -g billing -b localhost:9092
   ottla acls list -t orders -b localhost:9092")]
 pub(crate) enum Command {
     /// Show every ACL, or those that bear on the resources named

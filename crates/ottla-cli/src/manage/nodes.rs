@@ -59,6 +59,7 @@ pub(super) async fn log_dirs(admin: &Admin, mut args: LogDirs) -> Result<()> {
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
   ottla quorum describe -b localhost:9092
+  ottla quorum remove 3 -X bootstrap.controllers=kafka-1:9093
   ottla quorum add 4 CONTROLLER://kafka-4:9093 -X bootstrap.controllers=kafka-1:9093")]
 pub(crate) enum Quorum {
     /// Show each replica of the metadata log, and how far behind it is
@@ -123,9 +124,9 @@ pub(super) async fn quorum(admin: &Admin, command: Quorum, output: Output) -> Re
 }
 
 #[derive(clap::Subcommand)]
-#[command(
-    after_help = "Example:\n  ottla features set share.version=1 --execute -b localhost:9092"
-)]
+#[command(after_help = "Examples:
+  ottla features list -b localhost:9092
+  ottla features set share.version=1 --execute -b localhost:9092")]
 pub(crate) enum Features {
     /// Show each feature's level, and the levels that the brokers support
     List,

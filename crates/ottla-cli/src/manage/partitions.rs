@@ -16,6 +16,8 @@ use crate::selection::{Selection, row};
 #[command(after_help = "Examples:
   ottla partitions reassign -t orders -p 0 --replicas 2,3,4 -b localhost:9092   # shows the plan
   ottla partitions reassign --plan plan.json --execute -b localhost:9092
+  ottla partitions status -b localhost:9092
+  ottla partitions cancel -t orders -b localhost:9092
   ottla partitions elect -t orders -b localhost:9092")]
 pub(crate) enum Command {
     /// Give partitions other replicas. Without --execute it only shows the plan
@@ -63,7 +65,15 @@ struct Planned {
     log_dirs: Vec<String>,
 }
 
-type Replicas = BTreeMap<TopicPartition, Vec<i32>>;
+/// Where a partition is to be.
+#[derive(Clone)]
+struct Placement {
+    replicas: Vec<i32>,
+    /// The log directory on each broker for which the plan names one.
+    directories: BTreeMap<i32, String>,
+}
+
+type Replicas = BTreeMap<TopicPartition, Placement>;
 
 pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Result<()> {
     let under_way = async |selection: &Selection| {
@@ -76,8 +86,9 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             reassign(admin, read_plan(&path)?, execute, output).await
         }
         Command::Reassign { selection, replicas, execute, .. } => {
+            let placement = Placement { replicas, directories: BTreeMap::new() };
             let wanted =
-                selection.named(admin).await?.into_iter().map(|name| (name, replicas.clone()));
+                selection.named(admin).await?.into_iter().map(|name| (name, placement.clone()));
             reassign(admin, wanted.collect(), execute, output).await
         }
         Command::Status(selection) => {
@@ -105,13 +116,21 @@ fn read_plan(path: &Path) -> Result<Replicas> {
     let mut wanted = Replicas::new();
     for entry in plan.partitions {
         let name = TopicPartition::new(entry.topic, entry.partition);
-        if entry.log_dirs.iter().any(|directory| directory != "any") {
+        if !entry.log_dirs.is_empty() && entry.log_dirs.len() != entry.replicas.len() {
             return Err(unusable(
                 path,
-                format_args!("it names a log directory for {name}, and only \"any\" is supported"),
+                format_args!(
+                    "the log_dirs of {name} must be as many as its replicas; \"any\" leaves one to the broker"
+                ),
             ));
         }
-        if wanted.insert(name.clone(), entry.replicas).is_some() {
+        let mut directories =
+            BTreeMap::from_iter(entry.replicas.iter().copied().zip(entry.log_dirs));
+        directories.retain(|_, directory| directory != "any");
+        if wanted
+            .insert(name.clone(), Placement { replicas: entry.replicas, directories })
+            .is_some()
+        {
             return Err(unusable(path, format_args!("it has {name} twice")));
         }
     }
@@ -126,7 +145,7 @@ async fn reassign(admin: &Admin, wanted: Replicas, execute: bool, output: Output
     let brokers =
         BTreeSet::from_iter(admin.cluster().await?.brokers.iter().map(|broker| broker.id));
     let mut plan = Vec::new();
-    for (name, new) in &wanted {
+    for (name, Placement { replicas: new, directories }) in &wanted {
         let mut known = topics
             .iter()
             .filter(|topic| topic.name == name.topic())
@@ -142,15 +161,50 @@ async fn reassign(admin: &Admin, wanted: Replicas, execute: bool, output: Output
                 "the replicas of {name} must be different brokers among {brokers:?}, not {new:?}"
             )));
         }
-        plan.push(row(name, json!({ "replicas": old, "new": new })));
+        let directories =
+            Vec::from_iter(directories.iter().map(|(id, path)| format!("{id}:{path}")));
+        plan.push(row(name, json!({ "replicas": old, "new": new, "log_dirs": directories })));
     }
+    check_directories(admin, &wanted).await?;
     if !output.preview(plan, execute) {
         return Ok(());
     }
-    let outcomes = admin
-        .reassign_partitions(wanted.into_iter().map(|(name, replicas)| (name, Some(replicas))))
-        .await;
-    output.changed(outcomes, |name| format!("began to reassign {name}"))
+    let replicas = wanted.iter().map(|(name, own)| (name.clone(), Some(own.replicas.clone())));
+    let mut changes = Vec::new();
+    let mut moves = BTreeMap::<i32, Vec<_>>::new();
+    for (name, outcome) in admin.reassign_partitions(replicas).await {
+        for (broker, path) in wanted[&name].directories.iter().filter(|_| outcome.is_ok()) {
+            moves.entry(*broker).or_default().push((name.clone(), path));
+        }
+        changes.push((format!("began to reassign {name}"), outcome));
+    }
+    // A broker that has yet to hear of its new replica refuses to move it, and that is retried.
+    for (broker, moves) in moves {
+        for (name, outcome) in admin.move_replicas(broker, moves).await {
+            changes.push((
+                format!("began to move {name} to its directory on broker {broker}"),
+                outcome,
+            ));
+        }
+    }
+    output.changed(changes, String::clone)
+}
+
+/// A misspelt directory would otherwise show only once the replicas are on their way.
+async fn check_directories(admin: &Admin, wanted: &Replicas) -> Result<()> {
+    let named = BTreeSet::from_iter(wanted.values().flat_map(|placement| &placement.directories));
+    let brokers = BTreeSet::from_iter(named.iter().map(|(broker, _)| **broker));
+    for (broker, found) in admin.describe_log_dirs(brokers).await {
+        let paths = Vec::from_iter(found?.into_iter().map(|directory| directory.path));
+        if let Some((_, path)) =
+            named.iter().find(|(id, path)| **id == broker && !paths.contains(path))
+        {
+            return Err(Failure::Usage(format!(
+                "broker {broker} has no log directory {path:?}; it has {paths:?}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 async fn elect(

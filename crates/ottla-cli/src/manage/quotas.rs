@@ -12,6 +12,7 @@ const DEFAULT: &str = "<default>";
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
+  ottla quotas list -b localhost:9092
   ottla quotas set --user alice producer_byte_rate=1000000 -b localhost:9092
   ottla quotas unset --client-id '<default>' consumer_byte_rate -b localhost:9092")]
 pub(crate) enum Command {

@@ -13,6 +13,9 @@ use crate::values::date_text;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
+  ottla transactions list -b localhost:9092
+  ottla transactions describe billing-1 -b localhost:9092
+  ottla transactions producers -t orders -p 0 -b localhost:9092
   ottla transactions hanging -t orders -b localhost:9092
   ottla transactions abort --hanging -t orders --execute -b localhost:9092
   ottla transactions abort billing-1 --execute -b localhost:9092")]

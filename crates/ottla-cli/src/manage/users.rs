@@ -12,6 +12,7 @@ use crate::values::date_text;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
+  ottla users list -b localhost:9092
   ottla users set alice -b localhost:9092 < password.txt
   ottla users delete alice --mechanism scram-sha-256 -b localhost:9092")]
 pub(crate) enum Users {
@@ -91,6 +92,8 @@ fn read_password() -> Result<String> {
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
   ottla tokens create --life 12h --renewer User:scheduler -F client.properties
+  ottla tokens list -F client.properties
+  ottla tokens renew ID --for 6h -F client.properties
   ottla tokens expire ID -F client.properties")]
 pub(crate) enum Tokens {
     /// List the tokens that this user may see, without their HMACs
@@ -110,6 +113,7 @@ pub(crate) enum Tokens {
     /// Let a token last longer
     Renew {
         /// Its id
+        #[arg(allow_hyphen_values = true)]
         id: String,
         /// How long from now. The default is the brokers'
         #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -118,6 +122,7 @@ pub(crate) enum Tokens {
     /// End a token now
     Expire {
         /// Its id
+        #[arg(allow_hyphen_values = true)]
         id: String,
     },
 }

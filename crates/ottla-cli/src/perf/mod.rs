@@ -20,6 +20,9 @@ use crate::values::{Codec, compressed};
 const SAMPLES: u64 = 2000;
 
 #[derive(clap::Subcommand)]
+#[command(after_help = "Examples:
+  ottla perf produce -t scratch -c 1000000 --size 1000 -z lz4 -b localhost:9092
+  ottla perf consume -t scratch -c 1000000 -b localhost:9092")]
 pub(crate) enum Command {
     /// Write log-like records; the latency is from a send to its confirmation
     Produce {

@@ -2,6 +2,7 @@
 
 mod both;
 mod chaos;
+mod doctor;
 mod embedded;
 mod extremes;
 mod kcat;
@@ -10,6 +11,7 @@ mod logins;
 mod managing;
 mod operating;
 mod real;
+mod repairs;
 mod tools;
 mod waiting;
 

@@ -14,19 +14,19 @@ kafka_scenarios! {
     shared transactions_features_and_the_quorum since "4.4";
 }
 
-fn ottla(cx: &Context, arguments: &str) -> Vec<Value> {
+pub(super) fn ottla(cx: &Context, arguments: &str) -> Vec<Value> {
     run(&cx.seeds().join(","), &format!("{arguments} --json"), "hush\n")
         .lines()
         .map(|line| line.parse().unwrap())
         .collect()
 }
 
-async fn kafka(cx: &Context, tool: &str, arguments: &str) -> String {
+pub(super) async fn kafka(cx: &Context, tool: &str, arguments: &str) -> String {
     Peer(cx.seeds()).tool(tool, arguments).await
 }
 
 /// A broker hears of a change a moment after it is made.
-async fn shows(cx: &Context, arguments: &str, wanted: Value) {
+pub(super) async fn shows(cx: &Context, arguments: &str, wanted: Value) {
     let is_wanted =
         |row: &Value| wanted.as_object().unwrap().iter().all(|(name, value)| row[name] == *value);
     eventually(&format!("`{arguments}` to show {wanted}"), async || {

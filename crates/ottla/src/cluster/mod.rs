@@ -10,6 +10,7 @@ mod cache;
 mod coordinator;
 mod coordinator_client;
 mod describe;
+mod diagnosis;
 mod handle;
 mod health;
 mod identity;
@@ -27,6 +28,8 @@ mod watch;
 
 pub(crate) use coordinator::{Coordinator, CoordinatorConnection};
 pub(crate) use coordinator_client::CoordinatorClient;
+pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::diagnose;
 pub(crate) use handle::{Cluster, WeakCluster};
 pub use health::{BrokerHealth, BrokerState, Health, MemberState, WaitingRecord};
 pub(crate) use health::{HealthMonitor, HealthSource};

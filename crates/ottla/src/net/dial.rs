@@ -6,17 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use ottla_wire::messages::{ApiVersionsRequest, PushTelemetryRequest};
 use ottla_wire::version::{
     Addressee, FIRST_WITH_ADDRESSEE, TYPED, Versions, decode_api_versions, encode_api_versions,
 };
 use tokio::time::timeout_at;
 
+use super::checks::{Checklist, ConnectionStep};
 use super::connection::Connection;
 use super::context::Net;
 use super::dialer::DialTarget;
 use super::liveness::SILENCE;
+use super::peers::{BOOTSTRAP, CONTROL};
 use super::race::{all_failed, race};
+use super::sasl::SaslMechanism;
 use super::status::Status;
 use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Result};
@@ -38,8 +42,7 @@ pub(crate) async fn dial(
     addressee: Option<Addressee<'_>>,
     pool: &'static str,
 ) -> Result<Connection> {
-    let deadline = now() + net.settings.connect_timeout;
-    let outcome = Dial { net, address, addressee, pool, deadline }.run().await;
+    let outcome = Dial { addressee, ..Dial::new(net, address, pool) }.run().await;
     net.peers.on_dialled(address, &outcome);
     let connection = outcome?;
     connection.status().state().is_ready = true;
@@ -50,33 +53,70 @@ pub(crate) async fn dial(
     Ok(connection)
 }
 
-struct Dial<'a> {
+pub(crate) struct Dial<'a> {
     net: &'a Arc<Net>,
     address: &'a Address,
+    /// Where the application's rewrite leads instead, if it does.
+    rewritten: Option<Address>,
     addressee: Option<Addressee<'a>>,
     pool: &'static str,
     deadline: Instant,
+    /// Only in a diagnosis.
+    checklist: Option<&'a Checklist>,
 }
 
-impl Dial<'_> {
+impl<'a> Dial<'a> {
+    fn new(net: &'a Arc<Net>, address: &'a Address, pool: &'static str) -> Self {
+        let advertised = DialTarget::new(&address.host, address.port);
+        let rewritten = net.settings.rewrite.as_ref().and_then(|rewrite| rewrite(advertised));
+        Self {
+            net,
+            address,
+            rewritten: rewritten.map(|(host, port)| Address { host: host.into(), port }),
+            addressee: None,
+            pool,
+            deadline: now() + net.settings.connect_timeout,
+            checklist: None,
+        }
+    }
+
+    /// A dial that notes each of its steps, and whose failure makes the client back off from no broker.
+    pub(crate) fn checked(
+        net: &'a Arc<Net>,
+        address: &'a Address,
+        is_bootstrap_server: bool,
+        checklist: &'a Checklist,
+    ) -> Self {
+        let pool = if is_bootstrap_server { BOOTSTRAP } else { CONTROL };
+        Self { checklist: Some(checklist), ..Self::new(net, address, pool) }
+    }
+
+    /// Whether the peer is `addressee`, or `None` if it is too old to say (KIP-1242).
+    pub(crate) async fn confirm(
+        connection: &Connection,
+        addressee: Addressee<'_>,
+    ) -> Result<Option<bool>> {
+        if !connection.accepts::<ApiVersionsRequest>(FIRST_WITH_ADDRESSEE) {
+            return Ok(None);
+        }
+        let (_, is_verified) = negotiate(connection, TYPED, Some(addressee)).await?;
+        Ok(Some(is_verified))
+    }
+
     async fn run(&self) -> Result<Connection> {
         let address = self.address;
-        let advertised = DialTarget::new(&address.host, address.port);
-        let rewritten = self.net.settings.rewrite.as_ref().and_then(|rewrite| rewrite(advertised));
-        let (target, name) = match &rewritten {
-            Some((host, port)) => {
-                (DialTarget::new(host, *port), format!("{address} (by way of {host}:{port})"))
-            }
-            None => (advertised, address.to_string()),
+        let name = match &self.rewritten {
+            Some(rewritten) => format!("{address} (by way of {rewritten})"),
+            None => address.to_string(),
         };
-        let ips = self.before_deadline(self.resolve(target)).await;
+        let ips = self.resolve().await;
         let ips = ips.map_err(|error| error.context(format_args!("cannot resolve {name}")))?;
 
         let has_several = ips.len() > 1;
         let attempts = ips.iter().map(|&ip| {
             let head_start = || tokio::time::sleep(STAGGER);
             let attempt = async move {
-                let opened = self.before_deadline(self.open_under_own_name(target, ip)).await;
+                let opened = self.open_in_time(ip).await;
                 opened.map_err(|error| if has_several { error.context(ip) } else { error })
             };
             (head_start, attempt)
@@ -89,10 +129,23 @@ impl Dial<'_> {
         Ok(connection)
     }
 
-    async fn resolve(&self, target: DialTarget<'_>) -> Result<Vec<SocketAddr>> {
+    fn target(&self) -> DialTarget<'_> {
+        let Address { host, port } = self.rewritten.as_ref().unwrap_or(self.address);
+        DialTarget::new(host, *port)
+    }
+
+    fn begin(&self, step: ConnectionStep) {
+        if let Some(checklist) = self.checklist {
+            checklist.begin(step);
+        }
+    }
+
+    pub(crate) async fn resolve(&self) -> Result<Vec<SocketAddr>> {
+        self.begin(ConnectionStep::Dns);
         // A look-up that hangs makes the broker count as silent, as a connection that hangs does.
         let _status = self.track();
-        let mut ips = self.net.settings.dialer.resolve(target).await.map_err(connection_error)?;
+        let look_up = self.net.settings.dialer.resolve(self.target());
+        let mut ips = self.before_deadline(look_up.map_err(connection_error)).await?;
         if ips.is_empty() {
             return Err(connection_error("it has no address"));
         }
@@ -100,7 +153,15 @@ impl Dial<'_> {
         if ips.is_empty() {
             return Err(connection_error("it has no address of the broker.address.family"));
         }
+        if let Some(checklist) = self.checklist {
+            checklist.note(Vec::from_iter(ips.iter().map(|ip| ip.ip().to_string())).join(", "));
+        }
         Ok(ips)
+    }
+
+    pub(crate) async fn open_in_time(&self, ip: SocketAddr) -> Result<Connection> {
+        self.begin(ConnectionStep::Tcp);
+        self.before_deadline(self.open_under_own_name(self.target(), ip)).await
     }
 
     /// A bootstrap server's name may be an alias for several brokers, each with a principal and a
@@ -115,12 +176,12 @@ impl Dial<'_> {
         #[cfg(not(feature = "kerberos"))]
         let canonical: Option<Address> = None;
         let address = canonical.as_ref().unwrap_or(self.address);
-        Dial { address, ..*self }.open(target, ip).await
+        Dial { address, rewritten: None, ..*self }.open(target, ip).await
     }
 
     #[cfg(feature = "kerberos")]
     async fn canonical_address(&self, ip: SocketAddr) -> Option<Address> {
-        if !self.net.settings.uses_canonical_names || self.pool != super::peers::BOOTSTRAP {
+        if !self.net.settings.uses_canonical_names || self.pool != BOOTSTRAP {
             return None;
         }
         let look_up = move || Ok(dns_lookup::lookup_addr(&ip.ip())?);
@@ -143,6 +204,7 @@ impl Dial<'_> {
         let mut addressee = if can_confirm { self.addressee } else { None };
         loop {
             let connection = self.connect(target, ip).await?;
+            self.begin(ConnectionStep::Versions);
             let connection = match negotiate(&connection, version, addressee.take()).await {
                 Ok((versions, is_identity_verified)) => {
                     let can_confirm = versions.accepts::<ApiVersionsRequest>(FIRST_WITH_ADDRESSEE);
@@ -160,6 +222,10 @@ impl Dial<'_> {
                 }
                 Err(error) => return Err(error.last_cause().cloned().unwrap_or(error)),
             };
+            if let (Some(checklist), Some(sasl)) = (self.checklist, &self.net.sasl) {
+                checklist.begin(ConnectionStep::Login);
+                checklist.note(sasl.name().to_owned());
+            }
             match connection.log_in().await {
                 Ok(()) => return Ok(connection),
                 Err(failed) if failed.used_cached_credentials && may_log_in_again => {
@@ -172,6 +238,7 @@ impl Dial<'_> {
 
     /// Opens the socket, and secures it if the client uses TLS.
     async fn connect(&self, target: DialTarget<'_>, ip: SocketAddr) -> Result<Connection> {
+        self.begin(ConnectionStep::Tcp);
         let status = self.track();
         let began = now();
         let socket =
@@ -184,8 +251,9 @@ impl Dial<'_> {
         #[cfg(feature = "tls")]
         let socket = match &self.net.tls {
             Some(tls) => {
+                self.begin(ConnectionStep::Tls);
                 let reconnect = async { self.net.settings.dialer.connect(target, ip).await.ok() };
-                tls.connect(&self.address.host, socket, reconnect).await?
+                tls.connect(&self.address.host, socket, reconnect, self.checklist).await?
             }
             None => socket,
         };
@@ -194,7 +262,8 @@ impl Dial<'_> {
 
     /// A login that has never worked is wrong. One that has worked may well work again.
     fn classify_login_error(&self, error: Error) -> Error {
-        if error.kind() != ErrorKind::Authentication || !self.net.peers.has_reached_any() {
+        let has_worked = self.net.peers.has_reached_any() && self.checklist.is_none();
+        if error.kind() != ErrorKind::Authentication || !has_worked {
             return error;
         }
         let refused_since = self.net.peers.on_login_refused(self.address);

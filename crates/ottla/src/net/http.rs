@@ -113,7 +113,7 @@ impl HttpClient {
             loaded.map_err(|error| failure("cannot set up TLS", error.into()))?
         };
         let connector = self.connector.get_or_try_init(load).await?;
-        connector.connect(host(url), socket, std::future::ready(None)).await
+        connector.connect(host(url), socket, std::future::ready(None), None).await
     }
 }
 

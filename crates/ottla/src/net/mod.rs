@@ -4,6 +4,7 @@
 //! the bytes that arrive whether the broker is alive. What all connections have learnt about one
 //! broker adds up to its [`Peer`].
 
+mod checks;
 mod connection;
 mod connection_task;
 mod context;
@@ -24,10 +25,12 @@ mod status;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 
+pub(crate) use checks::Checklist;
+pub use checks::{ConnectionCheck, ConnectionStep};
 pub(crate) use connection::{Connection, PendingResponse};
 pub(crate) use connection_task::NoResponse;
 pub(crate) use context::Net;
-pub(crate) use dial::dial;
+pub(crate) use dial::{Dial, dial};
 pub use dialer::{DialFuture, DialTarget, Dialer, Socket, TcpDialer};
 pub(crate) use estimate::LinkEstimate;
 #[cfg(feature = "fuzzing")]

@@ -10,6 +10,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use rustls::version::{TLS12, TLS13};
 
+use super::describe::{describe_presented_chain, describe_session};
 use super::explain::is_handshake_failure;
 use super::identity::Identities;
 use super::probe::lacking_suite;
@@ -20,6 +21,7 @@ use super::suites::{keep_groups, keep_suites};
 use super::trust::Trust;
 use super::verifier::Verifier;
 use crate::error::{Error, ErrorKind, Result};
+use crate::net::checks::Checklist;
 use crate::net::dialer::Socket;
 use crate::net::io_error::socket_error;
 use crate::runtime::blocking;
@@ -58,6 +60,7 @@ impl Connector {
         host: &str,
         socket: Box<dyn Socket>,
         reconnect: impl Future<Output = Option<Box<dyn Socket>>>,
+        checklist: Option<&Checklist>,
     ) -> Result<Box<dyn Socket>> {
         let name = ServerName::try_from(host.trim_end_matches('.').to_owned());
         let name = name
@@ -68,7 +71,8 @@ impl Connector {
                 tracing::warn!(%error, "keeping the old certificates");
             }
         }
-        let connector = tokio_rustls::TlsConnector::from(self.0.current.lock().1.clone());
+        let config = self.0.current.lock().1.clone();
+        let connector = tokio_rustls::TlsConnector::from(config.clone());
         let socket = tokio::io::BufReader::with_capacity(READ_AHEAD, socket);
         let stream = connector.connect_with(name.clone(), socket, |session| {
             session.set_buffer_limit(Some(WRITE_AHEAD))
@@ -76,6 +80,9 @@ impl Connector {
         let error = match stream.await {
             Ok(stream) => {
                 self.0.has_connected.store(true, Relaxed);
+                if let Some(checklist) = checklist {
+                    checklist.note_all(describe_session(stream.get_ref().1));
+                }
                 return Ok(Box::new(stream));
             }
             Err(error) => error,
@@ -88,6 +95,12 @@ impl Connector {
             return Err(error.context(
                 "the broker may take nothing in this client's ssl.cipher.suites or ssl.curves.list",
             ));
+        }
+        if let Some(checklist) = checklist.filter(|_| !is_alert && !is_cut_off) {
+            if let Some(socket) = reconnect.await {
+                checklist.note_all(describe_presented_chain((*config).clone(), name, socket).await);
+            }
+            return Err(error);
         }
         // Once the settings have worked, a broker that is going away is the likely cause.
         if (is_alert || is_cut_off)

@@ -2,6 +2,7 @@
 
 mod chain;
 mod connector;
+mod describe;
 mod directory_names;
 mod encrypted_key;
 mod explain;

@@ -114,8 +114,12 @@ impl Fields {
         self.public_key.to_der().is_ok_and(|own| own == public_key)
     }
 
+    pub(super) fn validity(&self) -> Option<Validity> {
+        self.validity.decode_as().ok()
+    }
+
     pub(super) fn is_current(&self, now: UnixTime) -> bool {
-        self.validity.decode_as::<Validity>().is_ok_and(|validity| {
+        self.validity().is_some_and(|validity| {
             let from = validity.not_before.to_unix_duration().as_secs();
             let until = validity.not_after.to_unix_duration().as_secs();
             (from..=until).contains(&now.as_secs())
