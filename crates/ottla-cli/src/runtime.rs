@@ -2,19 +2,19 @@
 
 use std::io::IsTerminal;
 
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::failure::Result;
 
 /// `level` is the log's filter, unless `RUST_LOG` is set.
 pub(crate) fn run(level: &str, command: impl Future<Output = Result<()>>) -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)),
-        )
+    let filter = std::env::var("RUST_LOG").ok().and_then(|given| given.parse::<Targets>().ok());
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+        .with_ansi(std::io::stderr().is_terminal());
+    let filter = filter.or_else(|| level.parse().ok()).unwrap_or_default();
+    tracing_subscriber::registry().with(filter).with(lines).init();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not keep the command from ending.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ottla::{RetryPolicy, TopicPartition};
 use ottla::admin::Admin;
+use ottla::{RetryPolicy, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::failure::Result;

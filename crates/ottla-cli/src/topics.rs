@@ -151,7 +151,8 @@ async fn describe(admin: &Admin, name: String, json: bool) -> Result<()> {
         // A partition without a leader is what one looks for here, and must not hold the rest up.
         let led = topic.partitions.iter().filter(|p| p.leader.is_some());
         let led = led.filter(|p| !failures.contains_key(&p.partition));
-        let asked = Vec::from_iter(led.map(|p| (TopicPartition::new(&name[..], p.partition), position)));
+        let asked =
+            Vec::from_iter(led.map(|p| (TopicPartition::new(&name[..], p.partition), position)));
         let mut found = BTreeMap::new();
         for (name, offset) in for_showing(admin)?.list_offsets(asked).await {
             match offset {
@@ -204,7 +205,9 @@ async fn offsets(
             .filter(|(_, row)| row.is_ok())
             .map(|(name, row)| (row, (*name, position)))
             .unzip();
-        for (row, (_, offset)) in left.into_iter().zip(for_showing(admin)?.list_offsets(names).await) {
+        for (row, (_, offset)) in
+            left.into_iter().zip(for_showing(admin)?.list_offsets(names).await)
+        {
             match (row.as_mut(), offset) {
                 (Ok(row), Ok(offset)) => row[column] = offset.into(),
                 (_, outcome) => *row = outcome.map(|_| Value::Null),

@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Recovery, Result, WriteOutcome};
 use crate::producer::{
     Delivery, Producer, ProducerBuilder, Purge, Record, TransactionManager, TrySendError,
 };
-use crate::types::TopicPartition;
+use crate::types::{Gather, TopicPartition};
 
 impl ProducerBuilder {
     /// Starts a producer that writes in transactions, under its
@@ -328,7 +328,7 @@ impl Transaction<'_> {
         group: &GroupMetadata,
     ) -> Result<()> {
         let offsets = offsets.into_iter().map(|(name, offset)| (name.into(), offset.into()));
-        let offsets = group.txn_offsets(offsets.collect());
+        let offsets = group.txn_offsets(offsets.gather());
         self.inner.manager.send_offsets(offsets).await.map_err(Error::with_recovery_by_cause)
     }
 

@@ -29,7 +29,8 @@ async fn tokens(_: &Context) {
     let own = |arguments: &str| {
         run(&server, &format!("tokens {arguments} --json -F {}", file.display()), "")
     };
-    let describe = format!("--describe --owner-principal User:alice --command-config {}", file.display());
+    let describe =
+        format!("--describe --owner-principal User:alice --command-config {}", file.display());
     let theirs =
         async || Peer(vec![server.clone()]).tool("DelegationTokenCommand", &describe).await;
 

@@ -11,6 +11,7 @@ use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, only_entry};
 use super::{Admin, Outcomes};
 use crate::error::Result;
+use crate::types::Arrange;
 
 /// In a filter, this stands for every resource type, pattern type, operation and permission type.
 const ANY: i8 = 1;
@@ -240,7 +241,7 @@ impl Admin {
                 });
             }
         }
-        acls.sort();
+        acls.arrange();
         Ok(acls)
     }
 

@@ -12,6 +12,7 @@ use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, check_code};
 use super::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
+use crate::types::Arrange;
 
 /// From this version UpdateFeatures has an upgrade type in place of `allow_downgrade` (KIP-778).
 const FIRST_WITH_UPGRADE_TYPE: i16 = 1;
@@ -99,7 +100,7 @@ pub(super) fn cluster_info(response: &MetadataResponse) -> ClusterInfo {
             rack: broker.rack.as_ref().map(ToString::to_string),
         });
     }
-    brokers.sort_by_key(|broker| broker.id);
+    brokers.arrange_by_key(|broker| broker.id);
     ClusterInfo {
         id: response.cluster_id.as_ref().map(ToString::to_string),
         brokers,

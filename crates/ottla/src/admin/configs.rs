@@ -16,6 +16,7 @@ use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, check_code, only_entry};
 use super::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
+use crate::types::Arrange;
 
 // Resource types.
 const TOPIC: i8 = 2;
@@ -251,7 +252,7 @@ impl Admin {
             let mut resources = Vec::from_iter(listed.filter_map(|one| {
                 ConfigResource::from_wire(one.resource_type, &one.resource_name)
             }));
-            resources.sort();
+            resources.arrange();
             Ok(resources)
         };
         self.runner
@@ -307,7 +308,7 @@ async fn describe(
             is_sensitive: config.is_sensitive,
         });
     }
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    entries.arrange_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
 }
 

@@ -15,7 +15,7 @@ use super::Admin;
 use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, only_entry};
 use crate::error::{Error, Result};
-use crate::types::{Address, known};
+use crate::types::{Address, Arrange, known};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -170,7 +170,7 @@ fn replicas(states: &[ReplicaState], nodes: Vec<Node>) -> Vec<QuorumReplica> {
                 .collect(),
         });
     }
-    replicas.sort_by_key(|replica| replica.id);
+    replicas.arrange_by_key(|replica| replica.id);
     replicas
 }
 

@@ -10,6 +10,7 @@ use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, only_entry};
 use super::{Admin, Outcomes};
 use crate::error::Result;
+use crate::types::Gather;
 
 /// Whom a quota limits: a user, a client id, both together, or an IP address. For each, `None`
 /// stands for the default, which limits everyone who has no quota of their own.
@@ -97,7 +98,7 @@ async fn describe(
             entity = entity.with(&part.entity_type, part.entity_name.as_deref());
         }
         let values = entry.values.iter().map(|quota| (quota.key.to_string(), quota.value));
-        quotas.insert(entity, values.collect());
+        quotas.insert(entity, values.gather());
     }
     Ok(quotas)
 }

@@ -14,7 +14,7 @@ use super::call::{AdminCall, Target};
 use super::response::{check_code, missing_from_response};
 use crate::cluster::{Broker, Cluster, Coordinator};
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::{Address, NodeId, TopicPartition};
+use crate::types::{Address, Gather, NodeId, TopicPartition};
 
 /// Gives each index of `pending` with the broker for the call at that index.
 pub(super) async fn find_brokers(
@@ -22,7 +22,7 @@ pub(super) async fn find_brokers(
     calls: &[AdminCall],
     pending: Vec<usize>,
 ) -> Vec<(usize, Result<Broker>)> {
-    let targets: BTreeSet<_> = pending.iter().map(|&index| &calls[index].target).collect();
+    let targets: BTreeSet<_> = pending.iter().map(|&index| &calls[index].target).gather();
     let metadata = cluster.describe(Some(topics_of(&targets))).await.map(RoutingTable::new);
 
     let mut lookups = Vec::new();
@@ -30,7 +30,7 @@ pub(super) async fn find_brokers(
         lookups.push(find_broker(cluster, &metadata, target));
     }
     let brokers = join_all(lookups).await;
-    let brokers: BTreeMap<_, _> = targets.into_iter().zip(brokers).collect();
+    let brokers: BTreeMap<_, _> = targets.into_iter().zip(brokers).gather();
     pending.into_iter().map(|index| (index, brokers[&calls[index].target].clone())).collect()
 }
 

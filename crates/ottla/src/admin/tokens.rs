@@ -16,7 +16,7 @@ use super::Admin;
 use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::check_code;
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::Secret;
+use crate::types::{Arrange, Secret};
 
 /// From this version a token can be made for another user (KIP-373).
 const FIRST_WITH_OWNER: i16 = 3;
@@ -188,7 +188,7 @@ async fn list(connection: AdminConnection) -> Result<Vec<DelegationToken>> {
             hmac: Secret::new(BASE64_STANDARD.encode(token.hmac)),
         });
     }
-    tokens.sort_by(|a, b| a.id.cmp(&b.id));
+    tokens.arrange_by(|a, b| a.id.cmp(&b.id));
     Ok(tokens)
 }
 

@@ -23,7 +23,7 @@ use super::handle::unique_names;
 use super::response::{broker_ids, check, in_order};
 use super::{Admin, Outcomes};
 use crate::error::{BrokerError, Error, ErrorKind, Result, check_name};
-use crate::types::{check_topic_name, known};
+use crate::types::{Arrange, check_topic_name, known};
 
 /// From this version of CreateTopics, -1 stands for the broker's defaults (KIP-464).
 const FIRST_WITH_DEFAULTS: i16 = 4;
@@ -201,7 +201,7 @@ impl Admin {
         for topic in &response.topics {
             topics.push((name_of(&topic.name), topic_info(topic)));
         }
-        topics.sort_by(|(a, _), (b, _)| a.cmp(b));
+        topics.arrange_by(|(a, _), (b, _)| a.cmp(b));
         Ok(ClusterMetadata { source: source.to_string(), cluster: cluster_info(&response), topics })
     }
 
@@ -216,7 +216,7 @@ impl Admin {
                 topics.push(info);
             }
         }
-        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        topics.arrange_by(|a, b| a.name.cmp(&b.name));
         Ok(topics)
     }
 
@@ -389,7 +389,7 @@ fn topic_info(topic: &MetadataResponseTopic) -> Result<TopicInfo> {
             in_sync_replicas: broker_ids(&partition.isr_nodes),
         });
     }
-    partitions.sort_by_key(|partition| partition.partition);
+    partitions.arrange_by_key(|partition| partition.partition);
     Ok(TopicInfo { name: name_of(&topic.name), is_internal: topic.is_internal, partitions })
 }
 

@@ -16,7 +16,7 @@ use super::handle::unique_names;
 use super::response::{check, check_code, in_order, only_entry};
 use super::{Admin, Outcomes};
 use crate::error::Result;
-use crate::types::{TopicPartition, by_topic, known};
+use crate::types::{Arrange, TopicPartition, by_topic, known};
 
 /// An idempotent producer, as one partition remembers it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,7 +77,7 @@ impl Admin {
     pub async fn list_transactions(&self) -> Result<Vec<String>> {
         let mut ids = self.runner.on_every_broker("list transactions", transactional_ids).await?;
         // An id whose coordinator is changing may be listed by both brokers.
-        ids.sort();
+        ids.arrange();
         ids.dedup();
         Ok(ids)
     }

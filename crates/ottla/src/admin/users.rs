@@ -14,7 +14,7 @@ use super::response::{check, only_entry};
 use super::{Admin, Outcomes};
 use crate::error::{Error, Result};
 use crate::net::sasl::scram::{self, Hash};
-use crate::types::Secret;
+use crate::types::{Arrange, Secret};
 
 /// How often a password is hashed. Kafka allows 4,096 to 16,384.
 const ITERATIONS: u32 = 8192;
@@ -138,7 +138,7 @@ async fn list(connection: AdminConnection) -> Result<Vec<ScramUser>> {
             }
         }
     }
-    users.sort();
+    users.arrange();
     Ok(users)
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::snapshot::{Broker, Snapshot};
 use crate::backoff::STAGGER;
-use crate::types::{Address, NodeId};
+use crate::types::{Address, Arrange, NodeId};
 
 const BROKERS_BEFORE_BOOTSTRAP: usize = 3;
 /// How long a known broker may be overdue before another is tried too.
@@ -62,7 +62,7 @@ impl Rotation {
     ) -> Vec<(Duration, Candidate)> {
         let mut known: Vec<Broker> = self.rotated(snapshot.all_brokers().collect());
         let is_demoted = |id| self.demoted_until.get(&id) > Some(&now);
-        known.sort_by_cached_key(|broker| {
+        known.arrange_by_key(|broker| {
             (is_unhealthy(broker), Some(broker.id) != self.last_to_respond, is_demoted(broker.id))
         });
         let mut servers = self.rotated(self.servers.clone());

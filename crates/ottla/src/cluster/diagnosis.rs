@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Checklist, Connection, ConnectionCheck, ConnectionStep, Dial, Net};
 use crate::rpc::metadata;
 use crate::runtime::now;
-use crate::types::Address;
+use crate::types::{Address, Arrange};
 
 /// So many addresses are tried at once, and so many IP addresses of each.
 const ADDRESSES_AT_ONCE: usize = 32;
@@ -97,7 +97,7 @@ pub(crate) async fn diagnose(cluster: &Cluster) -> Vec<Diagnosis> {
             cluster_id: cluster_id.clone(),
         });
     }
-    brokers.sort_by_key(|target| target.broker);
+    brokers.arrange_by_key(|target| target.broker);
     diagnoses.extend(examine_all(net, brokers).await.0);
     diagnoses
 }

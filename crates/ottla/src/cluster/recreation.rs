@@ -18,7 +18,7 @@ use crate::net::{Connection, SILENCE};
 use crate::rpc::fetch;
 use crate::rpc::metadata::{self, Leader, Metadata};
 use crate::runtime::{now, sleep_until};
-use crate::types::{FIRST_FETCH_WITH_TOPIC_IDS, NodeId};
+use crate::types::{FIRST_FETCH_WITH_TOPIC_IDS, Gather, NodeId};
 
 /// A topic for which a response has another id than the known one.
 struct Dispute<'a> {
@@ -77,7 +77,7 @@ pub(super) async fn unconfirmed(
     let calls = probes
         .iter()
         .map(|(&id, probes)| check(pool, Broker { id, address: brokers[&id].clone() }, probes));
-    let is_known: KnownIds = join_all(calls).await.into_iter().flatten().collect();
+    let is_known: KnownIds = join_all(calls).await.into_iter().flatten().gather();
     let mut unconfirmed = Topics::new();
     for Dispute { name, old_id, new_id, old_stands_by_default } in disputes {
         let old_stands = is_known.get(&old_id).copied().unwrap_or(old_stands_by_default);
@@ -129,9 +129,9 @@ async fn by_fetch(connection: &Connection, probes: &[Probe]) -> Result<KnownIds>
 
 /// Kafka 2.8 and 3.0 have topic ids, but fetch by name. The leader's own metadata has to do.
 async fn by_metadata(connection: &Connection, probes: &[Probe]) -> Result<KnownIds> {
-    let names: Topics = probes.iter().map(|probe| probe.name.clone()).collect();
+    let names: Topics = probes.iter().map(|probe| probe.name.clone()).gather();
     let request = metadata::request(Some(metadata::by_name(&names)), false);
     let response = connection.call(|_| request).await?;
     let is_known = |id| response.topics.iter().any(|topic| topic.topic_id == id);
-    Ok(probes.iter().map(|probe| (probe.id, is_known(probe.id))).collect())
+    Ok(probes.iter().map(|probe| (probe.id, is_known(probe.id))).gather())
 }

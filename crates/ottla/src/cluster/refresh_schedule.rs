@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::snapshot::Topics;
 use crate::net::SILENCE;
-use crate::types::NodeId;
+use crate::types::{Gather, NodeId};
 
 /// The least time between two refreshes.
 const QUICK: Duration = Duration::from_millis(100);
@@ -135,7 +135,7 @@ impl RefreshSchedule {
             let size = SMALLEST_SAMPLE.max(topics.len().div_ceil(SAMPLES)).min(topics.len());
             let start = open.next_sample.checked_rem(topics.len()).unwrap_or(0);
             open.next_sample = start + size;
-            open.sample = topics.iter().cycle().skip(start).take(size).cloned().collect();
+            open.sample = topics.iter().cycle().skip(start).take(size).cloned().gather();
             open.left_out = &topics - &open.sample;
             named.extend(open.sample.iter().cloned());
         }

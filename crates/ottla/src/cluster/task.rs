@@ -20,6 +20,7 @@ use crate::error::{BrokerError, Error, ErrorAction, ErrorKind, Result};
 use crate::net::Connection;
 use crate::rpc::metadata::{self, Metadata};
 use crate::runtime::{finish, now, sleep_until};
+use crate::types::Gather;
 
 /// A broker that is cut off from its cluster responds promptly, and never has any news. After so
 /// many responses without any, the next request goes to another broker.
@@ -106,7 +107,7 @@ impl MetadataTask {
             after.topics.remove(name);
             after.described_at.remove(name);
         }
-        let hinted: Topics = hints.iter().map(|hint| hint.partition.topic.clone()).collect();
+        let hinted: Topics = hints.iter().map(|hint| hint.partition.topic.clone()).gather();
         for hint in hints {
             after.apply_hint(hint);
         }
@@ -133,7 +134,7 @@ impl MetadataTask {
         requested.extend(requests.schedule.on_request_sent(now()));
         requested.retain(|name| requests.topics.contains_key(name));
         if self.expires_at.is_some_and(|at| at <= now()) {
-            requested = requests.topics.keys().cloned().collect();
+            requested = requests.topics.keys().cloned().gather();
         }
         let is_full = requested.len() == requests.topics.len();
         drop(requests);
@@ -192,7 +193,7 @@ impl MetadataTask {
             let new = after.topics.get(*name).map(|topic| (topic.id, &topic.partitions));
             old != new
         };
-        let changed: Topics = requested.iter().filter(has_changed).cloned().collect();
+        let changed: Topics = requested.iter().filter(has_changed).cloned().gather();
         let brokers_changed = before.brokers != after.brokers;
         let mut requests = self.cache.requests.lock();
         let likely_changed =

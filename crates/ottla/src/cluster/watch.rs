@@ -11,6 +11,7 @@ use super::refresh_schedule::RefreshReason;
 use super::snapshot::Snapshot;
 use crate::error::Result;
 use crate::rpc::leader_hint::LeaderHint;
+use crate::types::Gather;
 
 /// Its topics stay in the cache, and are refreshed, until it is dropped.
 pub(crate) struct MetadataWatch {
@@ -84,7 +85,7 @@ impl MetadataWatch {
         reason: RefreshReason,
         topics: impl IntoIterator<Item = &'a Arc<str>>,
     ) {
-        self.cache.request_refresh(reason, topics.into_iter().cloned().collect());
+        self.cache.request_refresh(reason, topics.into_iter().cloned().gather());
     }
 
     /// The same for each of its topics that has not been found, if there is any.

@@ -8,7 +8,7 @@ use super::store::{StoredOffset, StoredOffsets};
 use crate::cluster::{Cluster, CoordinatorClient, CoordinatorConnection};
 use crate::error::{Error, Result};
 use crate::group::offsets::{self, OffsetsToFetch};
-use crate::types::Assignment;
+use crate::types::{Assignment, Gather};
 
 pub(super) async fn read(
     cluster: &Cluster,
@@ -26,7 +26,7 @@ async fn fetch(
     names: &Assignment,
 ) -> Result<StoredOffsets> {
     // By name, a topic that does not exist has no offsets, and gives no error.
-    let ids = names.iter().map(|name| (name.topic.clone(), None)).collect();
+    let ids = names.iter().map(|name| (name.topic.clone(), None)).gather();
     let wanted = OffsetsToFetch { names: names.clone(), siblings: Assignment::new(), ids };
     let mut found = StoredOffsets::new();
     for (name, result) in offsets::fetch(&coordinator, group, wanted).await? {

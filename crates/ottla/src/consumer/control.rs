@@ -15,7 +15,7 @@ use super::{committed, offset_metadata};
 use crate::backoff::API_TIMEOUT;
 use crate::cluster::{Cluster, Health, HealthMonitor, WeakCluster};
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::{Assignment, Position, TopicPartition};
+use crate::types::{Assignment, Gather, Position, TopicPartition};
 
 /// Commits, seeks and pauses for a [`Consumer`](crate::Consumer), from any task. It does not keep
 /// the consumer alive. Calls take effect in their order.
@@ -96,7 +96,7 @@ impl Control {
     ) -> Result<()> {
         self.check_keeps_offsets()?;
         let offsets = offsets.into_iter().map(|(name, offset)| (name.into(), offset.into()));
-        let offsets = offset_metadata::given_commits(offsets.collect())?;
+        let offsets = offset_metadata::given_commits(offsets.gather())?;
         let outcome = self.buffer.mailbox.request_commit(Some(offsets));
         self.in_time("commit", async { outcome.await.unwrap_or_else(|_| Err(closed())) }).await
     }
@@ -327,7 +327,7 @@ impl Control {
         &self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Result<()> {
-        let removed: Assignment = partitions.into_iter().map(Into::into).collect();
+        let removed: Assignment = partitions.into_iter().map(Into::into).gather();
         self.check_subscribes(false)?;
         assignment::change_partitions(&self.buffer, &BTreeMap::new(), |partitions| {
             partitions.retain(|name| !removed.contains(name));

@@ -7,6 +7,7 @@ use super::store::StoredOffsets;
 use crate::error::Result;
 use crate::group::MemberIdentity;
 use crate::rpc::offset_commit::{Committer, TxnOffsets};
+use crate::types::Gather;
 
 /// Who a consumer was in its group at one moment. It comes from
 /// [`Control::group_metadata`](crate::Control::group_metadata).
@@ -46,7 +47,7 @@ impl GroupMetadata {
             member: self.identity.clone().map(Committer::from),
             instance_id: self.instance_id.clone(),
             // An offset number does not say which topic of that name it was read from.
-            ids: offsets.keys().map(|name| (name.topic.clone(), None)).collect(),
+            ids: offsets.keys().map(|name| (name.topic.clone(), None)).gather(),
             offsets,
         })
     }

@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::buffer::ack::{self, Unacked};
 use super::buffer::{Claim, PartitionQueue, retry, steer};
+use crate::types::Arrange;
 
 /// Stands for messages that have been taken in but are not safe yet, as in a sink that gathers
 /// rows before it writes them. It holds no payload, and receipts merge into one.
@@ -90,7 +91,7 @@ impl Receipt {
     pub async fn revoked(&self) {
         let mut queues: Vec<_> =
             self.earlier.iter().chain(&self.latest).map(|(queue, _)| queue).collect();
-        queues.sort_by_key(|queue| &queue.name);
+        queues.arrange_by_key(|queue| &queue.name);
         queues.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let mut revocations: FuturesUnordered<_> =
             queues.into_iter().map(|queue| steer::revoked(queue)).collect();

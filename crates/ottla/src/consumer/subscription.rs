@@ -6,7 +6,7 @@ use std::sync::Arc;
 use regex_lite::Regex;
 
 use crate::error::{Error, Result, check_name};
-use crate::types::{Assignment, TopicPartition, check_topic_name};
+use crate::types::{Assignment, Gather, TopicPartition, check_topic_name};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Subscription {
@@ -19,7 +19,7 @@ pub(crate) enum Subscription {
 impl Subscription {
     pub(super) fn topics(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let topics: BTreeSet<Arc<str>> =
-            topics.into_iter().map(|topic| topic.as_ref().into()).collect();
+            topics.into_iter().map(|topic| topic.as_ref().into()).gather();
         if let Some(pattern) = topics.iter().find(|topic| topic.contains(['^', '*'])) {
             return Err(Error::invalid(format!(
                 "{pattern:?} is not a valid topic name; give a pattern to `subscribe_matching`"
@@ -53,7 +53,7 @@ impl Subscription {
             partitions.into_iter().map(Into::into).map(|TopicPartition { topic, partition }| {
                 TopicPartition::sharing(names.entry(topic.clone()).or_insert(topic), partition)
             });
-        let partitions: Assignment = partitions.collect();
+        let partitions: Assignment = partitions.gather();
         if let Some(wrong) = partitions.iter().find(|partition| partition.partition < 0) {
             return Err(Error::invalid(format!("partition {} is negative", wrong.partition)));
         }
@@ -67,7 +67,7 @@ impl Subscription {
             Self::Topics(topics) => topics.clone(),
             Self::Pattern(..) => BTreeSet::new(),
             Self::Partitions(partitions) => {
-                partitions.iter().map(|partition| partition.topic.clone()).collect()
+                partitions.iter().map(|partition| partition.topic.clone()).gather()
             }
         }
     }

@@ -11,7 +11,7 @@ use super::assign::Strategy;
 use super::assignment_wait::Completeness;
 use crate::error::{BrokerError, Error};
 use crate::rpc::join_group::JoinedMember;
-use crate::types::Assignment;
+use crate::types::{Assignment, Gather};
 
 /// One member's state machine, under either protocol. It has one request in flight at a time.
 pub(crate) trait Membership: Send {
@@ -86,7 +86,7 @@ pub(crate) struct MemberSubscription {
 
 impl MemberSubscription {
     pub(super) fn filter(&self, partitions: &Assignment) -> Assignment {
-        partitions.iter().filter(|name| self.topics.contains(name.topic())).cloned().collect()
+        partitions.iter().filter(|name| self.topics.contains(name.topic())).cloned().gather()
     }
 }
 

@@ -15,7 +15,7 @@ use ottla_wire::{WireError, text};
 use super::membership::JoinSubscription;
 use super::{Assignment, GroupMember, Strategy};
 use crate::error::{Error, Result};
-use crate::types::{TopicPartition, by_topic, check_topic_name};
+use crate::types::{Gather, TopicPartition, by_topic, check_topic_name};
 
 /// Before subscriptions had a field for it, Java's cooperative-sticky put the generation in the
 /// user data, and such leaders still look there. They ignore what follows.
@@ -71,12 +71,12 @@ pub(crate) fn decode_subscription(
     });
     let topics = subscription.topics.iter().filter(|topic| check_topic_name(topic).is_ok());
     let owned = subscription.owned_partitions.iter();
-    let owned: Assignment = owned.flat_map(|t| partitions(&t.topic, &t.partitions)).collect();
+    let owned: Assignment = owned.flat_map(|t| partitions(&t.topic, &t.partitions)).gather();
     let mut member = GroupMember {
         id,
         instance_id,
         rack: subscription.rack_id.as_deref().filter(|rack| !rack.is_empty()).map(Arc::from),
-        topics: topics.map(|topic| topic.as_str().into()).collect(),
+        topics: topics.map(|topic| topic.as_str().into()).gather(),
         previous: owned.clone(),
         owned,
         generation: subscription.generation_id,
@@ -84,7 +84,7 @@ pub(crate) fn decode_subscription(
     };
     match (strategy, Previous::decode(&member.user_data)) {
         (Strategy::Sticky, Ok(Previous { topics, generation })) => {
-            member.previous = topics.iter().flat_map(|(name, all)| partitions(name, all)).collect();
+            member.previous = topics.iter().flat_map(|(name, all)| partitions(name, all)).gather();
             member.generation = member.generation.max(generation);
         }
         (Strategy::CooperativeSticky, _) if member.generation < 0 => {
@@ -121,7 +121,7 @@ fn version_of(bytes: &[u8]) -> Option<i16> {
 /// The partitions that a member was still reading when it joined.
 pub(super) fn owned_partitions(subscription: &Bytes) -> Assignment {
     let owned = read_subscription(subscription).unwrap_or_default().owned_partitions;
-    owned.iter().flat_map(|topic| partitions(&topic.topic, &topic.partitions)).collect()
+    owned.iter().flat_map(|topic| partitions(&topic.topic, &topic.partitions)).gather()
 }
 
 /// The user data of a Java member under cooperative-sticky.
@@ -154,7 +154,7 @@ pub(crate) fn decode_assignment(bytes: &Bytes) -> Result<(Assignment, bool)> {
         assignment.assigned_partitions.iter().flat_map(|t| partitions(&t.topic, &t.partitions));
     let is_guarded = version_of(bytes) == Some(GUARDING_VERSION)
         && assignment.user_data.as_ref().is_some_and(Bytes::is_empty);
-    Ok((all.collect(), is_guarded))
+    Ok((all.gather(), is_guarded))
 }
 
 fn partitions<'a>(topic: &str, all: &'a [i32]) -> impl Iterator<Item = TopicPartition> + use<'a> {

@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 /// However short the wait for unfinished work is, the commit has this long.
 const LEAST_FOR_COMMIT: Duration = Duration::from_secs(30);
@@ -100,7 +100,7 @@ impl Reconciler {
         owned: &BTreeMap<TopicPartition, T>,
     ) -> Option<Step> {
         let wanted = self.target.iter().flatten();
-        let gained: Assignment = wanted.filter(|name| !owned.contains_key(name)).cloned().collect();
+        let gained: Assignment = wanted.filter(|name| !owned.contains_key(name)).cloned().gather();
         if !gained.is_empty() {
             return Some(Step::Start(gained));
         }
@@ -118,7 +118,7 @@ impl Reconciler {
             Phase::Idle => {
                 let target = self.target.as_ref()?;
                 let leaving: Assignment =
-                    owned.keys().filter(|name| !target.contains(name)).cloned().collect();
+                    owned.keys().filter(|name| !target.contains(name)).cloned().gather();
                 if !leaving.is_empty() {
                     self.phase = Phase::Draining { leaving: leaving.clone(), until };
                     Some(Step::Stop(leaving))

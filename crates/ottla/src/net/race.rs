@@ -8,6 +8,7 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::backoff::STAGGER;
 use crate::error::{Error, ErrorKind, Result};
+use crate::types::Arrange;
 
 const MAX_DOUBLINGS: usize = 4;
 
@@ -52,7 +53,7 @@ pub(crate) fn all_failed(what: &str, mut failures: Vec<Error>) -> Error {
         return failures.remove(0);
     }
     let mut causes: Vec<String> = failures.iter().map(Error::to_string).collect();
-    causes.sort();
+    causes.arrange();
     Error::new(common_kind(&failures), format!("{what}: {}", causes.join("; ")))
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 use super::file;
+use crate::types::Gather;
 
 const PREFIX: &str = "config.providers";
 
@@ -37,7 +38,7 @@ impl<'a> Providers<'a> {
             };
             (alias, provider)
         };
-        Self(aliases.filter(|alias| !alias.is_empty()).map(provider).collect())
+        Self(aliases.filter(|alias| !alias.is_empty()).map(provider).gather())
     }
 
     /// Replaces each `${ALIAS:KEY}` and `${ALIAS:PATH:KEY}`. What names no listed alias is plain text.

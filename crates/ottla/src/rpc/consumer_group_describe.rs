@@ -10,6 +10,7 @@ use ottla_wire::messages::{ApiKey, ConsumerGroupDescribeRequest, ConsumerGroupDe
 use ottla_wire::{Uuid, text};
 
 use crate::error::{BrokerError, ErrorTable};
+use crate::types::Gather;
 
 pub(crate) struct ConsumerGroup {
     /// Whether the group has changed since the coordinator computed the members' targets.
@@ -45,7 +46,7 @@ pub(crate) fn parse(response: ConsumerGroupDescribeResponse) -> Result<ConsumerG
     });
     Ok(ConsumerGroup {
         are_targets_outdated: group.assignment_epoch < group.group_epoch,
-        target_topics: targets.map(|topic| topic.topic_name.to_string()).collect(),
+        target_topics: targets.map(|topic| topic.topic_name.to_string()).gather(),
         members: members.collect(),
     })
 }

@@ -23,7 +23,7 @@ use ottla_wire::messages::{ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupH
 use ottla_wire::{Uuid, text};
 
 use crate::error::{BrokerError, ErrorAction, ErrorTable};
-use crate::types::millis;
+use crate::types::{Gather, millis};
 
 /// The oldest version that ottla uses. It came with Kafka 4.0.
 pub(crate) const FIRST_RELEASED: i16 = 1;
@@ -103,7 +103,7 @@ pub(crate) fn parse(response: ConsumerGroupHeartbeatResponse) -> Result<Response
         for topic in assignment.topic_partitions {
             if !topic.partitions.is_empty() {
                 let valid = topic.partitions.into_iter().filter(|partition| *partition >= 0);
-                by_topic_id.insert(topic.topic_id, valid.collect());
+                by_topic_id.insert(topic.topic_id, valid.gather());
             }
         }
         by_topic_id

@@ -20,7 +20,7 @@ use ottla_wire::text;
 use super::offset_commit::{Commit, Results};
 use super::topic_ids::Naming;
 use crate::error::{BrokerError, ErrorTable};
-use crate::types::{OffsetAndEpoch, TopicPartition, by_topic, known};
+use crate::types::{Gather, OffsetAndEpoch, TopicPartition, by_topic, known};
 
 const FIRST_WITH_REQUIRE_STABLE: i16 = 7;
 const FIRST_WITH_MANY_GROUPS: i16 = 8;
@@ -64,7 +64,7 @@ pub(crate) fn parse(
         // Kafka says of an unknown group that nothing is committed. Other servers refuse it.
         let is_unknown = broker_error.response_error() == ResponseError::GroupIdNotFound;
         let result = if is_unknown { Ok(None) } else { Err(broker_error) };
-        requested.iter().map(|name| (name.clone(), result.clone())).collect()
+        requested.iter().map(|name| (name.clone(), result.clone())).gather()
     })
 }
 

@@ -9,7 +9,7 @@ use super::handle::ShareConsumer;
 use super::settings::ShareSettings;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result, check_name};
-use crate::types::check_topic_name;
+use crate::types::{Gather, check_topic_name};
 
 /// Configures a [`ShareConsumer`]. It comes from
 /// [`Client::share_consumer`](crate::Client::share_consumer).
@@ -87,7 +87,7 @@ impl ShareConsumerBuilder {
         check_name("a group id", &group)?;
         settings.validate()?;
         let topics: BTreeSet<Arc<str>> =
-            topics.into_iter().map(|topic| topic.as_ref().into()).collect();
+            topics.into_iter().map(|topic| topic.as_ref().into()).gather();
         for topic in &topics {
             check_topic_name(topic).map_err(Error::invalid)?;
         }

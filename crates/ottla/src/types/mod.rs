@@ -1,6 +1,7 @@
 //! Plain values that every layer shares.
 
 mod address;
+mod ordering;
 mod payload;
 mod position;
 mod secret;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use address::Address;
+pub(crate) use ordering::{Arrange, Gather};
 use ottla_wire::Uuid;
 pub use payload::{Header, Payload};
 pub use position::Position;

@@ -17,7 +17,7 @@ use crate::admin::call::AdminConnection;
 use crate::admin::response::{check_code, only_entry};
 use crate::error::{BrokerError, Error, ErrorKind, Result};
 use crate::group::payload::decode_assignment;
-use crate::types::TopicPartition;
+use crate::types::{Arrange, TopicPartition};
 
 /// Each task of a Streams group reads a partition of every source topic, so a short response could
 /// stand for any number of partitions.
@@ -99,9 +99,9 @@ pub struct MemberInfo {
 
 impl GroupInfo {
     fn new(kind: GroupKind, state: &str, assignor: &str, mut members: Vec<MemberInfo>) -> Self {
-        members.sort_by(|a, b| a.id.cmp(&b.id));
+        members.arrange_by(|a, b| a.id.cmp(&b.id));
         for member in &mut members {
-            member.partitions.sort();
+            member.partitions.arrange();
         }
         let protocol_type = match kind {
             GroupKind::Consumer => "consumer",

@@ -11,6 +11,7 @@ use crate::admin::handle::unique_names;
 use crate::admin::response::{check, check_code, only_entry};
 use crate::admin::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
+use crate::types::Arrange;
 
 /// From this version LeaveGroup takes a list of members, and their instance ids (KIP-345).
 const FIRST_WITH_INSTANCES: i16 = 3;
@@ -22,7 +23,7 @@ impl Admin {
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
         let mut groups = self.runner.on_every_broker("list the groups", list).await?;
         // A group whose coordinator is changing may be listed by both brokers.
-        groups.sort_by(|a, b| a.id.cmp(&b.id));
+        groups.arrange_by(|a, b| a.id.cmp(&b.id));
         groups.dedup_by(|a, b| a.id == b.id);
         Ok(groups)
     }

@@ -20,7 +20,7 @@ use crate::admin::handle::partition_items;
 use crate::admin::response::{check_code, in_order};
 use crate::admin::{Admin, Outcomes};
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::{Position, TopicPartition, by_topic, known};
+use crate::types::{Gather, Position, TopicPartition, by_topic, known};
 
 /// Later versions of OffsetFetch take a list of groups, in other fields (KIP-709).
 const LAST_WITH_ONE_GROUP: i16 = 7;
@@ -57,7 +57,7 @@ impl Admin {
     )]
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
         let (_, offsets) = self.group_with_offsets(group).await?;
-        Ok(offsets.into_iter().map(|(partition, (offset, _))| (partition, offset)).collect())
+        Ok(offsets.into_iter().map(|(partition, (offset, _))| (partition, offset)).gather())
     }
 
     /// The lag in each partition that a group has an offset for, or has assigned to a member.

@@ -20,7 +20,7 @@ use ottla_wire::text;
 use crate::admin::call::AdminConnection;
 use crate::admin::response::{check, missing_from_response, only_entry};
 use crate::error::Result;
-use crate::types::{TopicPartition, by_topic, known};
+use crate::types::{Gather, TopicPartition, by_topic, known};
 
 /// Each start offset, with the number of unfinished records if the broker counts them.
 pub(super) async fn describe(
@@ -92,7 +92,7 @@ pub(super) async fn delete(
     partitions: &[TopicPartition],
 ) -> Result<Vec<Result<()>>> {
     const API: ApiKey = ApiKey::DeleteShareGroupOffsets;
-    let names: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
+    let names: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).gather();
     let mut topics = Vec::new();
     for name in names {
         topics.push(DeleteShareGroupOffsetsRequestTopic::default().with_topic_name(text(name)));

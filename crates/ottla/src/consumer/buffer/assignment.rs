@@ -18,7 +18,7 @@ use super::queue::PartitionQueue;
 use super::{fill, steer};
 use crate::consumer::subscription::Subscription;
 use crate::error::Result;
-use crate::types::{Assignment, Position, TopicPartition};
+use crate::types::{Assignment, Gather, Position, TopicPartition};
 
 /// Where partitions are to be read from, other than their committed offsets.
 type Starts = BTreeMap<TopicPartition, Position>;
@@ -39,7 +39,7 @@ pub(crate) fn change_partitions(
     change(buffer, starts, |state| {
         let queues = state.queues.values().chain(state.pending.values());
         let wanted = queues.filter(|queue| !queue.is_withdrawn());
-        let mut partitions = wanted.map(|queue| queue.name.clone()).collect();
+        let mut partitions = wanted.map(|queue| queue.name.clone()).gather();
         edit(&mut partitions);
         Subscription::Partitions(partitions)
     })

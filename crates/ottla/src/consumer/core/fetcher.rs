@@ -18,7 +18,7 @@ use crate::consumer::buffer::announce;
 use crate::error::{Error, ErrorAction, ErrorKind, Result};
 use crate::rpc::fetch;
 use crate::runtime::Charge;
-use crate::types::NodeId;
+use crate::types::{Arrange, NodeId};
 
 /// A new connection takes about so many round trips before it can fetch.
 const RECONNECT_ROUND_TRIPS: u32 = 3;
@@ -79,7 +79,7 @@ impl Fetcher {
         let behind = plans.iter().filter(|(_, plan)| plan.is_behind).count();
         let caught_up = plans.len() - behind;
         // When memory is short, the broker that has waited longest goes first.
-        plans.sort_by_key(|(broker, _)| {
+        plans.arrange_by_key(|(broker, _)| {
             self.brokers.get(&broker.id).and_then(|fetcher| fetcher.last_sent)
         });
         for (broker, mut plan) in plans {

@@ -11,7 +11,7 @@ use super::partitions::Partitions;
 use crate::consumer::buffer::Reply;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rpc::offset_commit::{Commit, Offsets};
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 #[derive(Default)]
 pub(super) struct GivenOffsets {
@@ -41,7 +41,7 @@ impl GivenOffsets {
     pub(super) fn add(&mut self, offsets: Offsets, reply: Reply<()>, partitions: &mut Partitions) {
         self.latest_call.0 += 1;
         let call = self.latest_call;
-        self.callers.push(Caller { call, uncommitted: offsets.keys().cloned().collect(), reply });
+        self.callers.push(Caller { call, uncommitted: offsets.keys().cloned().gather(), reply });
         for (name, mut commit) in offsets {
             let mut queue_id = None;
             if let Some(partition) = partitions.owned.get_mut(&name) {
@@ -88,7 +88,7 @@ impl GivenOffsets {
     }
 
     pub(super) fn to_send(&self) -> Offsets {
-        self.offsets.iter().map(|(name, given)| (name.clone(), given.commit.clone())).collect()
+        self.offsets.iter().map(|(name, given)| (name.clone(), given.commit.clone())).gather()
     }
 
     /// The call whose offset a commit that leaves now holds for this partition.

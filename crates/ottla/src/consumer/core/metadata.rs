@@ -11,6 +11,7 @@ use crate::consumer::buffer::announce;
 use crate::consumer::subscription::Subscription;
 use crate::error::{Error, Result};
 use crate::rpc::metadata::ListedTopic;
+use crate::types::Gather;
 
 pub(super) fn on_snapshot(state: &mut State, now: Instant, snapshot: Arc<Snapshot>) {
     let earlier_error = state.snapshot.last_error.as_ref().map(Error::kind);
@@ -68,7 +69,7 @@ pub(super) fn find_topics(state: &mut State, now: Instant) -> Option<Instant> {
         if !ids.is_empty() {
             let topics = state.snapshot.topics.iter();
             let names: BTreeMap<_, _> =
-                topics.filter_map(|(name, topic)| Some((topic.id?, name))).collect();
+                topics.filter_map(|(name, topic)| Some((topic.id?, name))).gather();
             for id in ids {
                 match names.get(&id) {
                     Some(&name) => membership.on_topic_name(id, name.clone()),

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::group::offsets::OffsetsToFetch;
 use crate::rpc::offset_commit::Commit;
 use crate::rpc::offset_fetch::CommittedOffsets;
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 /// The most siblings that are inferred from a partition's index, which a faulty leader may have made up.
 const MAX_INFERRED_SIBLINGS: i32 = 1000;
@@ -69,7 +69,7 @@ impl OffsetFetches {
         };
         // A topic that is gone is requested by name, which gives no error.
         let id = |topic| snapshot.topics.get(topic).filter(|found| !found.is_absent())?.id;
-        let ids = names.iter().map(|name| (name.topic.clone(), id(name.topic()))).collect();
+        let ids = names.iter().map(|name| (name.topic.clone(), id(name.topic()))).gather();
         OffsetsToFetch { names, siblings, ids }
     }
 
@@ -135,7 +135,7 @@ fn least_origins(offsets: &CommittedOffsets) -> BTreeMap<&str, i32> {
 /// one was added after the group began to read.
 fn siblings_of(names: &Assignment, snapshot: &Snapshot) -> Assignment {
     let last_indexes: BTreeMap<_, _> =
-        names.iter().map(|name| (&name.topic, name.partition)).collect();
+        names.iter().map(|name| (&name.topic, name.partition)).gather();
     let mut siblings = Assignment::new();
     for (topic, last_index) in last_indexes {
         // The metadata may not have the topic yet.

@@ -14,7 +14,7 @@ use crate::consumer::buffer::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::rpc::topic_ids::TopicIds;
 use crate::runtime::Runtime;
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 pub(super) struct Partitions {
     pub(super) owned: BTreeMap<TopicPartition, OwnedPartition>,
@@ -88,7 +88,7 @@ impl Partitions {
     }
 
     pub(super) fn names(&self) -> Assignment {
-        self.owned.keys().cloned().collect()
+        self.owned.keys().cloned().gather()
     }
 
     pub(super) fn queues(&self, names: &Assignment) -> Vec<Arc<PartitionQueue>> {

@@ -17,7 +17,7 @@ use crate::consumer::subscription::Subscription;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{MemberSubscription, is_denied};
 use crate::rpc::metadata::ListedTopic;
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 pub(super) struct SubscribedTopics {
     pub(super) names: BTreeSet<Arc<str>>,
@@ -61,7 +61,7 @@ impl SubscribedTopics {
     ) {
         let old = std::mem::replace(self, Self::new(now, subscription, backoff));
         if let Subscription::Pattern(_, regex) = &self.subscription {
-            self.names = old.names.into_iter().filter(|topic| regex.is_match(topic)).collect();
+            self.names = old.names.into_iter().filter(|topic| regex.is_match(topic)).gather();
         }
         self.origins = old.origins;
         self.origins.retain(|topic, _| self.names.contains(topic));
@@ -99,7 +99,7 @@ impl SubscribedTopics {
             return partitions.clone();
         }
         let mut all: Assignment =
-            owned.filter(|name| self.names.contains(name.topic())).cloned().collect();
+            owned.filter(|name| self.names.contains(name.topic())).cloned().gather();
         for topic in &self.names {
             let indexes = 0..snapshot.partition_count(topic) as i32;
             all.extend(indexes.map(|index| TopicPartition::sharing(topic, index)));

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::{OffsetStore, StoreContext, StoredOffsets, format};
 use crate::error::{Error, ErrorKind, Result, UserFuture};
 use crate::runtime::blocking;
-use crate::types::{TopicPartition, check_topic_name};
+use crate::types::{Gather, TopicPartition, check_topic_name};
 
 /// Keeps offsets in a file. Each save writes a new file, syncs it and renames it over the old one,
 /// so a crash at any moment leaves one whole version or the other.
@@ -86,7 +86,7 @@ impl OffsetStore for FileOffsetStore {
         Box::pin(async move {
             let offsets = &self.0.lock().await.offsets;
             let found = partitions.iter().filter_map(|name| offsets.get_key_value(name));
-            Ok(found.map(|(name, stored)| (name.clone(), stored.clone())).collect())
+            Ok(found.map(|(name, stored)| (name.clone(), stored.clone())).gather())
         })
     }
 

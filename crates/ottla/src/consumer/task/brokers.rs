@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::net::{Connection, PendingResponse};
 use crate::rpc::list_offsets::{self, FoundOffsets};
 use crate::rpc::{fetch, offset_for_leader_epoch};
-use crate::types::{FIRST_FETCH_WITH_TOPIC_IDS, NodeId};
+use crate::types::{FIRST_FETCH_WITH_TOPIC_IDS, Gather, NodeId};
 
 pub(super) struct BrokerConnections {
     /// The consumer's own, because a broker reads nothing more from a connection while it holds a fetch.
@@ -121,7 +121,7 @@ async fn look_up(
             if !version.is_ok_and(|version| version >= offset_for_leader_epoch::FIRST_FOR_CONSUMERS)
             {
                 // This broker cannot validate positions, so they stand as they are.
-                return Ok(queries.into_iter().map(|query| (query.partition, Ok(None))).collect());
+                return Ok(queries.into_iter().map(|query| (query.partition, Ok(None))).gather());
             }
             let request = offset_for_leader_epoch::request(&queries);
             Ok(offset_for_leader_epoch::parse(&connection.call(|_| request).await?))

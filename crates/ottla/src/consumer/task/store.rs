@@ -12,7 +12,7 @@ use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::group::offsets::{CommitOutcome, OffsetsToFetch};
 use crate::rpc::offset_commit::{Commit, Offsets, Results};
 use crate::rpc::offset_fetch::CommittedOffsets;
-use crate::types::{OffsetAndEpoch, known};
+use crate::types::{Gather, OffsetAndEpoch, known};
 
 pub(super) fn call(
     cluster: &Cluster,
@@ -62,7 +62,7 @@ async fn save(
         stored.insert(name, StoredOffset { offset: at.offset, leader_epoch: at.epoch, metadata });
     }
     store.save(&stored, &context).await?;
-    Ok(stored.into_keys().map(|name| (name, Ok(()))).collect())
+    Ok(stored.into_keys().map(|name| (name, Ok(()))).gather())
 }
 
 fn to_commit(StoredOffset { offset, leader_epoch, metadata }: StoredOffset) -> Commit {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::AssignContext;
 use super::owners::Owners;
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::types::TopicPartition;
+use crate::types::{Gather, TopicPartition};
 
 /// Decides who reads what in a classic group. It runs in the group's leader, on a thread of its
 /// own, and must end within the session timeout.
@@ -75,7 +75,7 @@ impl CustomStrategy {
         let fault = |what: String| {
             Error::new(ErrorKind::Application, format!("the assignor {:?} {what}", self.name))
         };
-        let places: BTreeMap<_, _> = group.members().iter().map(|m| m.id()).zip(0..).collect();
+        let places: BTreeMap<_, _> = group.members().iter().map(|m| m.id()).zip(0..).gather();
         let owners =
             self.assignor.assign(group).map_err(|e| fault("failed".into()).caused_by(e))?;
         let owners = owners.into_iter().map(|(partition, id)| {

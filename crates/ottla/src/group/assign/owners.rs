@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::context::GroupMember;
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 /// Each partition that is given out, with the index of its member.
 pub(super) type Owners = Vec<(TopicPartition, usize)>;
@@ -28,5 +28,5 @@ pub(super) fn claims(
             }
         }
     }
-    claims.into_iter().map(|(partition, (_, owner))| (partition, owner)).collect()
+    claims.into_iter().map(|(partition, (_, owner))| (partition, owner)).gather()
 }

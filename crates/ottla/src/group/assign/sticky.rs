@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::owners::{Owners, claims};
 use super::racks::{self, RackSet};
 use super::{AssignContext, GroupMember};
-use crate::types::TopicPartition;
+use crate::types::{Gather, TopicPartition};
 
 pub(super) fn assign(group: &AssignContext) -> Owners {
     let members = group.members();
@@ -17,7 +17,7 @@ pub(super) fn assign(group: &AssignContext) -> Owners {
         members,
         homes: &map.homes,
         held: vec![BTreeMap::new(); members.len()],
-        loads: (0..members.len()).map(|member| (0, member)).collect(),
+        loads: (0..members.len()).map(|member| (0, member)).gather(),
         load: vec![0; members.len()],
     };
 

@@ -14,7 +14,7 @@ use crate::group::membership::Outcome;
 use crate::group::payload;
 use crate::rpc::join_group::JoinedMember;
 use crate::rpc::{describe_groups, metadata};
-use crate::types::{Assignment, TopicPartition};
+use crate::types::{Assignment, Gather, TopicPartition};
 
 /// To assign more partitions than this is worth a thread of its own.
 const MANY_PARTITIONS: usize = 1000;
@@ -28,7 +28,7 @@ pub(crate) struct AssignmentInputs {
 
 impl AssignmentInputs {
     pub(crate) fn topics(&self) -> BTreeSet<Arc<str>> {
-        self.partitions.keys().cloned().collect()
+        self.partitions.keys().cloned().gather()
     }
 
     pub(crate) fn is_outdated(&self, snapshot: &Snapshot) -> bool {
@@ -95,7 +95,7 @@ fn read_subscriptions(
         payload::decode_subscription(member.id, member.instance_id, &member.subscription, strategy)
     };
     let members: Vec<_> = joined.into_iter().map(read).collect();
-    let topics = members.iter().flat_map(|member| &member.topics).cloned().collect();
+    let topics = members.iter().flat_map(|member| &member.topics).cloned().gather();
     (members, topics)
 }
 
@@ -136,7 +136,7 @@ async fn count_partitions(
     watch.set(topics);
     let snapshot = watch.fresh().await?;
     let partitions = topics.iter().map(|name| (name.clone(), snapshot.partition_count(name)));
-    Ok((AssignmentInputs { partitions: partitions.collect(), round: snapshot.round }, watch))
+    Ok((AssignmentInputs { partitions: partitions.gather(), round: snapshot.round }, watch))
 }
 
 /// The racks that hold a replica of each partition (KIP-881). The metadata cache keeps only leaders.
@@ -144,7 +144,7 @@ async fn replica_racks(cluster: &Cluster, topics: &BTreeSet<Arc<str>>) -> Result
     let response = cluster.describe(Some(metadata::by_name(topics))).await?;
     let rack_of: BTreeMap<_, Arc<str>> = (response.brokers.iter())
         .filter_map(|broker| Some((broker.node_id, broker.rack.as_deref()?.into())))
-        .collect();
+        .gather();
     let mut racks = Racks::new();
     for topic in &response.topics {
         let Some(name) = topic.name.as_ref().and_then(|name| topics.get(name.as_str())) else {

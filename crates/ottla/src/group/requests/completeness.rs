@@ -12,7 +12,7 @@ use crate::group::membership::AssignmentCheck;
 use crate::group::payload;
 use crate::rpc::consumer_group_describe::{self, ConsumerGroup};
 use crate::rpc::describe_groups::{self, ClassicGroup};
-use crate::types::Assignment;
+use crate::types::{Assignment, Gather};
 
 type Topics = BTreeSet<Arc<str>>;
 
@@ -93,7 +93,7 @@ fn complete_if_all_assigned<'a>(
     topics: &Topics,
     assigned: impl Iterator<Item = &'a str>,
 ) -> Completeness {
-    let assigned: BTreeSet<&str> = assigned.collect();
+    let assigned: BTreeSet<&str> = assigned.gather();
     if topics.iter().all(|topic| assigned.contains(&**topic)) {
         Completeness::Complete
     } else {

@@ -18,6 +18,7 @@ use super::directory_names::DirectoryConstraints;
 use super::restate::{Certificate, Restated, Role};
 use super::trust::Trust;
 use super::x509::{Fields, authority_key_id};
+use crate::types::Arrange;
 
 pub(super) struct Chain<'a> {
     trust: &'a Trust,
@@ -118,7 +119,7 @@ impl<'a> Chain<'a> {
         let key_ids = Vec::from_iter(key_ids);
         let mut lists = Vec::from_iter(lists);
         if !key_ids.is_empty() {
-            lists.sort_by_key(|list| {
+            lists.arrange_by_key(|list| {
                 list.authority_key_id.as_ref().is_some_and(|id| !key_ids.contains(id))
             });
         }

@@ -8,6 +8,7 @@ use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
 use x509_cert::name::{Name, RelativeDistinguishedName};
 
 use super::x509::Fields;
+use crate::types::Arrange;
 
 #[derive(Debug, Default)]
 pub(super) struct DirectoryConstraints {
@@ -78,7 +79,7 @@ fn is_within(name: &Name, base: &Name) -> bool {
 fn is_same(left: &RelativeDistinguishedName, right: &RelativeDistinguishedName) -> bool {
     let normal_form = |name: &RelativeDistinguishedName| {
         let mut parts = Vec::from_iter(name.iter().map(|part| (part.oid, normalize(&part.value))));
-        parts.sort();
+        parts.arrange();
         parts
     };
     normal_form(left) == normal_form(right)

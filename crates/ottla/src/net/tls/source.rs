@@ -10,7 +10,7 @@ use super::material::{Material, Unlock};
 use super::pem;
 use super::x509::Fields;
 use crate::error::{Error, Result};
-use crate::types::Secret;
+use crate::types::{Arrange, Secret};
 
 /// No bundle is near this size, so a path to the wrong thing ends here.
 const LARGEST: u64 = 16 << 20;
@@ -62,7 +62,7 @@ impl TlsSource {
             Place::Path(path) if path.is_dir() => {
                 let mut files: Vec<_> =
                     path.read_dir()?.flatten().map(|entry| entry.path()).collect();
-                files.sort();
+                files.arrange();
                 let mut bundle = String::new();
                 for file in files.iter().filter(|file| file.is_file()) {
                     // Each file may have an encoding of its own.

@@ -10,6 +10,7 @@ use super::revocation::RevocationList;
 use super::source::TlsSource;
 use super::x509::Fields;
 use crate::error::Result;
+use crate::types::Arrange;
 
 #[derive(Debug)]
 pub(super) struct Trust {
@@ -62,7 +63,7 @@ impl Trust {
         }
         // Of two that were issued in one second, the one that was added later comes first.
         revocation_lists.reverse();
-        revocation_lists.sort_by_key(|list| Reverse(list.issued));
+        revocation_lists.arrange_by_key(|list| Reverse(list.issued));
         Ok(Self { roots, named, revocation_lists })
     }
 

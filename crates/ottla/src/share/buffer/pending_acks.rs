@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::locks::Locks;
 use crate::rpc::share_acknowledge::{AcknowledgeType, AcknowledgementBatch, Acknowledgements};
 use crate::rpc::share_fetch::TopicIdPartition;
+use crate::types::Arrange;
 
 #[derive(Default)]
 pub(crate) struct PendingAcks {
@@ -46,7 +47,7 @@ impl PendingAcks {
         let mut taken = std::mem::take(&mut self.unsent);
         for batches in taken.values_mut() {
             let mut given = std::mem::take(batches);
-            given.sort_by_key(|batch| batch.first_offset);
+            given.arrange_by_key(|batch| batch.first_offset);
             for mut batch in given {
                 if let Some(before) = batches.last() {
                     if before.last_offset >= batch.last_offset {

@@ -14,6 +14,7 @@ use crate::fetch::{DecodedBatch, Entry, Fetched, RecordCursor, RecordRef};
 use crate::rpc::share_acknowledge::{AcknowledgeType, AcknowledgementBatch};
 use crate::rpc::share_fetch::PartitionRecords;
 use crate::runtime::Codecs;
+use crate::types::Arrange;
 
 #[derive(Clone, Copy)]
 pub(crate) struct AcquiredRecord {
@@ -50,7 +51,7 @@ pub(crate) fn unpack(
 ) -> Unpacked {
     let PartitionRecords { batches, mut acquired } = fetched;
     acquired.retain(|range| (0..=range.last_offset).contains(&range.first_offset));
-    acquired.sort_by_key(|range| range.first_offset);
+    acquired.arrange_by_key(|range| range.first_offset);
     let mut unpacked = Unpacked::default();
     let Some(first) = acquired.first() else { return unpacked };
     let decoded_spans =

@@ -10,6 +10,7 @@ use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::group::{RepeatedFailures, RequestId, ShareGroupMember, ShareMemberChange, is_denied};
 use crate::rpc::consumer_group_heartbeat::Response;
+use crate::types::Gather;
 
 pub(super) struct Member {
     pub(super) membership: ShareGroupMember,
@@ -59,7 +60,7 @@ impl Member {
         });
 
         let known: BTreeSet<String> =
-            self.topic_errors.drain(..).map(|error| error.to_string()).collect();
+            self.topic_errors.drain(..).map(|error| error.to_string()).gather();
         let of_topics =
             self.topics.iter().filter_map(|name| snapshot.topics.get(name)?.problem(name, cx.now));
         self.topic_errors.extend(of_topics);

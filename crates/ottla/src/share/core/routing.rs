@@ -9,7 +9,7 @@ use super::context::Context;
 use super::session::BrokerState;
 use crate::cluster::RefreshReason;
 use crate::rpc::share_fetch::TopicIdPartition;
-use crate::types::{NodeId, TopicPartition};
+use crate::types::{Gather, NodeId, TopicPartition};
 
 /// Gives the partitions that have no leader.
 pub(super) fn route(
@@ -22,7 +22,7 @@ pub(super) fn route(
         .topics
         .iter()
         .filter_map(|(name, topic)| Some((topic.id?, (name, topic))))
-        .collect();
+        .gather();
     for broker in brokers.values_mut() {
         broker.partitions.clear();
     }

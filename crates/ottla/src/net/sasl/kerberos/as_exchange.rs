@@ -15,7 +15,7 @@ use super::principal::Principal;
 use super::ticket::{Ticket, request_body};
 use crate::error::Result;
 use crate::runtime::{blocking, since_epoch};
-use crate::types::Secret;
+use crate::types::{Arrange, Secret};
 
 /// What the client shares with the KDC.
 pub(super) enum ClientSecret {
@@ -31,7 +31,7 @@ pub(super) async fn log_in(
     let server = Principal::tgs(&client.realm, &client.realm);
     let mut enctypes = kdcs.config.enctypes("default_tkt_enctypes")?;
     // The KDC takes the first type that it has a key of. The rest may still serve for the session key.
-    enctypes.sort_by_key(|&enctype| !secret.has(enctype));
+    enctypes.arrange_by_key(|&enctype| !secret.has(enctype));
     let request = async |padata| -> Result<(Reply, i64)> {
         let mut body = request_body(&server, &[], &enctypes).map_err(malformed)?;
         body.cname = Some(PrincipalName::of_client(client));

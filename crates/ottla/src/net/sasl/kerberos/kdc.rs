@@ -16,6 +16,7 @@ use super::transport::{HEAD_START, by_tcp, by_udp};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::race::{all_failed, race};
 use crate::runtime::blocking;
+use crate::types::Arrange;
 
 const PORT: u16 = 88;
 const LENGTH_WIDTH: usize = 4;
@@ -78,7 +79,7 @@ impl Kdcs {
         if let Some(last) = last {
             // TCP carries any request, so it stays first where it has been needed once.
             let needs_tcp = last.transport == Transport::Tcp;
-            endpoints.sort_by_key(|own| {
+            endpoints.arrange_by_key(|own| {
                 let is_same_kdc = own.host == last.host && own.port == last.port;
                 (!is_same_kdc, needs_tcp && own.transport != Transport::Tcp)
             });
@@ -179,7 +180,7 @@ async fn find_in_dns(
     if let Some(error) = failure.filter(|_| ranked.is_empty()) {
         return Err(error);
     }
-    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.arrange_by_key(|(rank, _)| *rank);
     Ok(ranked.into_iter().map(|(_, endpoint)| endpoint).collect())
 }
 

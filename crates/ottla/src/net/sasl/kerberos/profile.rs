@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::types::Arrange;
+
 /// No file of Kerberos's is near this size, so a path to the wrong thing ends here.
 const LARGEST: u64 = 16 << 20;
 /// This ends files that include each other.
@@ -64,7 +66,7 @@ impl Profile {
         };
         let mut names =
             Vec::from_iter(entries.flatten().flat_map(|entry| entry.file_name().into_string()));
-        names.sort();
+        names.arrange();
         for name in names {
             let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
             let is_included = is_plain || (name.ends_with(".conf") && !name.starts_with('.'));
