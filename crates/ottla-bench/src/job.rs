@@ -25,7 +25,7 @@ pub struct Job {
     pub codec: String,
     pub ca: Option<String>,
     pool: &'static [u8],
-    size: usize,
+    pub size: usize,
     interval: u64,
     began: (Instant, Duration),
     seen: u64,
@@ -75,6 +75,10 @@ impl Job {
 
     pub fn is_producer(&self) -> bool {
         self.mode.starts_with("produce")
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.interval > 0
     }
 
     pub fn linger(&self) -> Duration {

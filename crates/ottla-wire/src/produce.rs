@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ProduceRequest;
 use uuid::Uuid;
 
-use crate::batch::HEADER_LEN;
+use crate::batch::{Body, HEADER_LEN};
 use crate::frame::{self, RequestHead};
 use crate::{WireError, varint};
 
@@ -37,7 +37,7 @@ pub struct Outgoing<'a> {
     /// The batch's encoded header.
     pub header: [u8; HEADER_LEN],
     /// Its records, compressed if the header says so.
-    pub body: Bytes,
+    pub body: Body,
 }
 
 impl Produce<'_> {
@@ -74,7 +74,8 @@ impl Produce<'_> {
         let mut buffers = Vec::with_capacity(2 * gaps.len() + 1);
         let mut from = 0;
         for (gap, batch) in gaps.into_iter().zip(self.batches) {
-            buffers.extend([glue.slice(from..gap), batch.body.clone()]);
+            buffers.push(glue.slice(from..gap));
+            buffers.extend(batch.body.pieces());
             from = gap;
         }
         buffers.push(glue.slice(from..));

@@ -19,7 +19,20 @@ pub(crate) fn write(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+/// Values below this take at most three bytes.
+pub(crate) const SHORT: u64 = 1 << 21;
+
+/// The bytes of such a value, with the first as the lowest, and their number.
+#[inline(always)]
+pub(crate) fn short(value: u64) -> (u64, usize) {
+    match value {
+        ..0x80 => (value, 1),
+        0x80..0x4000 => (value & 0x7f | (value >> 7) << 8 | 0x80, 2),
+        _ => (value & 0x7f | (value >> 7 & 0x7f) << 8 | (value >> 14) << 16 | 0x8080, 3),
+    }
+}
+
+#[inline(always)]
 pub(crate) fn read(input: &mut &[u8]) -> Option<u64> {
     // Nearly every varint in a record takes one or two bytes.
     match **input {
@@ -30,6 +43,11 @@ pub(crate) fn read(input: &mut &[u8]) -> Option<u64> {
         [low, high, ref rest @ ..] if high < 0x80 => {
             *input = rest;
             Some(u64::from(low & 0x7f) | u64::from(high) << 7)
+        }
+        // An offset delta takes three in a batch of over 8,192 records.
+        [low, middle, high, ref rest @ ..] if high < 0x80 => {
+            *input = rest;
+            Some(u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7 | u64::from(high) << 14)
         }
         _ => {
             let (value, len) = read_long(input)?;
@@ -50,7 +68,7 @@ fn read_long(input: &[u8]) -> Option<(u64, usize)> {
     None
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read_signed(input: &mut &[u8]) -> Option<i64> {
     read(input).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
 }

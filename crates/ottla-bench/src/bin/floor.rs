@@ -70,7 +70,7 @@ fn produce(job: &Job, line: &mut Line) -> Outcome {
             topic_id: Default::default(),
             partition,
             header,
-            body: whole.clone(),
+            body: whole.clone().into(),
         }];
         for buffer in
             (Produce { transactional_id: None, acks: -1, timeout_ms: 30_000, batches: &batches })

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ottla::{Client, Compression, Producer, Record, Tls, TlsSource};
+use ottla::{Bytes, Client, Compression, Producer, Record, Tls, TlsSource};
 use ottla_bench::job::{Job, Outcome};
 
 const TASKS: u64 = 64;
+/// Values of this size are given as `Bytes`, as they are to the rivals that take those.
+const SHARED_FROM: usize = 4 << 10;
 /// Long enough to fill every buffer.
 const WAIT: Duration = Duration::from_secs(5);
 
@@ -53,9 +55,8 @@ fn main() -> Outcome {
                 consumer.recv().await?;
                 tokio::time::sleep(WAIT).await;
             }
-            "produce-in-16-MiB" => produce(job, builder.buffer_size(16 << 20).build()?).await?,
-            "produce-on-4-connections" => {
-                produce(job, builder.connections_per_broker(4).build()?).await?
+            "produce-on-1-connection" => {
+                produce(job, builder.connections_per_broker(1).build()?).await?
             }
             "produce-in-vain" => {
                 tokio::time::timeout(WAIT, produce(job, producer()?))
@@ -86,8 +87,10 @@ fn main() -> Outcome {
 
 async fn produce(job: &Job, producer: Producer) -> Outcome {
     let topic = job.topic;
+    let is_shared = job.size >= SHARED_FROM && job.mode != "produce-borrowed";
     let record = move |(key, value): (&'static [u8], &'static [u8])| {
-        Record::new(topic).key(key).value(value)
+        let record = Record::new(topic).key(key);
+        if is_shared { record.value(Bytes::from_static(value)) } else { record.value(value) }
     };
     match &job.mode[..] {
         "produce-from-tasks" => {
@@ -117,6 +120,7 @@ async fn produce(job: &Job, producer: Producer) -> Outcome {
                 delivery.await?;
             }
         }
+        "produce" if !job.is_paced() => producer.send_all(job.records().map(record)).await?,
         _ => {
             for next in job.records() {
                 producer.send(record(next)).await?;

@@ -94,6 +94,14 @@ impl BatchHeader {
 
     /// Encodes the header that goes in front of `body`, with the checksum of both.
     pub fn encode(&self, body: &[u8]) -> [u8; HEADER_LEN] {
+        self.encode_for_pieces([body])
+    }
+
+    /// The same, for a body that is in pieces.
+    pub fn encode_for_pieces(
+        &self,
+        pieces: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> [u8; HEADER_LEN] {
         let mut header = [0; HEADER_LEN];
         let (mut front, checked) = header.split_at_mut(CHECKED_FROM);
         let mut out = &mut *checked;
@@ -105,11 +113,16 @@ impl BatchHeader {
         out.put_i16(self.producer_epoch);
         out.put_i32(self.base_sequence);
         out.put_i32(self.count);
+        let (mut checksum, mut body_len) = (crc32c::crc32c(checked), 0);
+        for piece in pieces {
+            checksum = crc32c::crc32c_append(checksum, piece.as_ref());
+            body_len += piece.as_ref().len();
+        }
         front.put_i64(self.base_offset);
-        front.put_i32((HEADER_LEN - UNCOUNTED + body.len()) as i32);
+        front.put_i32((HEADER_LEN - UNCOUNTED + body_len) as i32);
         front.put_i32(self.leader_epoch);
         front.put_i8(MAGIC);
-        front.put_u32(crc32c::crc32c_append(crc32c::crc32c(checked), body));
+        front.put_u32(checksum);
         header
     }
 }

@@ -6,6 +6,8 @@ use super::BatchHeader;
 use crate::WireError;
 use crate::varint::read_signed;
 
+/// A byte each for its length, attributes, two deltas, key, value and count of headers.
+const SMALLEST_RECORD: usize = 7;
 const BAD_RECORD: WireError = WireError::Malformed("a record does not fit its stated length");
 
 /// Where a key or value lies in the body. A negative length is null.
@@ -33,7 +35,6 @@ pub struct RecordLayout {
     pub offset_delta: i32,
     key: Span,
     value: Span,
-    headers: u32,
     end: u32,
 }
 
@@ -50,13 +51,30 @@ impl RecordLayout {
         let offset_delta = i32::try_from(read_signed(&mut record)?).ok()?;
         let key = span(&mut record, end)?;
         let value = span(&mut record, end)?;
-        let headers = (end - record.len()) as u32;
-        Some(Self { timestamp_delta, offset_delta, key, value, headers, end: end as u32 })
+        Some(Self { timestamp_delta, offset_delta, key, value, end: end as u32 })
     }
 
     /// Checks every record of a batch, so that later walks over `body` cannot fail. Gives the
     /// offset delta of the last.
     pub fn validate(header: &BatchHeader, body: &[u8]) -> Result<i32, WireError> {
+        Self::walk(header, body, |_| {})
+    }
+
+    /// Checks every record of a batch as [`validate`](Self::validate) does, and gives them all.
+    pub fn parse_all(header: &BatchHeader, body: &[u8]) -> Result<Vec<Self>, WireError> {
+        // The count is the peer's word, and the body's length is not.
+        let mut records =
+            Vec::with_capacity((body.len() / SMALLEST_RECORD).min(header.count as usize));
+        Self::walk(header, body, |record| records.push(record))?;
+        Ok(records)
+    }
+
+    #[inline(always)]
+    fn walk(
+        header: &BatchHeader,
+        body: &[u8],
+        mut visit: impl FnMut(Self),
+    ) -> Result<i32, WireError> {
         let (mut at, mut previous) = (0, -1);
         for _ in 0..header.count {
             let Some(record) = Self::parse(body, at).filter(|record| record.headers_fit(body))
@@ -67,6 +85,7 @@ impl RecordLayout {
                 return Err(WireError::Malformed("a record's offset is out of order"));
             }
             (at, previous) = (record.end(), record.offset_delta);
+            visit(record);
         }
         if at == body.len() {
             Ok(previous)
@@ -101,14 +120,19 @@ impl RecordLayout {
     /// The headers, in order and with repeats.
     #[inline]
     pub fn headers<'a>(&self, body: &'a [u8]) -> Headers<'a> {
-        let mut rest = body.get(self.headers as usize..self.end()).unwrap_or_default();
+        let mut rest = body.get(self.headers_start()..self.end()).unwrap_or_default();
         let count = read_signed(&mut rest).and_then(|count| usize::try_from(count).ok());
         Headers { left: count.unwrap_or(0).min(rest.len()), rest }
     }
 
     #[inline]
+    fn headers_start(&self) -> usize {
+        self.value.start as usize + self.value.len.max(0) as usize
+    }
+
+    #[inline]
     fn headers_fit(&self, body: &[u8]) -> bool {
-        let mut rest = &body[self.headers as usize..self.end()];
+        let mut rest = &body[self.headers_start()..self.end()];
         let Some(count @ 0..) = read_signed(&mut rest) else { return false };
         (0..count).all(|_| header(&mut rest).is_some()) && rest.is_empty()
     }

@@ -60,7 +60,22 @@ impl BatchWriter {
         self.append_at(body, self.count, record);
     }
 
-    /// The same, so far past the batch's first offset.
+    /// The same, but leaves the bytes of the value out, and gives the place where they belong.
+    pub fn append_without_value<'a, H>(
+        &mut self,
+        body: &mut Vec<u8>,
+        record: &NewRecord<'a, H>,
+    ) -> usize
+    where
+        H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    {
+        self.write_up_to_value(body, self.count, record);
+        let at = body.len();
+        write_headers(body, record.headers.clone());
+        at
+    }
+
+    /// Like [`append`](Self::append), so far past the batch's first offset.
     #[inline]
     pub(super) fn append_at<'a, H>(
         &mut self,
@@ -70,6 +85,18 @@ impl BatchWriter {
     ) where
         H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     {
+        self.write_up_to_value(body, offset_delta, record);
+        write_bytes(body, record.value.unwrap_or_default());
+        write_headers(body, record.headers.clone());
+    }
+
+    #[inline(always)]
+    fn write_up_to_value<H>(
+        &mut self,
+        body: &mut Vec<u8>,
+        offset_delta: i32,
+        record: &NewRecord<'_, H>,
+    ) {
         if self.count == 0 {
             self.base_timestamp = record.timestamp;
             self.max_timestamp = record.timestamp;
@@ -78,17 +105,12 @@ impl BatchWriter {
         let timestamp_delta = record.timestamp.wrapping_sub(self.base_timestamp);
         let len = record.fixed_len + signed_len(timestamp_delta) + signed_len(offset_delta.into());
 
-        write_signed(body, len as i64);
-        body.push(0);
-        write_signed(body, timestamp_delta);
-        write_signed(body, offset_delta.into());
-        write_field(body, record.key);
-        write_field(body, record.value);
-        write_signed(body, record.headers.len() as i64);
-        for (name, value) in record.headers.clone() {
-            write_field(body, Some(name));
-            write_field(body, value);
-        }
+        write_prefix(
+            body,
+            [len as i64, timestamp_delta, offset_delta.into(), stated_len(record.key)],
+        );
+        write_bytes(body, record.key.unwrap_or_default());
+        write_signed(body, stated_len(record.value));
         self.count += 1;
     }
 
@@ -124,15 +146,51 @@ fn write_signed(out: &mut Vec<u8>, value: i64) {
     varint::write(out, zigzag(value));
 }
 
-#[inline]
-fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
-    write_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
-    if let Some(bytes) = field {
-        if cfg!(target_env = "musl") {
-            copy_inline(out, bytes);
-        } else {
-            out.extend_from_slice(bytes);
+/// A record's length, its attributes, its two deltas and its key's length. They nearly always fit in
+/// one word, and to append that is several times quicker than to push each byte.
+#[inline(always)]
+fn write_prefix(out: &mut Vec<u8>, numbers: [i64; 4]) {
+    let [len, timestamp_delta, offset_delta, key_len] = numbers.map(zigzag);
+    let fields = [len, 0, timestamp_delta, offset_delta, key_len];
+    if len | timestamp_delta | offset_delta | key_len >= varint::SHORT {
+        return fields.into_iter().for_each(|field| varint::write(out, field));
+    }
+    let (mut word, mut used) = (0u128, 0);
+    for field in fields.into_iter().rev() {
+        let (bytes, len) = varint::short(field);
+        word = word << (8 * len) | u128::from(bytes);
+        used += len;
+    }
+    let start = out.len();
+    out.extend_from_slice(&word.to_le_bytes());
+    out.truncate(start + used);
+}
+
+#[inline(always)]
+fn write_headers<'a>(
+    out: &mut Vec<u8>,
+    headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) {
+    write_signed(out, headers.len() as i64);
+    for (name, value) in headers {
+        for field in [Some(name), value] {
+            write_signed(out, stated_len(field));
+            write_bytes(out, field.unwrap_or_default());
         }
+    }
+}
+
+#[inline]
+fn stated_len(field: Option<&[u8]>) -> i64 {
+    field.map_or(-1, |bytes| bytes.len() as i64)
+}
+
+#[inline(always)]
+fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    if cfg!(target_env = "musl") {
+        copy_inline(out, bytes);
+    } else {
+        out.extend_from_slice(bytes);
     }
 }
 

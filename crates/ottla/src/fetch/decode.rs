@@ -46,7 +46,7 @@ pub(crate) struct Decoded {
     pub(crate) decoded_batches: Vec<DecodedBatch>,
     /// The offset after the last batch, whether that showed any records or not.
     pub(crate) next_offset: i64,
-    /// The memory that decompression has added.
+    /// The memory that decompression, and the table of each batch's records, have added.
     pub(crate) inflated: usize,
     /// The memory that the decoded batches keep alive, as far as it is this partition's.
     pub(crate) weight: usize,
@@ -220,13 +220,14 @@ impl Fetched {
                 }
                 None => self.log.slice_ref(batch.body()),
             };
-            let last_delta = RecordLayout::validate(&header, &body)?;
+            let records = RecordLayout::parse_all(&header, &body)?;
+            decoded.inflated += size_of_val(&records[..]);
             cost = cost.max(body.len());
             if !is_control {
                 decoded.decoded_batches.extend(DecodedBatch::from_offset(
                     header,
                     body,
-                    last_delta,
+                    records,
                     decoded.next_offset,
                 ));
             } else if is_abort_marker(&body) {
@@ -248,15 +249,15 @@ impl Fetched {
             .ok_or(WireError::Malformed("a message is cut short"))?;
         let (header, body) =
             message.to_batch(|codec, wrapped| codecs.decompress(codec, wrapped, limit))?;
-        let last_delta = RecordLayout::validate(&header, &body)?;
+        let records = RecordLayout::parse_all(&header, &body)?;
         let len = message.len;
         // Each message has a batch to itself, which may take more memory than its record does.
-        let added = body.len() + size_of::<DecodedBatch>();
+        let added = body.len() + size_of::<DecodedBatch>() + size_of_val(&records[..]);
         decoded.inflated += added;
         decoded.decoded_batches.extend(DecodedBatch::from_offset(
             header,
             body.into(),
-            last_delta,
+            records,
             decoded.next_offset,
         ));
         decoded.next_offset = decoded.next_offset.max(header.next_offset());

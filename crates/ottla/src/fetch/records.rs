@@ -13,9 +13,8 @@ use super::HeaderIter;
 pub(crate) struct DecodedBatch {
     header: BatchHeader,
     pub(crate) body: Bytes,
-    /// Where the first record to show starts, and how many there are from there.
-    start: usize,
-    count: usize,
+    /// Those to show. They are kept from the check of the batch, so that none is parsed twice.
+    records: Vec<RecordLayout>,
     pub(crate) last_offset: i64,
 }
 
@@ -24,20 +23,13 @@ impl DecodedBatch {
     pub(super) fn from_offset(
         header: BatchHeader,
         body: Bytes,
-        last_delta: i32,
+        mut records: Vec<RecordLayout>,
         from: i64,
     ) -> Option<Self> {
-        let early = RecordLayout::all(&body)
-            .take_while(|record| header.base_offset + i64::from(record.offset_delta) < from);
-        let (skipped, start) = early.fold((0, 0), |(count, _), record| (count + 1, record.end()));
-        let count = header.count as usize - skipped;
-        (count > 0).then_some(Self {
-            header,
-            body,
-            start,
-            count,
-            last_offset: header.base_offset + i64::from(last_delta),
-        })
+        let offset = |record: &RecordLayout| header.base_offset + i64::from(record.offset_delta);
+        let early = records.partition_point(|record| offset(record) < from);
+        records.drain(..early);
+        Some(Self { last_offset: offset(records.last()?), header, body, records })
     }
 }
 
@@ -45,7 +37,7 @@ impl DecodedBatch {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RecordCursor {
     batch_index: usize,
-    at: usize,
+    record_index: usize,
     /// How many records are left, in all batches.
     pub(crate) left: usize,
 }
@@ -54,8 +46,8 @@ impl RecordCursor {
     pub(crate) fn start(decoded_batches: &[DecodedBatch]) -> Self {
         Self {
             batch_index: 0,
-            at: decoded_batches.first().map_or(0, |batch| batch.start),
-            left: decoded_batches.iter().map(|batch| batch.count).sum(),
+            record_index: 0,
+            left: decoded_batches.iter().map(|batch| batch.records.len()).sum(),
         }
     }
 
@@ -63,14 +55,13 @@ impl RecordCursor {
     pub(crate) fn at_offset(decoded_batches: &[DecodedBatch], offset: i64) -> Self {
         let skipped = decoded_batches.iter().take_while(|batch| batch.last_offset < offset).count();
         let mut cursor = Self { batch_index: skipped, ..Self::start(&decoded_batches[skipped..]) };
-        loop {
-            let before = cursor;
-            match cursor.advance(decoded_batches) {
-                Some((index, layout))
-                    if RecordRef::new(&decoded_batches[index], layout).offset() < offset => {}
-                _ => return before,
-            }
+        if let Some(batch) = decoded_batches.get(skipped) {
+            let is_earlier =
+                |layout: &RecordLayout| RecordRef::new(batch, *layout).offset() < offset;
+            cursor.record_index = batch.records.partition_point(is_earlier);
+            cursor.left -= cursor.record_index;
         }
+        cursor
     }
 
     /// Steps over one record, and gives the index of its batch with its layout.
@@ -80,13 +71,13 @@ impl RecordCursor {
         decoded_batches: &[DecodedBatch],
     ) -> Option<(usize, RecordLayout)> {
         let mut batch = decoded_batches.get(self.batch_index)?;
-        if self.at == batch.body.len() {
+        if self.record_index == batch.records.len() {
             batch = decoded_batches.get(self.batch_index + 1)?;
             self.batch_index += 1;
-            self.at = batch.start;
+            self.record_index = 0;
         }
-        let layout = RecordLayout::parse(&batch.body, self.at)?;
-        self.at = layout.end();
+        let layout = *batch.records.get(self.record_index)?;
+        self.record_index += 1;
         self.left -= 1;
         Some((self.batch_index, layout))
     }

@@ -18,7 +18,7 @@ use super::connection::Connection;
 use super::context::Net;
 use super::dialer::DialTarget;
 use super::liveness::SILENCE;
-use super::peers::{BOOTSTRAP, CONTROL};
+use super::peers::{BOOTSTRAP, CONTROL, FURTHER_PRODUCE};
 use super::race::{all_failed, race};
 use super::sasl::SaslMechanism;
 use super::status::Status;
@@ -43,7 +43,10 @@ pub(crate) async fn dial(
     pool: &'static str,
 ) -> Result<Connection> {
     let outcome = Dial { addressee, ..Dial::new(net, address, pool) }.run().await;
-    net.peers.on_dialled(address, &outcome);
+    // A broker at its max.connections.per.ip is not down.
+    if outcome.is_ok() || pool != FURTHER_PRODUCE {
+        net.peers.on_dialled(address, &outcome);
+    }
     let connection = outcome?;
     connection.status().state().is_ready = true;
     if connection.accepts::<PushTelemetryRequest>(0) {

@@ -16,6 +16,8 @@ use crate::types::Address;
 /// The name of the connection pool that a whole client shares, for requests to which a broker
 /// responds at once.
 pub(crate) const CONTROL: &str = "control";
+/// The pools of a producer's further connections, which it can do without.
+pub(crate) const FURTHER_PRODUCE: &str = "produce-further";
 /// Stands for the pool of connections to bootstrap servers. One that turns out to lead to a known
 /// broker joins the control pool.
 pub(crate) const BOOTSTRAP: &str = "bootstrap";

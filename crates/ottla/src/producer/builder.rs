@@ -105,12 +105,12 @@ impl ProducerBuilder {
         self
     }
 
-    /// How many connections to open to each broker, from 1 (the default) to 64. A broker serves one
-    /// request of a connection at a time, so more of them raise the rate of a producer that it holds
-    /// back. Each partition keeps to one, and so stays in order.
+    /// How many connections to open to each broker, from 1 to 64. A broker serves one connection's
+    /// requests in turn, which can hold the rate back. By default there is one, and up to eight for as
+    /// long as that raises a rate of over 20 MB/s. Each partition stays in order either way.
     #[doc(alias = "connections.per.broker")]
     pub fn connections_per_broker(mut self, count: usize) -> Self {
-        self.settings.connections = count;
+        self.settings.connections = Some(count);
         self
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::buffer::{Accumulator, Delivery, Failures, Ticket};
+use super::buffer::{Accumulator, Delivery, Failures, Run, Ticket};
 use super::purge::Purge;
 use super::record::Record;
 use super::settings::ProducerSettings;
@@ -77,11 +77,11 @@ impl Producer {
         (producer, transactions)
     }
 
-    /// Copies a record into the buffer. **The record is not written yet**: await the [`Delivery`]
+    /// Puts a record in the buffer. **The record is not written yet**: await the [`Delivery`]
     /// for that, or flush.
     ///
     /// It waits only for room: while the buffer is full, or while more is queued for the record's
-    /// leader than that is likely to confirm well within the delivery timeout. One task's
+    /// leader than that can take soon. One task's
     /// records for a topic keep the order in which their sends were first polled.
     ///
     /// # Errors
@@ -107,6 +107,46 @@ impl Producer {
             return Ok(delivery);
         }
         Box::pin(self.send_when_there_is_room(&record)).await
+    }
+
+    /// Sends these records in turn, as [`send`](Self::send) would, for less CPU. It gives no
+    /// [`Delivery`], so a flush or the [delivery callback](crate::ProducerBuilder::on_delivery) tells
+    /// of failures.
+    ///
+    /// Up to 32 records share one reading of the clock, so the iterator should not block.
+    ///
+    /// ```no_run
+    /// # async fn example(mut producer: ottla::Producer, lines: Vec<String>) -> ottla::Result<()> {
+    /// producer.send_all(lines.iter().map(|line| ottla::Record::new("logs").value(line))).await?;
+    /// producer.flush().await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `send`, at the first record that is not accepted. Those before it are in the buffer, and
+    /// those after it are not taken from the iterator. Pass that as `&mut` to carry on with them.
+    ///
+    /// # Panics
+    ///
+    /// As for `send`.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped before it ends, the last record that it has taken may not be sent.
+    #[doc(alias = "produce_batch", alias = "send_batch")]
+    pub async fn send_all<'a>(&self, records: impl IntoIterator<Item = Record<'a>>) -> Result<()> {
+        let mut records = records.into_iter();
+        loop {
+            tokio::task::coop::consume_budget().await;
+            match self.accumulator.append_run(&mut records)? {
+                Run::Continues => {}
+                Run::MustWait(record) => {
+                    drop(Box::pin(self.send_when_there_is_room(&record)).await?)
+                }
+                Run::Ended => return Ok(()),
+            }
+        }
     }
 
     async fn send_when_there_is_room(&self, record: &Record<'_>) -> Result<Delivery> {

@@ -7,6 +7,10 @@ use crate::types::{Header, Payload};
 
 /// A record to send. Its parts may be borrowed: they are copied once, straight into a batch.
 ///
+/// A value of 4 KiB or more that is given as [`Bytes`](crate::Bytes) is not copied at all, unless the
+/// producer compresses or has a delivery callback. It is kept until the record is settled, and its
+/// length counts against the buffer. If it is a slice of something larger, that is kept alive too.
+///
 /// Without a key its key is null, and without a value it is a tombstone.
 ///
 /// ```

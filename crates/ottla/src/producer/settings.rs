@@ -67,7 +67,8 @@ pub(crate) struct ProducerSettings {
     /// If not, a request of several batches to a slow broker may be larger.
     pub(crate) is_request_size_set: bool,
     pub(crate) buffer_size: usize,
-    pub(crate) connections: usize,
+    /// To each broker. With `None` the producer finds out how many are worth having.
+    pub(crate) connections: Option<usize>,
     pub(crate) delivery_timeout: Option<Duration>,
     /// How long `send` waits for room, if not for the delivery timeout.
     pub(crate) max_block: Option<Duration>,
@@ -107,7 +108,7 @@ impl Default for ProducerSettings {
             max_request_size: 1 << 20,
             is_request_size_set: false,
             buffer_size: 64 << 20,
-            connections: 1,
+            connections: None,
             delivery_timeout: None,
             max_block: None,
             max_in_flight: usize::MAX,
@@ -127,6 +128,12 @@ impl Default for ProducerSettings {
 }
 
 impl ProducerSettings {
+    /// The number of connections to each broker, unless that may change. With acks=0 a partition could
+    /// not tell when it is safe to move to another.
+    pub(crate) fn fixed_connections(&self) -> Option<usize> {
+        self.connections.or((self.acks == Acks::None).then_some(1))
+    }
+
     pub(crate) fn is_idempotent(&self) -> bool {
         self.idempotence.unwrap_or(self.acks == Acks::All)
     }
@@ -167,10 +174,9 @@ impl ProducerSettings {
         if self.buffer_size == 0 {
             return Err(Error::invalid("the producer's buffer size (buffer.memory) must not be 0"));
         }
-        if !(1..=64).contains(&self.connections) {
+        if let Some(count @ (0 | 65..)) = self.connections {
             return Err(Error::invalid(format!(
-                "a producer takes 1 to 64 connections to each broker (connections.per.broker), not {}",
-                self.connections
+                "a producer takes 1 to 64 connections to each broker (connections.per.broker), not {count}"
             )));
         }
         if self.linger >= delivery_timeout {

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_wire::ResponseError::{self, *};
-use ottla_wire::batch::BatchHeader;
+use ottla_wire::batch::{BatchHeader, Body};
 use ottla_wire::frame::RequestHead;
 use ottla_wire::messages::produce_response::{NodeEndpoint, PartitionProduceResponse};
 use ottla_wire::messages::{ApiKey, ProduceRequest, ProduceResponse};
@@ -46,7 +46,7 @@ pub(crate) struct PartitionBatch {
     pub(crate) partition: TopicPartition,
     pub(crate) topic_id: Option<Uuid>,
     pub(crate) header: BatchHeader,
-    pub(crate) body: Bytes,
+    pub(crate) body: Body,
 }
 
 /// What a response says about one batch.
@@ -116,7 +116,7 @@ pub(crate) fn request(
             topic: batch.partition.topic(),
             topic_id: batch.topic_id.unwrap_or_default(),
             partition: batch.partition.partition,
-            header: batch.header.encode(&body),
+            header: batch.header.encode_for_pieces(body.pieces()),
             body,
         }
     });

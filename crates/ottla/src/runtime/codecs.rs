@@ -1,6 +1,7 @@
 //! Compression with pooled contexts and pooled output.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use ottla_wire::WireError;
@@ -9,18 +10,23 @@ use parking_lot::Mutex;
 
 use super::BufferPool;
 
-/// A first guess at how much a batch expands.
-const TYPICAL_RATIO: usize = 6;
+/// How much a batch expands is kept in sixteenths.
+const RATIO_UNIT: usize = 16;
+const FIRST_GUESS: usize = 4 * RATIO_UNIT;
+/// One batch that expands a thousandfold must not have that much set aside for the next.
+const HIGHEST_GUESS: usize = 16 * RATIO_UNIT;
 
 pub(crate) struct Codecs {
     /// The codecs' working memory, which is costly to set up. A call takes one set and returns it.
     idle: Mutex<Vec<Contexts>>,
     buffers: Arc<BufferPool>,
+    /// How much the last batch expanded. A buffer of the wrong size costs a copy.
+    ratio: AtomicUsize,
 }
 
 impl Codecs {
     pub(crate) fn new(buffers: Arc<BufferPool>) -> Self {
-        Self { idle: Mutex::default(), buffers }
+        Self { idle: Mutex::default(), buffers, ratio: FIRST_GUESS.into() }
     }
 
     pub(crate) fn compress(
@@ -38,8 +44,13 @@ impl Codecs {
         input: &[u8],
         limit: usize,
     ) -> Result<Bytes, WireError> {
-        let expected_len = input.len().saturating_mul(TYPICAL_RATIO).min(limit);
-        self.run(expected_len, |contexts, out| contexts.decompress(codec, input, out, limit))
+        let expected_len = input.len().saturating_mul(self.ratio.load(Relaxed)) / RATIO_UNIT;
+        let output = self.run(expected_len.min(limit), |contexts, out| {
+            contexts.decompress(codec, input, out, limit)
+        })?;
+        let ratio = output.len().saturating_mul(RATIO_UNIT) / input.len().max(1);
+        self.ratio.store(ratio.min(HIGHEST_GUESS), Relaxed);
+        Ok(output)
     }
 
     fn run(

@@ -18,6 +18,17 @@ enum Repr<'a> {
     Shared(Bytes),
 }
 
+impl Payload<'_> {
+    /// Its bytes, if it was given as [`Bytes`].
+    #[inline]
+    pub(crate) fn as_shared(&self) -> Option<&Bytes> {
+        match &self.0 {
+            Repr::Shared(bytes) => Some(bytes),
+            Repr::Borrowed(_) | Repr::Vec(_) => None,
+        }
+    }
+}
+
 impl Deref for Payload<'_> {
     type Target = [u8];
 

@@ -35,12 +35,13 @@ const WORKLOADS: [(&str, Shape); 6] = [
 ];
 const MUSL: &str = "ottla-musl";
 /// ottla's other paths and settings, with the workload that each runs on.
-const PATHS: [(&str, &str); 5] = [
+const PATHS: [(&str, &str); 6] = [
+    ("W1", "produce-by-send"),
     ("W1", "produce-and-await"),
     ("W1", "produce-from-tasks"),
-    ("W1", "produce-in-16-MiB"),
     ("W1", "consume-in-group"),
-    ("W4", "produce-on-4-connections"),
+    ("W4", "produce-borrowed"),
+    ("W4", "produce-on-1-connection"),
 ];
 
 /// By workload, mode and client. A run that failed is `None`.

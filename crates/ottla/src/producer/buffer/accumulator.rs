@@ -1,6 +1,6 @@
 //! Taking records in: choosing each one's partition, and finding it room in a batch.
 //!
-//! A record costs one lock and one copy, with no allocation and no channel.
+//! A record costs one lock and at most one copy, with no allocation and no channel.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,7 +15,8 @@ use super::delivery::{Completion, Delivery};
 use super::incomplete::IncompleteBatches;
 use super::mailbox::{Mailbox, PurgeRequest};
 use super::partition_buffer::{
-    Allocation, AppendResult, BOOKKEEPING, HeaderList, Memory, PartitionBuffer, PendingRecord,
+    Accepted, Allocation, AppendResult, BOOKKEEPING, HeaderList, Memory, PartitionBuffer,
+    PendingRecord,
 };
 use super::routes::{Route, Routes, TopicState};
 use super::send_order::SendOrder;
@@ -29,9 +30,11 @@ use crate::producer::record::Record;
 use crate::producer::settings::ProducerSettings;
 use crate::runtime::{Budget, BufferPool, Runtime, now, sleep_until};
 use crate::stats::{Gauge, Metrics};
-use crate::types::check_topic_name;
+use crate::types::{Payload, check_topic_name};
 
 const SMALLEST_ALLOCATION: usize = 512;
+/// A value that is shorter costs less to copy than to hand to the socket by itself.
+const SMALLEST_SHARED_VALUE: usize = 4 << 10;
 
 pub(crate) struct Accumulator {
     pub(crate) settings: ProducerSettings,
@@ -63,11 +66,18 @@ pub(super) enum Caller {
     Unassigned { opened: Instant, flush_number: u64 },
 }
 
-pub(super) enum Placement {
-    Done(Delivery),
+pub(super) enum Placement<A> {
+    Done(A),
     NoRoom,
     /// The topic's route has changed, so the caller must look it up again.
     Retry,
+}
+
+/// What ended a run of records.
+pub(crate) enum Run<'a> {
+    Continues,
+    MustWait(Record<'a>),
+    Ended,
 }
 
 impl Accumulator {
@@ -77,7 +87,8 @@ impl Accumulator {
         runtime: Arc<Runtime>,
     ) -> Self {
         let budget = Budget::new(settings.buffer_size);
-        let windows = Windows::new(delivery_timeout, settings.buffer_size);
+        let windows =
+            Windows::new(delivery_timeout, settings.buffer_size, settings.max_request_size);
         Self {
             backlog: Backlog::new(windows, budget.clone()),
             budget,
@@ -104,16 +115,65 @@ impl Accumulator {
         record: &Record<'_>,
         ticket: Option<Ticket>,
     ) -> Result<Option<Delivery>> {
+        let published = self.routes.published();
+        self.append_by(published.get(&record.topic), record, self.timestamp(record), ticket)
+    }
+
+    #[inline]
+    fn timestamp(&self, record: &Record<'_>) -> i64 {
+        record.timestamp.unwrap_or_else(|| self.runtime.wall_ms())
+    }
+
+    /// Appends up to `RUN` of these records, which share a lookup of their topic and a reading of the
+    /// clock. It stops at one that has to wait.
+    pub(crate) fn append_run<'a>(
+        &self,
+        records: &mut impl Iterator<Item = Record<'a>>,
+    ) -> Result<Run<'a>> {
+        const RUN: usize = 32;
+        let published = self.routes.published();
+        let (mut route, mut now_ms) = (None::<&Route>, None);
+        for _ in 0..RUN {
+            let Some(record) = records.next() else { return Ok(Run::Ended) };
+            if self.send_order.has_earlier_send(&record.topic) {
+                return Ok(Run::MustWait(record));
+            }
+            route = route
+                .filter(|route| {
+                    !route.is_replaced() && *route.topic.unassigned.topic == *record.topic
+                })
+                .or_else(|| published.get(&record.topic));
+            let timestamp = match record.timestamp {
+                Some(own) => own,
+                None => *now_ms.get_or_insert_with(|| self.runtime.wall_ms()),
+            };
+            if self.append_by::<()>(route, &record, timestamp, Some(Ticket::NEWCOMER))?.is_none() {
+                return Ok(Run::MustWait(record));
+            }
+        }
+        Ok(Run::Continues)
+    }
+
+    /// `published` is the topic's route, if the caller has found it.
+    #[inline(always)]
+    fn append_by<A: Accepted>(
+        &self,
+        mut published: Option<&Route>,
+        record: &Record<'_>,
+        timestamp: i64,
+        ticket: Option<Ticket>,
+    ) -> Result<Option<A>> {
         let key = record.key.as_deref();
         let value = record.value.as_deref();
         let headers =
             record.header_list().iter().map(|header| (header.name_bytes(), header.value()));
-        let timestamp = record.timestamp.unwrap_or_else(|| self.runtime.wall_ms());
+        let shared_value = record.value.as_ref().and_then(Payload::as_shared);
         let pending = PendingRecord {
             encoded: NewRecord::new(timestamp, key, value, headers),
             timestamp,
             partition: record.partition,
             tag: record.tag,
+            shared_value: shared_value.filter(|value| self.may_share(value.len())),
         };
         let len = pending.encoded.max_len();
         if len + HEADER_LEN > self.settings.max_request_size
@@ -124,9 +184,8 @@ impl Accumulator {
         }
         let caller = ticket.map_or(Caller::TrySend, Caller::Send);
         loop {
-            let published = self.routes.published();
             let latest;
-            let route = match published.get(&record.topic) {
+            let route = match published.take() {
                 Some(route) => route,
                 None => {
                     latest = self.latest_route(&record.topic)?;
@@ -152,6 +211,14 @@ impl Accumulator {
                 Placement::Retry => {}
             }
         }
+    }
+
+    /// A codec and the delivery callback both need a batch's records in one piece.
+    #[inline]
+    fn may_share(&self, value_len: usize) -> bool {
+        value_len >= SMALLEST_SHARED_VALUE
+            && self.settings.compression.codec().is_none()
+            && self.settings.on_delivery.is_none()
     }
 
     /// Waits behind the current task's earlier sends to the topic, and then for room. Gives
@@ -206,15 +273,15 @@ impl Accumulator {
     }
 
     /// Chooses the record's partition, and appends it there.
-    #[inline]
-    pub(super) fn append_to_topic<'a>(
+    #[inline(always)]
+    pub(super) fn append_to_topic<'a, A: Accepted>(
         &self,
         route: &Route,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         record: &PendingRecord<'a, impl HeaderList<'a>>,
         caller: Caller,
-    ) -> Result<Placement> {
+    ) -> Result<Placement<A>> {
         let topic = &route.topic.unassigned.topic;
         let partitions = route.partitions.len() as i32;
         if partitions == 0 {
@@ -278,13 +345,13 @@ impl Accumulator {
     /// For a record that may need a new batch, or more memory for the open one. That is allocated
     /// outside the buffer's lock, and so another sender may get in between, and the step repeats.
     #[inline(never)]
-    fn append_with_allocation<'a>(
+    fn append_with_allocation<'a, A: Accepted>(
         &self,
         topic: &TopicState,
         buffer: &Arc<PartitionBuffer>,
         record: &PendingRecord<'a, impl HeaderList<'a>>,
         caller: Caller,
-    ) -> Result<Placement> {
+    ) -> Result<Placement<A>> {
         let mut allocation = Allocation::default();
         let placement = loop {
             let limit = topic.batch_limit.load(Ordering::Relaxed);
@@ -319,8 +386,11 @@ impl Accumulator {
                 }
             };
             let len = BufferPool::capacity_for(len.max(SMALLEST_ALLOCATION));
+            let is_shared = record.shared_value.is_some() && buffer.partition.is_some();
             allocation.memory = Some(Memory {
-                bytes: self.runtime.buffers.take(len),
+                // What lies between shared values is little, and grows by itself.
+                bytes: if is_shared { Vec::new() } else { self.runtime.buffers.take(len) },
+                capacity: len,
                 charge: self.budget.charge(len + BOOKKEEPING),
                 unconfirmed: self.backlog.add(buffer.id, len),
             });

@@ -43,7 +43,7 @@ impl Backlog {
 
     pub(crate) fn add(self: &Arc<Self>, buffer: BufferId, bytes: usize) -> Unconfirmed {
         self.with(|windows| windows.add(buffer, bytes));
-        Unconfirmed { backlog: self.clone(), buffer, bytes }
+        Unconfirmed { backlog: self.clone(), buffer, bytes, is_sent: false }
     }
 }
 
@@ -60,6 +60,7 @@ pub(crate) struct Unconfirmed {
     backlog: Arc<Backlog>,
     buffer: BufferId,
     bytes: usize,
+    is_sent: bool,
 }
 
 impl Unconfirmed {
@@ -72,6 +73,13 @@ impl Unconfirmed {
         self.bytes = bytes;
     }
 
+    /// The batch is in a request. It counts as sent from now on, even while it waits to be sent again.
+    pub(crate) fn on_sent(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.is_sent, true) {
+            self.backlog.with(|windows| windows.on_sent(now, self.buffer, self.bytes));
+        }
+    }
+
     /// The same place in the backlog, for a batch that takes over some of this one's records.
     pub(crate) fn for_piece(&self, bytes: usize) -> Self {
         self.backlog.add(self.buffer, bytes)
@@ -80,14 +88,24 @@ impl Unconfirmed {
     /// The leader has confirmed the batch, so long after it was ready to leave.
     pub(crate) fn confirm(mut self, now: Instant, latency: Duration) {
         let bytes = std::mem::take(&mut self.bytes);
-        self.backlog.with(|windows| windows.on_confirmed(now, self.buffer, bytes, latency));
+        self.backlog.with(|windows| {
+            if self.is_sent {
+                windows.on_settled(self.buffer, bytes);
+            }
+            windows.on_confirmed(now, self.buffer, bytes, latency);
+        });
     }
 }
 
 impl Drop for Unconfirmed {
     fn drop(&mut self) {
         if self.bytes > 0 {
-            self.backlog.with(|windows| windows.remove(self.buffer, self.bytes));
+            self.backlog.with(|windows| {
+                if self.is_sent {
+                    windows.on_settled(self.buffer, self.bytes);
+                }
+                windows.remove(self.buffer, self.bytes);
+            });
         }
     }
 }

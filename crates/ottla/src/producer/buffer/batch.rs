@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ottla_wire::batch::{
-    Attributes, BatchHeader, BatchWriter, HEADER_LEN, NewRecord, RecordLayout,
+    Attributes, BatchHeader, BatchWriter, Body, HEADER_LEN, NewRecord, RecordLayout,
 };
 
 use super::accumulator::Accumulator;
@@ -23,7 +23,7 @@ const AGED_MS: i64 = 60 * 60 * 1000;
 
 pub(crate) struct ProducerBatch {
     pub(crate) header: BatchHeader,
-    pub(crate) body: Bytes,
+    pub(crate) body: Body,
     pub(crate) completion: Completion,
     /// The body's length before compression.
     pub(crate) raw_len: usize,
@@ -41,9 +41,9 @@ impl ProducerBatch {
         accumulator: &Accumulator,
     ) -> Self {
         let runtime = &accumulator.runtime;
-        let Memory { bytes, mut charge, mut unconfirmed } = batch.memory;
+        let Memory { bytes, mut charge, mut unconfirmed, .. } = batch.memory;
         let header = batch.writer.header(Attributes::default());
-        let body = runtime.buffers.share(bytes);
+        let body = Body::new(runtime.buffers.share(bytes), batch.shared_values);
         unconfirmed.resize(HEADER_LEN + body.len());
         buffer.count(|counts| counts.records_sealed += header.count as u64);
         if batch.completion.needs_records() {
@@ -53,7 +53,7 @@ impl ProducerBatch {
                 topic: buffer.topic.clone(),
                 partition: buffer.partition,
                 header,
-                body: body.clone(),
+                body: body.joined(),
                 tags: batch.tags,
                 _charge: Some(std::mem::replace(&mut charge, accumulator.budget.charge(0))),
             });
@@ -73,10 +73,10 @@ impl ProducerBatch {
     /// A batch that does not shrink stays as it is, and so within the size that was checked.
     pub(crate) fn compress(mut self, settings: &ProducerSettings, runtime: &Runtime) -> Self {
         let Some(codec) = settings.compression.codec() else { return self };
-        match runtime.codecs.compress(codec, settings.level(), &self.body) {
+        match runtime.codecs.compress(codec, settings.level(), &self.body.joined()) {
             Ok(body) if body.len() < self.body.len() => {
                 self.charge.set(BufferPool::capacity_for(body.len()) + BOOKKEEPING);
-                self.body = body;
+                self.body = body.into();
                 self.header.attributes = Some(codec).into();
             }
             Ok(_) => {}
@@ -128,10 +128,11 @@ impl ProducerBatch {
 
     fn raw_body(&self, runtime: &Runtime) -> Result<Bytes> {
         match self.header.attributes.codec().map_err(Error::wire)? {
-            Some(codec) => {
-                runtime.codecs.decompress(codec, &self.body, self.raw_len).map_err(Error::wire)
-            }
-            None => Ok(self.body.clone()),
+            Some(codec) => runtime
+                .codecs
+                .decompress(codec, &self.body.joined(), self.raw_len)
+                .map_err(Error::wire),
+            None => Ok(self.body.joined()),
         }
     }
 }

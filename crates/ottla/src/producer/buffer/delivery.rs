@@ -207,6 +207,12 @@ impl Completion {
         Delivery { result: self.result.clone(), index: self.count - 1, timestamp, waker: None }
     }
 
+    /// The same, for a record whose result only a flush or the callback reports.
+    #[inline]
+    pub(crate) fn extend_unwatched(&mut self) {
+        self.count += 1;
+    }
+
     /// Gives true if it was sent before.
     pub(crate) fn mark_sent(&mut self) -> bool {
         self.if_dropped.replace(WriteOutcome::Unknown) == Some(WriteOutcome::Unknown)

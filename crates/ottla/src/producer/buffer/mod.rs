@@ -18,7 +18,7 @@ mod txn_state;
 mod unassigned;
 mod windows;
 
-pub(crate) use accumulator::Accumulator;
+pub(crate) use accumulator::{Accumulator, Run};
 pub(crate) use batch::ProducerBatch;
 pub(crate) use buffer_id::BufferId;
 pub use delivery::Delivery;

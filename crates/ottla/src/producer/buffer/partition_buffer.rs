@@ -5,7 +5,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ottla_wire::batch::{Attributes, BatchWriter, NewRecord};
+use bytes::Bytes;
+use ottla_wire::batch::{Attributes, BatchWriter, NewRecord, SharedValue};
 use parking_lot::Mutex;
 
 use super::backlog::Unconfirmed;
@@ -34,6 +35,27 @@ pub(crate) struct PendingRecord<'a, H> {
     /// The partition that the user chose.
     pub(crate) partition: Option<i32>,
     pub(crate) tag: u64,
+    /// The value, if the batch may keep a reference to it in place of a copy.
+    pub(crate) shared_value: Option<&'a Bytes>,
+}
+
+/// What a sender gets for a record that has been accepted: its [`Delivery`], or nothing.
+pub(crate) trait Accepted {
+    fn as_next_of(completion: &mut Completion, timestamp: i64) -> Self;
+}
+
+impl Accepted for Delivery {
+    #[inline(always)]
+    fn as_next_of(completion: &mut Completion, timestamp: i64) -> Self {
+        completion.extend(timestamp)
+    }
+}
+
+impl Accepted for () {
+    #[inline(always)]
+    fn as_next_of(completion: &mut Completion, _: i64) {
+        completion.extend_unwatched();
+    }
 }
 
 pub(crate) struct PartitionBuffer {
@@ -90,10 +112,15 @@ pub(crate) struct UnsealedBatch {
     pub(crate) partitions: Vec<Option<i32>>,
     /// Each record's tag, up to the last that is not 0.
     pub(crate) tags: Vec<u64>,
+    /// The values that it refers to, and their length together.
+    pub(crate) shared_values: Vec<SharedValue>,
+    shared_len: usize,
 }
 
 pub(crate) struct Memory {
     pub(crate) bytes: Vec<u8>,
+    /// The length that has been charged for. Values that the batch only refers to take up part of it.
+    pub(crate) capacity: usize,
     pub(crate) charge: Charge,
     pub(crate) unconfirmed: Unconfirmed,
 }
@@ -105,11 +132,11 @@ pub(crate) struct Allocation {
     pub(crate) opening: Option<(Completion, Instant)>,
 }
 
-pub(crate) enum AppendResult {
+pub(crate) enum AppendResult<A> {
     /// The record is in a batch that the task knows of.
-    Added(Delivery),
+    Added(A),
     /// The record is in a new batch, and `filled` says whether that closed an earlier one.
-    Opened { delivery: Delivery, filled: bool },
+    Opened { delivery: A, filled: bool },
     /// The open batch needs a buffer of this many bytes.
     NeedsRoom(usize),
     /// A new batch is needed, with a buffer of `least` bytes, or better `likely`.
@@ -133,34 +160,34 @@ impl PartitionBuffer {
 
     /// Appends to the open batch if that has room already, as it does for nearly every record.
     #[inline]
-    pub(crate) fn try_append<'a>(
+    pub(crate) fn try_append<'a, A: Accepted>(
         &self,
         record: &PendingRecord<'a, impl HeaderList<'a>>,
         limit: usize,
-    ) -> Option<Delivery> {
+    ) -> Option<A> {
         let mut state = self.state.lock();
         let open = state.open.as_mut()?;
-        let needed = open.memory.bytes.len() + record.encoded.max_len();
-        if needed > limit.min(open.memory.bytes.capacity()) {
+        let needed = open.len() + record.encoded.max_len();
+        if needed > limit.min(open.memory.capacity) {
             return None;
         }
         Some(self.add(open, record))
     }
 
     /// Appends to the open batch if that stays within `limit` bytes, or else to a new one.
-    pub(crate) fn append<'a>(
+    pub(crate) fn append<'a, A: Accepted>(
         &self,
         record: &PendingRecord<'a, impl HeaderList<'a>>,
         limit: usize,
         allocation: &mut Allocation,
-    ) -> AppendResult {
+    ) -> AppendResult<A> {
         let mut state = self.state.lock();
         let len = record.encoded.max_len();
         if let Some(open) = &mut state.open
-            && let needed = open.memory.bytes.len() + len
+            && let needed = open.len() + len
             && needed <= limit
         {
-            if needed > open.memory.bytes.capacity() && !open.grow(needed, allocation) {
+            if needed > open.memory.capacity && !open.grow(needed, allocation) {
                 return AppendResult::NeedsRoom(needed);
             }
             return AppendResult::Added(self.add(open, record));
@@ -169,7 +196,7 @@ impl PartitionBuffer {
             return AppendResult::Retired;
         }
         let Some(mut batch) = UnsealedBatch::open(len, allocation) else {
-            let last = state.open.as_ref().map_or(state.last_len, |open| open.memory.bytes.len());
+            let last = state.open.as_ref().map_or(state.last_len, UnsealedBatch::len);
             return AppendResult::NeedsBatch { least: len, likely: last.max(len) };
         };
         let delivery = self.add(&mut batch, record);
@@ -180,20 +207,24 @@ impl PartitionBuffer {
     }
 
     #[inline(always)]
-    fn add<'a>(
+    fn add<'a, A: Accepted>(
         &self,
         batch: &mut UnsealedBatch,
         record: &PendingRecord<'a, impl HeaderList<'a>>,
-    ) -> Delivery {
+    ) -> A {
         if record.tag != 0 {
             batch.tag_next(record.tag);
         }
-        batch.writer.append(&mut batch.memory.bytes, &record.encoded);
+        match record.shared_value {
+            // Records are read back from an unassigned buffer, so they must be whole there.
+            Some(value) if self.partition.is_some() => batch.add_by_reference(record, value),
+            _ => batch.writer.append(&mut batch.memory.bytes, &record.encoded),
+        }
         prefetch(&mut batch.memory.bytes);
         if self.partition.is_none() {
             batch.partitions.push(record.partition);
         }
-        batch.completion.extend(record.timestamp)
+        A::as_next_of(&mut batch.completion, record.timestamp)
     }
 
     /// Takes the full batches, oldest first, and the open one too if `seal` says so. Gives what
@@ -205,7 +236,7 @@ impl PartitionBuffer {
         let mut state = self.state.lock();
         let mut taken = std::mem::take(&mut state.full);
         if let Some(sealed) = state.open.take_if(|open| seal(open.summary())) {
-            state.last_len = sealed.memory.bytes.len();
+            state.last_len = sealed.len();
             taken.push(sealed);
         }
         (taken, state.open.as_ref().map(UnsealedBatch::summary))
@@ -296,7 +327,7 @@ impl UnsealedBatch {
     #[cold]
     fn open(len: usize, allocation: &mut Allocation) -> Option<Self> {
         allocation.opening.as_ref()?;
-        let memory = allocation.memory.take_if(|memory| memory.bytes.capacity() >= len)?;
+        let memory = allocation.memory.take_if(|memory| memory.capacity >= len)?;
         let (completion, opened) = allocation.opening.take()?;
         Some(Self {
             memory,
@@ -305,20 +336,38 @@ impl UnsealedBatch {
             opened,
             partitions: Vec::new(),
             tags: Vec::new(),
+            shared_values: Vec::new(),
+            shared_len: 0,
         })
     }
 
     /// Swaps its buffer for the supplied one, if that is large enough.
     #[cold]
     fn grow(&mut self, needed: usize, allocation: &mut Allocation) -> bool {
-        let Some(larger) =
-            allocation.memory.as_mut().filter(|memory| memory.bytes.capacity() >= needed)
+        let Some(larger) = allocation.memory.as_mut().filter(|memory| memory.capacity >= needed)
         else {
             return false;
         };
         larger.bytes.extend_from_slice(&self.memory.bytes);
         std::mem::swap(larger, &mut self.memory);
         true
+    }
+
+    /// The length of its body on the wire.
+    #[inline]
+    fn len(&self) -> usize {
+        self.memory.bytes.len() + self.shared_len
+    }
+
+    #[inline(never)]
+    fn add_by_reference<'a>(
+        &mut self,
+        record: &PendingRecord<'a, impl HeaderList<'a>>,
+        value: &Bytes,
+    ) {
+        let at = self.writer.append_without_value(&mut self.memory.bytes, &record.encoded);
+        self.shared_values.push(SharedValue { at, value: value.clone() });
+        self.shared_len += value.len();
     }
 
     #[inline(never)]
@@ -331,7 +380,7 @@ impl UnsealedBatch {
         OpenBatch {
             opened: self.opened,
             flush_number: self.completion.flush_number(),
-            len: self.memory.bytes.len(),
+            len: self.len(),
         }
     }
 }

@@ -51,7 +51,7 @@ fn assign_batch(accumulator: &Accumulator, topic: &str, batch: UnsealedBatch) {
         let value = layout.value(body);
         let timestamp = header.timestamp(layout.timestamp_delta);
         let encoded = NewRecord::new(timestamp, key, value, layout.headers(body));
-        let record = PendingRecord { encoded, timestamp, partition, tag };
+        let record = PendingRecord { encoded, timestamp, partition, tag, shared_value: None };
         loop {
             if route.is_replaced() {
                 route = accumulator.latest_route(topic)?;

@@ -6,6 +6,10 @@
 //! a quota lets its first ten seconds' worth through at full speed. Until a broker has shown that it
 //! can drain the start in time, it gets only what the slowest link could.
 //!
+//! That alone would let a fast sender fill the whole buffer. So while a broker is busy and keeps
+//! confirming, only a few requests' worth may wait *unsent*. More would add memory and latency, and
+//! no speed. Once the broker pauses, the whole window is open again.
+//!
 //! A broker that is down, or a partition that refuses writes, confirms nothing. Holding senders
 //! back for it would also hold back their records for the others. So a partition that stays
 //! *blocked* is exempt, and only the buffer limits it, unless its broker is known to be slow.
@@ -40,6 +44,13 @@ const LATE_AFTER: Duration = Duration::from_secs(2);
 /// in flight.
 const BLOCKED_GAP: Duration = Duration::from_secs(1);
 
+/// What may wait unsent for a busy broker: so many requests, and so much for each partition that has
+/// records, since small batches cost a broker more.
+const UNSENT_REQUESTS: usize = 4;
+const UNSENT_PER_PARTITION: usize = 64 << 10;
+/// A broker that has confirmed nothing for this long has paused.
+const PAUSED_AFTER: Duration = Duration::from_millis(250);
+
 /// A send that has waited longer has a lower one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(pub(crate) u64);
@@ -52,6 +63,7 @@ impl Ticket {
 pub(crate) struct Windows {
     delivery_timeout: Duration,
     buffer_size: usize,
+    request_size: usize,
     /// By leader. Records whose leader is not known yet share the one under `None`.
     windows: BTreeMap<Option<NodeId>, Window>,
     buffers: HashMap<BufferId, BufferBacklog, foldhash::fast::RandomState>,
@@ -62,6 +74,12 @@ pub(crate) struct Windows {
 struct Window {
     /// The unconfirmed bytes of its partitions, but for those that are exempt.
     queued: usize,
+    /// The part of those that has been sent.
+    sent: usize,
+    /// How many partitions they are in.
+    partitions: usize,
+    /// When it last confirmed a batch, or was sent one while it had none.
+    progress_at: Option<Instant>,
     confirmed: Option<Confirmed>,
     /// Whether the last confirmation was late with much still waiting: the broker sets the pace.
     is_slow: bool,
@@ -91,16 +109,35 @@ struct Confirmed {
 #[derive(Default, Clone, Copy)]
 struct BufferBacklog {
     bytes: usize,
+    sent: usize,
     /// It stays as it was during an election.
     leader: Option<NodeId>,
     is_exempt: bool,
 }
 
+impl Window {
+    fn room_for_unsent(&self, now: Instant, request_size: usize) -> usize {
+        if self.sent < request_size || !self.is_flowing(now) {
+            return usize::MAX;
+        }
+        let limit = UNSENT_REQUESTS * request_size + UNSENT_PER_PARTITION * self.partitions;
+        limit.saturating_sub(self.queued - self.sent)
+    }
+
+    /// Whether the broker keeps confirming, and none of its partitions is blocked.
+    fn is_flowing(&self, now: Instant) -> bool {
+        self.progress_at.is_some_and(|at| now < at + PAUSED_AFTER)
+            && self.blocked.is_none_or(|(_, last)| now > last + BLOCKED_GAP)
+    }
+}
+
 impl Windows {
-    pub(crate) fn new(delivery_timeout: Duration, buffer_size: usize) -> Self {
+    pub(crate) fn new(delivery_timeout: Duration, buffer_size: usize, request_size: usize) -> Self {
         Self {
             delivery_timeout,
             buffer_size,
+            // A small limit on requests says nothing of how many a connection carries.
+            request_size: request_size.max(1 << 20),
             windows: BTreeMap::from([(None, Window::default())]),
             buffers: HashMap::default(),
             must_wake: false,
@@ -121,8 +158,10 @@ impl Windows {
             return Some(usize::MAX);
         }
         let size = self.size(now, leader) as usize;
+        let request_size = self.request_size;
         let window = self.window_mut(leader);
-        let room = size.saturating_sub(window.queued);
+        let room =
+            size.saturating_sub(window.queued).min(window.room_for_unsent(now, request_size));
         let is_behind = window.first_in_line.is_some_and(|first| first < ticket);
         if room > growth && !is_behind {
             return Some(room);
@@ -195,6 +234,32 @@ impl Windows {
         }
     }
 
+    /// Lets senders try again at each broker that has paused. The core calls it while records wait.
+    pub(crate) fn on_tick(&mut self, now: Instant) {
+        for window in self.windows.values_mut().filter(|window| window.holds_senders) {
+            if !window.is_flowing(now) && window.progress_at.take().is_some() {
+                self.must_wake = true;
+            }
+        }
+    }
+
+    pub(super) fn on_sent(&mut self, now: Instant, buffer: BufferId, bytes: usize) {
+        let request_size = self.request_size;
+        let window = self.window_mut(self.backlog(buffer).leader);
+        if window.sent == 0 {
+            window.progress_at = Some(now);
+        }
+        let makes_room =
+            window.holds_senders && window.room_for_unsent(now, request_size) < request_size;
+        self.must_wake |= makes_room;
+        self.update(buffer, |backlog| backlog.sent += bytes);
+    }
+
+    /// These sent bytes are about to leave the backlog.
+    pub(super) fn on_settled(&mut self, buffer: BufferId, bytes: usize) {
+        self.update(buffer, |backlog| backlog.sent -= bytes);
+    }
+
     pub(super) fn add(&mut self, buffer: BufferId, bytes: usize) {
         self.update(buffer, |backlog| backlog.bytes += bytes);
     }
@@ -228,6 +293,7 @@ impl Windows {
         window.confirmed =
             Some(Confirmed { at: now, latency, long_term, short_term, best_short_term });
         window.is_slow = is_slow;
+        window.progress_at = Some(now);
         let held_senders = std::mem::take(&mut window.holds_senders);
         self.must_wake |= held_senders;
         self.update(buffer, |backlog| {
@@ -320,9 +386,15 @@ impl Windows {
         }
 
         let counted = |backlog: BufferBacklog| if backlog.is_exempt { 0 } else { backlog.bytes };
-        self.window_mut(after.leader).queued += counted(after);
+        let sent = |backlog: BufferBacklog| if backlog.is_exempt { 0 } else { backlog.sent };
+        let window = self.window_mut(after.leader);
+        window.queued += counted(after);
+        window.sent += sent(after);
+        window.partitions += usize::from(counted(after) > 0);
         let window = self.window_mut(before.leader);
         window.queued -= counted(before);
+        window.sent -= sent(before);
+        window.partitions -= usize::from(counted(before) > 0);
         if counted(after) < counted(before) || after.leader != before.leader {
             let held_senders = std::mem::take(&mut window.holds_senders);
             self.must_wake |= held_senders;
@@ -339,7 +411,7 @@ mod tests {
     const BUFFER: BufferId = BufferId(0);
 
     fn with_one_leader() -> (Windows, Instant) {
-        let mut windows = Windows::new(120 * SECOND, 64 << 20);
+        let mut windows = Windows::new(120 * SECOND, 64 << 20, 1 << 20);
         windows.on_leader(BUFFER, NodeId(1));
         (windows, Instant::now())
     }
@@ -394,6 +466,42 @@ mod tests {
         }
         let seconds_queued = windows.backlog(BUFFER).bytes / (30 * BATCH);
         assert!((29..=33).contains(&seconds_queued), "{seconds_queued}");
+    }
+
+    /// A broker that has confirmed much, and has 2 MB in flight.
+    fn busy_and_fast() -> (Windows, Instant) {
+        let (mut windows, now) = with_one_leader();
+        windows.add(BUFFER, 6200 * BATCH);
+        windows.on_confirmed(now, BUFFER, 6000 * BATCH, Duration::ZERO);
+        windows.on_sent(now, BUFFER, 200 * BATCH);
+        assert_eq!(fill(&mut windows, now, BUFFER), 426);
+        windows.take_wake_up();
+        (windows, now)
+    }
+
+    #[test]
+    fn only_a_few_requests_wait_unsent_for_a_broker_that_keeps_confirming() {
+        let (mut windows, now) = busy_and_fast();
+        windows.on_sent(now, BUFFER, 100 * BATCH);
+        assert!(windows.take_wake_up());
+        assert_eq!(fill(&mut windows, now, BUFFER), 100);
+    }
+
+    #[test]
+    fn the_whole_window_opens_when_the_broker_pauses_or_a_partition_is_blocked() {
+        for is_blocked in [false, true] {
+            let (mut windows, mut now) = busy_and_fast();
+            windows.on_tick(now);
+            assert!(!windows.take_wake_up());
+            if is_blocked {
+                windows.on_blocked(now, BUFFER);
+            } else {
+                now += PAUSED_AFTER;
+            }
+            windows.on_tick(now);
+            assert!(windows.take_wake_up());
+            assert!(fill(&mut windows, now, BUFFER) > 5000);
+        }
     }
 
     #[test]

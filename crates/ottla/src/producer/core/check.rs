@@ -160,5 +160,6 @@ fn report_blocked_partitions(state: &State, now: Instant) {
         for id in blocked {
             windows.on_blocked(now, id);
         }
+        windows.on_tick(now);
     });
 }

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::net::LinkEstimate;
 use crate::types::NodeId;
 
-/// One of the producer's connections. It has `connections_per_broker` to each broker.
+/// One of the producer's connections. It may have several to each broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConnectionId {
     pub(crate) node: NodeId,
@@ -27,6 +27,8 @@ pub(crate) trait Network {
 
     /// The likeliest reason for a wait that the client as a whole knows of.
     fn client_error(&self) -> Option<Error>;
+
+    fn is_open(&self, connection: ConnectionId) -> bool;
 
     /// The link of a connection that has requests in flight.
     fn link(&self, connection: ConnectionId) -> LinkEstimate;

@@ -11,6 +11,7 @@ use super::batch_queue::BatchId;
 use super::broker_queue::{InFlightRequest, size_for_link};
 use super::context::{ConnectionId, Context};
 use super::job::{Job, JobInput};
+use super::lanes::settle_on_connection;
 use super::state::State;
 use super::update::{may_send, update_all};
 use crate::net::LinkEstimate;
@@ -131,7 +132,8 @@ fn take_turn(
     let is_transactional = state.accumulator.settings.is_transactional();
     let is_admitted =
         !is_transactional || (state.partitions.is_busy(id) && may_send(state, now, id));
-    if !is_admitted || state.partitions[id].connection() != Some(connection) {
+    let is_settled = settle_on_connection(state, now, id);
+    if !is_admitted || !is_settled || state.partitions[id].connection() != Some(connection) {
         return Turn::Passes;
     }
     let fits = |len: usize| match room {
@@ -165,6 +167,7 @@ fn take_turn(
     let Some((batch_id, batch, sequence)) = partition.queue.dispatch(now) else {
         return Turn::Passes;
     };
+    batch.unconfirmed.on_sent(now);
     if batch.completion.mark_sent() {
         state.accumulator.runtime.stats.on_retry();
     } else {

@@ -74,15 +74,8 @@ fn add_partition(
     };
     let queue = BatchQueue::new(settings, accumulator.runtime.backoff());
     // Leaders mostly go round the brokers, so this goes round the connections to each.
-    let connection_index =
-        id.0 / state.snapshot.brokers.len().max(1) % accumulator.settings.connections;
-    state.partitions.insert(Partition::new(
-        name,
-        buffer,
-        queue,
-        metadata.clone(),
-        connection_index,
-    ));
+    let lane = id.0 / state.snapshot.brokers.len().max(1);
+    state.partitions.insert(Partition::new(name, buffer, queue, metadata.clone(), lane));
     follow_leader(state, id, &metadata);
 }
 

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | when a batch stops lingering, or expires | [`update`] |
 //! | what goes into a request | [`drain`], and [`broker_queue`] for how many are in flight |
+//! | which connection to its leader a partition uses | [`lanes`], and [`connection_count`] for how many there are |
 //! | what an error code does to a batch | [`response`] |
 //! | how resends stay in order and free of duplicates | [`batch_queue`] |
 //! | what a new leader or topic sets off | [`metadata`] |
@@ -17,11 +18,13 @@ mod action;
 mod batch_queue;
 mod broker_queue;
 mod check;
+mod connection_count;
 mod context;
 mod drain;
 mod health;
 mod job;
 mod keyless;
+mod lanes;
 mod metadata;
 mod partitions;
 mod producer_id;

@@ -22,9 +22,10 @@ pub(super) struct Partition {
     pub(super) queue: BatchQueue<ProducerBatch>,
     pub(super) metadata: Arc<Topic>,
     pub(super) leader: Option<NodeId>,
-    /// Which connection to its leader it uses. That never changes, or a batch could overtake an
-    /// earlier one.
-    connection_index: usize,
+    /// It should use the connection whose index this is, modulo their number.
+    pub(super) lane: usize,
+    /// The connection to its leader that it does use.
+    pub(super) connection_index: usize,
     timer: Option<Instant>,
 }
 
@@ -34,9 +35,9 @@ impl Partition {
         buffer: Arc<PartitionBuffer>,
         queue: BatchQueue<ProducerBatch>,
         metadata: Arc<Topic>,
-        connection_index: usize,
+        lane: usize,
     ) -> Self {
-        Self { name, buffer, queue, metadata, leader: None, connection_index, timer: None }
+        Self { name, buffer, queue, metadata, leader: None, lane, connection_index: 0, timer: None }
     }
 
     pub(super) fn connection(&self) -> Option<ConnectionId> {

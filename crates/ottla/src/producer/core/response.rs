@@ -17,9 +17,9 @@
 use super::action::Action;
 use super::batch_queue::{NextStep, Outcome};
 use super::context::{ConnectionId, Context};
-use super::keyless;
 use super::state::State;
-use super::update::update;
+use super::update::{update, update_all};
+use super::{keyless, lanes};
 use crate::cluster::RefreshReason;
 use crate::error::{Error, ErrorAction, ErrorKind};
 use crate::net::NoResponse;
@@ -47,7 +47,9 @@ pub(super) fn on_response(
 
     if response.is_ok() {
         keyless::on_response(state, connection.node);
+        lanes::on_confirmed(state, cx, connection, &request);
     }
+    let has_lost_lanes = response.is_err() && lanes::on_failure(state, cx.now, connection.node);
 
     let mut entries = response.map(Vec::into_iter);
     for (id, batch_id) in request.batches {
@@ -70,6 +72,9 @@ pub(super) fn on_response(
         }
         state.partitions[id].queue.on_outcome(cx.now, batch_id, outcome);
         update(state, cx, id);
+    }
+    if has_lost_lanes {
+        update_all(state, cx, state.partitions.busy_ids());
     }
 }
 

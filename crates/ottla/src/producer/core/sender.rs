@@ -13,7 +13,7 @@ use super::producer_id::ProducerIdSource;
 use super::state::State;
 use super::topics::Topics;
 use super::update::{fail_partition, fail_waiting_for, purged, update, update_all};
-use super::{drain, health, metadata, response};
+use super::{drain, health, lanes, metadata, response};
 use crate::backoff::Backoff;
 use crate::cluster::{Broker, RefreshReason, Snapshot};
 use crate::error::{Error, ErrorKind, Recovery, Result};
@@ -43,6 +43,7 @@ impl Sender {
             topics: Topics::default(),
             partitions: Partitions::default(),
             connections: BTreeMap::new(),
+            connection_counts: BTreeMap::new(),
             producer_id: ProducerIdSource::new(now, backoff),
             slow_leaders: BTreeSet::new(),
             out_of_room_at: None,
@@ -153,6 +154,14 @@ impl Sender {
         outcome: Result<()>,
     ) {
         let state = &mut self.state;
+        // A broker that refuses a further connection may well go on serving the first.
+        if outcome.is_err()
+            && connection.index > 0
+            && state.accumulator.settings.fixed_connections().is_none()
+        {
+            lanes::on_failure(state, cx.now, connection.node);
+            return update_all(state, cx, state.partitions.busy_ids());
+        }
         let queue = state.connections.entry(connection).or_default();
         queue.connect_error = outcome.clone().err();
         let leader_may_have_moved = match outcome {

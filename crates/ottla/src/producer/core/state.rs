@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::action::Action;
 use super::broker_queue::BrokerQueue;
+use super::connection_count::ConnectionCount;
 use super::context::ConnectionId;
 use super::job::JobInput;
 use super::partitions::Partitions;
@@ -22,6 +23,8 @@ pub(super) struct State {
     pub(super) topics: Topics,
     pub(super) partitions: Partitions,
     pub(super) connections: BTreeMap<ConnectionId, BrokerQueue>,
+    /// Empty if their number is fixed.
+    pub(super) connection_counts: BTreeMap<NodeId, ConnectionCount>,
     pub(super) producer_id: ProducerIdSource,
     /// Those that keyless records keep away from.
     pub(super) slow_leaders: BTreeSet<NodeId>,

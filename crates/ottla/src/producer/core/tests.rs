@@ -37,6 +37,10 @@ impl Network for FakeNetwork {
         None
     }
 
+    fn is_open(&self, _: ConnectionId) -> bool {
+        true
+    }
+
     fn link(&self, _: ConnectionId) -> LinkEstimate {
         LinkEstimate::default()
     }

@@ -11,6 +11,7 @@ use super::batch_queue::BatchAction;
 use super::context::{ConnectionId, Context};
 use super::health;
 use super::job::{Job, JobInput};
+use super::lanes::settle_on_connection;
 use super::partitions::Partition;
 use super::state::State;
 use crate::cluster::{MISSING_GRACE, RefreshReason, Snapshot};
@@ -52,8 +53,9 @@ pub(super) fn update(state: &mut State, cx: Context<'_>, id: BufferId) {
     }
 
     let lingers_until = open.and_then(|open| lingers_until(&state.accumulator, cx.now, id, open));
+    let is_settled = settle_on_connection(state, cx.now, id);
     let partition = &state.partitions[id];
-    if let Some(connection) = partition.connection() {
+    if is_settled && let Some(connection) = partition.connection() {
         // The leader is dialled while the producer id is on its way.
         if lacks_producer_id && let Some(leader) = state.snapshot.broker(connection.node) {
             state.actions.push_back(Action::Connect(connection, leader));

@@ -12,7 +12,7 @@ use ottla_wire::messages::{ProduceRequest, ProduceResponse};
 
 use crate::cluster::{Broker, Cluster, ConnectionPool, RefreshReason};
 use crate::error::{Error, Result};
-use crate::net::{Connection, LinkEstimate, NoResponse, PendingResponse};
+use crate::net::{Connection, FURTHER_PRODUCE, LinkEstimate, NoResponse, PendingResponse};
 use crate::producer::core::{ConnectionId, Context, Network};
 use crate::producer::settings::{Acks, ProducerSettings};
 use crate::rpc::produce::{self, PartitionBatch, PartitionResponse, Versions};
@@ -25,8 +25,10 @@ pub(super) enum ConnectionEvent {
 
 pub(super) struct Connections {
     cluster: Cluster,
-    /// One for each of `connections_per_broker`.
+    /// One for each index of a connection.
     pools: Vec<ConnectionPool>,
+    /// Whether every connection but a broker's first is there only while it raises the rate.
+    is_adaptive: bool,
     entries: BTreeMap<ConnectionId, Entry>,
 }
 
@@ -44,9 +46,9 @@ struct PendingProduce {
 }
 
 impl Connections {
-    pub(super) fn new(cluster: Cluster, per_broker: usize) -> Self {
-        let pools = (0..per_broker).map(|_| cluster.pool("produce")).collect();
-        Self { cluster, pools, entries: BTreeMap::new() }
+    pub(super) fn new(cluster: Cluster, per_broker: Option<usize>) -> Self {
+        let pools = (0..per_broker.unwrap_or(1)).map(|_| cluster.pool("produce")).collect();
+        Self { cluster, pools, is_adaptive: per_broker.is_none(), entries: BTreeMap::new() }
     }
 
     pub(super) fn context(&self, now: Instant) -> Context<'_> {
@@ -55,13 +57,24 @@ impl Connections {
 
     /// The open connection. Without one it starts to dial.
     pub(super) fn open(&mut self, id: ConnectionId, broker: &Broker) -> Option<Connection> {
+        while self.pools.len() <= id.index {
+            self.pools.push(self.cluster.pool(FURTHER_PRODUCE));
+        }
+        let is_spare = self.is_adaptive && id.index > 0;
         let pool = &self.pools[id.index];
         let open = pool.open(broker);
         let entry = self.entries.entry(id).or_default();
         if open.is_none() && entry.dialing.is_none() {
             let pool = pool.clone();
             let broker = broker.clone();
-            entry.dialing = Some(async move { pool.connect(&broker).await }.boxed());
+            let dial = async move {
+                let connection = pool.connect(&broker).await?;
+                if is_spare {
+                    connection.mark_spare();
+                }
+                Ok(connection)
+            };
+            entry.dialing = Some(dial.boxed());
         }
         open
     }
@@ -138,6 +151,14 @@ impl Network for Connections {
 
     fn client_error(&self) -> Option<Error> {
         self.cluster.monitor().health().trouble
+    }
+
+    fn is_open(&self, id: ConnectionId) -> bool {
+        let broker = self.cluster.snapshot().broker(id.node);
+        self.pools
+            .get(id.index)
+            .zip(broker)
+            .is_some_and(|(pool, broker)| pool.open(&broker).is_some())
     }
 
     fn link(&self, id: ConnectionId) -> LinkEstimate {

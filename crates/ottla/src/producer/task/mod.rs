@@ -45,7 +45,10 @@ impl ProducerTask {
         Self {
             watch: cluster.watch(),
             sender: Sender::new(now(), accumulator.clone(), cluster.snapshot(), backoff),
-            connections: Connections::new(cluster.clone(), accumulator.settings.connections),
+            connections: Connections::new(
+                cluster.clone(),
+                accumulator.settings.fixed_connections(),
+            ),
             accumulator,
             cluster,
             transactions,

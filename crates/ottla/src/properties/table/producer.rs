@@ -41,9 +41,9 @@ table! { |draft, value|
     ["allow.reordering"] = "`false`",
         "Whether a producer without idempotence may have several batches in flight for one partition."
         => draft.settings.producer.allow_reordering = flag(value)?;
-    ["connections.per.broker"] = "1",
+    ["connections.per.broker"] = "1, and more while that is faster",
         "How many connections a producer opens to each broker."
-        => draft.settings.producer.connections = number(value)?;
+        => draft.settings.producer.connections = Some(number(value)?);
     ["compression.type", "compression.codec"] = "`none`",
         "`none`, `gzip`, `snappy`, `lz4` or `zstd`. `inherit` leaves it as it is."
         => if !value.eq_ignore_ascii_case("inherit") {

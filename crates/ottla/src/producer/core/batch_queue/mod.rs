@@ -370,6 +370,10 @@ impl<B: QueuedBatch> BatchQueue<B> {
         self.retry_at.is_some()
     }
 
+    pub(super) fn has_batches_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
     /// Whether it has to hear from a former leader before it can send to the new one.
     pub(super) fn awaits_former_leader(&self) -> bool {
         self.in_flight.is_some_and(|(node, _)| Some(node) != self.leader)
