@@ -1,26 +1,24 @@
 //! `ottla consume`.
 
 use std::collections::BTreeMap;
-use std::io::{BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 
 use futures_util::FutureExt;
 use ottla::{
-    Batch, Consumer, Control, Event, Position, Receipt, ShareConsumer, ShareMessage, TopicPartition,
+    Batch, Consumer, Control, Event, Position, ShareConsumer, ShareMessage, TopicPartition,
 };
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
-use crate::print::{Format, Layout, Packs, Printer, Style, unescape};
+use crate::print::{Format, Layout, Output, Packs, Printer, Style, unescape};
+use crate::schemas::{Decoder, Dialect, Part};
 use crate::terminal::{self, Progress};
 use crate::values::start;
 use crate::{notices, signals};
 
-/// While input never pauses, output is still flushed and acknowledged after this many records.
-const FLUSH_EVERY: u64 = 10_000;
-
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  ottla consume -b localhost:9092 -t orders -o -10 -e -f '%k: %s\\n'"
+    after_help = "Examples:\n  ottla consume -b localhost:9092 -t orders -o -10 -e -f '%k: %s\\n'\n  ottla consume -b localhost:9092 -t orders -r http://localhost:8081"
 )]
 pub(crate) struct Args {
     /// A topic to read; repeatable
@@ -68,20 +66,26 @@ pub(crate) struct Args {
     /// Print each record as a line of JSON
     #[arg(long)]
     json: bool,
+    /// Show Avro, Protobuf and JSON Schema records as JSON, with this registry's schemas
+    #[arg(short = 'r', long, value_name = "URL")]
+    schema_registry: Option<String>,
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     let packs = Packs::parse(&args.packs).map_err(Failure::Usage)?;
+    let layout = args.layout();
+    let decoder = decoder(connection, &args, &layout, &packs)?;
     let client = choose_group(connection, &args)?.builder()?.connect().await?;
     let style =
         Style { escapes: std::io::stdout().is_terminal(), names_null: args.name_null, packs };
-    let printer = Printer { layout: args.layout(), style, client: client.clone() };
+    let printer =
+        Printer { layout, style, decoder, skips_bad_records: false, client: client.clone() };
     if let Some(group) = args.group.as_ref().filter(|_| args.share) {
         let most = args.count.map(|count| count.max(1) as usize).filter(|count| *count < 500);
         let builder = most.into_iter().fold(client.share_consumer(), |b, most| b.max_records(most));
         let mut consumer = builder.group(group).subscribe(&args.topics)?;
         notices::watch(consumer.health());
-        let copied = copy_shared(&mut consumer, &args, &printer).await;
+        let copied = copy_shared(&mut consumer, &args, printer).await;
         consumer.close().await?;
         return copied;
     }
@@ -98,9 +102,27 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     notices::watch(control.health());
     tokio::spawn(signals::interrupted()?.map(move |()| control.stop()));
 
-    let copied = copy(&mut consumer, &args, &printer).await;
+    let copied = copy(&mut consumer, &args, printer).await;
     consumer.close().await?;
     copied
+}
+
+/// With `-r`, it decodes each part that is shown, unless `-s` unpacks that part.
+fn decoder(
+    connection: &Connection,
+    args: &Args,
+    layout: &Layout,
+    packs: &Packs,
+) -> Result<Option<Decoder>> {
+    if !packs.avro.is_empty() {
+        return Err(Failure::Usage(
+            "-s avro is only for `ottla kcat`; here -r URL is enough".into(),
+        ));
+    }
+    let Some(url) = &args.schema_registry else { return Ok(None) };
+    let mut parts = vec![Part::Key, Part::Value];
+    parts.retain(|part| layout.shows(*part) && !packs.unpacks(*part));
+    Decoder::new(url, &connection.properties()?, Dialect::Ottla, parts).map(Some)
 }
 
 /// The file is often a service's own, and to join its group takes records away from that service.
@@ -117,23 +139,14 @@ fn choose_group(connection: &Connection, args: &Args) -> Result<Connection> {
 }
 
 /// Writing blocks this thread, but the consumer's own tasks run on others.
-async fn copy(consumer: &mut Consumer, args: &Args, printer: &Printer) -> Result<()> {
-    let out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
-    let left = args.count.unwrap_or(u64::MAX);
-    let mut output = Output {
-        args,
-        printer,
-        out,
-        control: consumer.control(),
-        unflushed: Receipt::default(),
-        left,
-        flush_at: left,
-        // A later command in a pipeline may be writing to the same terminal.
-        progress: Progress::new(args.count, terminal::is_a_file(std::io::stdout())),
-    };
+async fn copy(consumer: &mut Consumer, args: &Args, printer: Printer) -> Result<()> {
+    // A later command in a pipeline may be writing to the same terminal.
+    let progress = Progress::new(args.count, terminal::is_a_file(std::io::stdout()));
+    let limit = args.count.unwrap_or(u64::MAX);
+    let mut output = Output::new(printer, consumer.control(), limit, progress);
     // Each partition's last stable offset, and its high watermark.
     let mut ends = BTreeMap::new();
-    while output.left > 0 {
+    while !output.is_full() {
         let event = match consumer.recv_event().now_or_never() {
             Some(event) => event,
             None => {
@@ -142,14 +155,14 @@ async fn copy(consumer: &mut Consumer, args: &Args, printer: &Printer) -> Result
             }
         };
         match event {
-            Ok(Some(Event::Batch(batch))) => output.print(batch)?,
+            Ok(Some(Event::Batch(batch))) => print(&mut output, batch)?,
             Ok(Some(Event::Revoked(_held))) => output.flush()?,
             Ok(Some(Event::PartitionCaughtUp { partition, offset, high_watermark, .. })) => {
                 ends.insert(partition, (offset, high_watermark));
             }
             Ok(Some(Event::CaughtUp)) if args.exit => {
                 output.flush()?;
-                explain_early_ends(&output.control, ends);
+                explain_early_ends(&consumer.control(), ends);
                 break;
             }
             Ok(Some(Event::PositionReset { cause: why, .. })) => {
@@ -161,6 +174,16 @@ async fn copy(consumer: &mut Consumer, args: &Args, printer: &Printer) -> Result
         }
     }
     output.flush()
+}
+
+fn print(output: &mut Output, batch: Batch) -> Result<()> {
+    for record in &batch {
+        output.print(batch.topic_partition(), record)?;
+        if output.is_full() {
+            return Ok(());
+        }
+    }
+    output.finish(batch)
 }
 
 /// Under read_committed a partition ends at its first open transaction. Without a word, what lies
@@ -179,7 +202,11 @@ fn explain_early_ends(control: &Control, ends: BTreeMap<TopicPartition, (i64, i6
 }
 
 /// Records are acknowledged once they have left this process. Any others are released.
-async fn copy_shared(consumer: &mut ShareConsumer, args: &Args, printer: &Printer) -> Result<()> {
+async fn copy_shared(
+    consumer: &mut ShareConsumer,
+    args: &Args,
+    mut printer: Printer,
+) -> Result<()> {
     let (mut out, mut unflushed) = (BufWriter::new(std::io::stdout().lock()), Vec::new());
     let mut interrupted = std::pin::pin!(signals::interrupted()?);
     for left in (0..args.count.unwrap_or(u64::MAX)).rev() {
@@ -195,16 +222,16 @@ async fn copy_shared(consumer: &mut ShareConsumer, args: &Args, printer: &Printe
                 }
             }
         };
-        let is_last = left == 0 || message.is_err();
-        if let Ok(message) = &message {
+        let printed = message.map_err(Failure::from).and_then(|message| {
             printer.print(&mut out, message.topic_partition(), message.record())?;
-        }
-        let message = message.map(|message| unflushed.push(message));
-        if is_last {
+            unflushed.push(message);
+            Ok(())
+        });
+        if left == 0 || printed.is_err() {
             out.flush()?;
             unflushed.drain(..).for_each(ShareMessage::ack);
         }
-        message?;
+        printed?;
     }
     Ok(())
 }
@@ -219,43 +246,5 @@ impl Args {
             Some(format) => Layout::Text(format.clone()),
             None => Layout::Text(Format::delimited(key_delimiter, delimiter)),
         }
-    }
-}
-
-struct Output<'a> {
-    args: &'a Args,
-    printer: &'a Printer,
-    out: BufWriter<StdoutLock<'static>>,
-    control: Control,
-    /// Records are acknowledged only once they have left this process.
-    unflushed: Receipt,
-    left: u64,
-    flush_at: u64,
-    progress: Progress,
-}
-
-impl Output<'_> {
-    fn print(&mut self, batch: Batch) -> Result<()> {
-        let partition = batch.topic_partition();
-        for record in &batch {
-            self.printer.print(&mut self.out, partition, record)?;
-            self.left -= 1;
-            if self.left == 0 {
-                self.flush()?;
-                // If the partition has just gone, there is nothing to acknowledge to.
-                let _ = self.control.ack_through(partition, record.offset());
-                return Ok(());
-            }
-        }
-        self.unflushed.merge(batch.into_receipt());
-        if self.left <= self.flush_at { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.out.flush()?;
-        std::mem::take(&mut self.unflushed).ack();
-        self.flush_at = self.left.saturating_sub(FLUSH_EVERY);
-        self.progress.set(self.args.count.unwrap_or(u64::MAX) - self.left);
-        Ok(())
     }
 }

@@ -110,9 +110,15 @@ pub(crate) struct Fields<'a> {
 impl<'a> Fields<'a> {
     #[inline]
     pub(crate) fn fill(&self, record: Record<'a>, line: &'a [u8]) -> Record<'a> {
-        let found = self
-            .key_delimiter
-            .and_then(|delimiter| Some((memchr::memmem::find(line, delimiter)?, delimiter.len())));
+        self.fill_after(record, line, 0)
+    }
+
+    /// The same, where the key delimiter does not count in the first `skip` bytes.
+    #[inline]
+    pub(crate) fn fill_after(&self, record: Record<'a>, line: &'a [u8], skip: usize) -> Record<'a> {
+        let found = self.key_delimiter.and_then(|delimiter| {
+            Some((skip + memchr::memmem::find(&line[skip..], delimiter)?, delimiter.len()))
+        });
         let Some((at, len)) = found else {
             return record.optional_key(self.default_key).value(line);
         };

@@ -19,6 +19,7 @@ mod perf;
 mod print;
 mod produce;
 mod runtime;
+mod schemas;
 mod selection;
 mod signals;
 mod table;

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::connection::{Connection, largest_record, pair};
 use crate::failure::{Failure, Result};
+use crate::schemas::{Encoder, ProduceFlags};
 use crate::terminal::{self, Progress};
 use crate::values::{Codec, compressed};
 use crate::{json, lines, notices, print, signals};
@@ -22,7 +23,7 @@ const MOST_PENDING: usize = 500_000;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  printf '17:paid\\n' | ottla produce -b localhost:9092 -t orders -K :\n\nKeys are hashed as the Java client does it. For kcat's partitions, add -X partitioner=consistent_random."
+    after_help = "Examples:\n  printf '17:paid\\n' | ottla produce -b localhost:9092 -t orders -K :\n  echo '{\"id\":17}' | ottla produce -b localhost:9092 -t orders -r http://localhost:8081\n\nKeys are hashed as the Java client does it. For kcat's partitions, add -X partitioner=consistent_random."
 )]
 pub(crate) struct Args {
     /// The topic to write to
@@ -55,6 +56,8 @@ pub(crate) struct Args {
     /// Write all of the input in one transaction, or none of it
     #[arg(long, value_name = "ID")]
     transactional_id: Option<String>,
+    #[command(flatten)]
+    schemas: ProduceFlags,
 }
 
 fn delimiter(text: &str) -> std::result::Result<String, String> {
@@ -62,9 +65,10 @@ fn delimiter(text: &str) -> std::result::Result<String, String> {
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
+    let properties = connection.properties()?;
+    let encoder = Encoder::new(&args.schemas, &args.topic, &properties)?;
     let client = connection.builder()?.connect().await?;
-    let (builder, properties) =
-        (compressed(client.producer(), args.compression), connection.properties()?);
+    let builder = compressed(client.producer(), args.compression);
     let largest_record = largest_record(&properties);
     let id = args
         .transactional_id
@@ -74,7 +78,8 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
         let mut producer = builder.build()?;
         notices::watch(producer.health());
         let mut tally =
-            copy(&args, largest_record, false, async |record| producer.send(record).await).await?;
+            copy(&args, encoder, largest_record, false, async |record| producer.send(record).await)
+                .await?;
         // Each failure is also in its delivery, which knows its line.
         let _ = producer.flush().await;
         while tally.settle_some().await.is_some() {}
@@ -88,7 +93,8 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
     notices::watch(producer.health());
     let transaction = producer.begin().await?;
     let mut tally =
-        copy(&args, largest_record, true, async |record| transaction.send(record).await).await?;
+        copy(&args, encoder, largest_record, true, async |record| transaction.send(record).await)
+            .await?;
     let why = match tally.first_failure.take() {
         Some((line, why)) => format!("line {line}: {why}"),
         None if tally.was_interrupted => "interrupted".to_owned(),
@@ -102,6 +108,7 @@ pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
 /// Sends lines until the input ends, one fails, or a signal comes.
 async fn copy(
     args: &Args,
+    mut encoder: Option<Encoder>,
     largest_record: usize,
     is_atomic: bool,
     send: impl AsyncFn(Record<'_>) -> ottla::Result<Delivery>,
@@ -145,7 +152,7 @@ async fn copy(
         for text in lines::split(&chunk, delimiter) {
             let text = text.strip_suffix(b"\r").filter(|_| takes_crlf).unwrap_or(text);
             line += 1;
-            let sent = match args.record(text, &headers) {
+            let sent = match args.record(text, &headers, encoder.as_mut()) {
                 Ok(Some(record)) => send(record).await.map_err(|error| error.to_string()),
                 Ok(None) => continue,
                 Err(why) => Err(why),
@@ -165,23 +172,35 @@ async fn copy(
 impl Args {
     fn record<'a>(
         &'a self,
-        line: &'a [u8],
+        mut line: &'a [u8],
         headers: &'a [Header<'a>],
+        encoder: Option<&mut Encoder>,
     ) -> std::result::Result<Option<Record<'a>>, String> {
         let record = self
             .partition
             .into_iter()
             .fold(Record::new(&self.topic).headers(headers), Record::partition);
-        if self.json {
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-            return (!line.trim_ascii().is_empty()).then(|| json::read(line, record)).transpose();
+        if self.json || encoder.is_some() {
+            line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            if line.trim_ascii().is_empty() {
+                return Ok(None);
+            }
         }
         let fields = lines::Fields {
             key_delimiter: self.key_delimiter.as_deref().map(str::as_bytes),
             default_key: self.key.as_deref().map(str::as_bytes),
             is_empty_null: self.empty_is_null,
         };
-        Ok(Some(fields.fill(record, line)))
+        let record = match encoder {
+            None if self.json => json::read(line, record)?,
+            None => fields.fill(record, line),
+            Some(encoder) if self.json => json::read_with_schemas(line, record, encoder)?,
+            Some(encoder) => {
+                let skip = fields.key_delimiter.map_or(0, |_| Encoder::leading_json(line));
+                encoder.encode_record(fields.fill_after(record, line, skip))?
+            }
+        };
+        Ok(Some(record))
     }
 }
 

@@ -30,6 +30,7 @@ const MODES: [&str; 5] = ["consume", "produce", "group", "list", "query"];
   kcat -b localhost:9092 -L
   echo 17:paid | kcat -b localhost:9092 -P -t orders -K :
   kcat -b localhost:9092 -C -t orders -o -10 -e -f '%k: %s\\n'
+  kcat -b localhost:9092 -C -t orders -r http://localhost:8081 -s value=avro
   kcat -b localhost:9092 -G billing orders '^refunds-.*'
 
 Unlike `ottla produce`, it hashes keys with CRC32. Unlike in `ottla consume`, -o overrides a group's commits."
@@ -87,7 +88,7 @@ pub(super) struct Args {
     /// Log more
     #[arg(short, action = ArgAction::Count)]
     pub(super) verbose: u8,
-    /// Go on while the brokers are down, and past a record that does not unpack
+    /// Go on while the brokers are down, and past a record that does not decode
     #[arg(short = 'E')]
     pub(super) survives_errors: bool,
     /// Produce an empty key or value as null; print a null or empty one as NULL
@@ -122,12 +123,12 @@ pub(super) struct Args {
     /// %t topic, %p partition, %o offset, %k key, %s value, %K and %S their lengths, %R that in binary, %T timestamp, %h headers
     #[arg(short, allow_hyphen_values = true, help_heading = "Consuming")]
     pub(super) format: Option<OsString>,
-    /// Unpack `key=PACK`, `value=PACK` or both: < and > for the byte order, b B h H i I q Q for integers, c, s, and $ for the end
+    /// Unpack `key=PACK`, `value=PACK` or both: < and > for the byte order, b B h H i I q Q for integers, c, s, and $ for the end. PACK may also be `avro`, with -r
     #[arg(short = 's', value_name = "PACK", help_heading = "Consuming")]
     pub(super) packs: Vec<String>,
-    /// A Schema Registry, which this command cannot use
+    /// The Schema Registry for -s avro
     #[arg(short, value_name = "URL", help_heading = "Consuming")]
-    registry: Option<String>,
+    pub(super) registry: Option<String>,
     /// Write each record out at once
     #[arg(short, help_heading = "Consuming")]
     pub(super) unbuffered: bool,
@@ -193,8 +194,10 @@ impl Args {
 
     pub(super) fn check(&self, mode: Mode) -> Result<()> {
         let mistake = match mode {
-            _ if self.registry.is_some() => {
-                "-r needs a Schema Registry's client, which this command lacks"
+            _ if self.registry.is_some()
+                && !self.packs.iter().any(|pack| pack.ends_with("avro")) =>
+            {
+                "-r needs -s avro, -s key=avro or -s value=avro"
             }
             Mode::Consume | Mode::Produce | Mode::Query if self.topics.is_empty() => {
                 "-t is missing"

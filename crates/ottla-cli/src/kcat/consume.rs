@@ -1,17 +1,16 @@
 //! `kcat -C` and `kcat -G`.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufWriter, StdoutLock, Write};
 
 use futures_util::FutureExt;
-use ottla::{
-    Batch, Client, Consumer, Control, Event, Position, Properties, Receipt, TopicPartition,
-};
+use ottla::{Batch, Client, Consumer, Control, Event, Position, Properties, TopicPartition};
 
 use super::args::Args;
 use super::escapes;
 use crate::failure::{Failure, Result};
-use crate::print::{Format, Layout, Packs, Printer, Style};
+use crate::print::{Format, Layout, Output, Packs, Printer, Style};
+use crate::schemas::{Decoder, Dialect};
+use crate::terminal::Progress;
 use crate::{notices, signals, values};
 
 /// What the `-o` flags say.
@@ -26,28 +25,24 @@ struct Range {
 struct Reader<'a> {
     args: &'a Args,
     range: Range,
-    printer: Printer,
     control: Control,
-    out: BufWriter<StdoutLock<'static>>,
-    /// Records are acknowledged only once they have left this process.
-    unflushed: Receipt,
-    unflushed_count: usize,
-    left: u64,
+    output: Output,
     /// The partitions that have reached their end under `-e`, or the stop time.
     stopped: BTreeSet<TopicPartition>,
+    has_stopped_all: bool,
 }
-
-/// While input never pauses, output is still flushed and acknowledged after this many records.
-const FLUSH_EVERY: usize = 10_000;
 
 pub(super) async fn run(args: &Args, client: &Client, properties: &Properties) -> Result<()> {
     let range = Range::read(&args.offsets)?;
-    let style = Style {
-        escapes: false,
-        names_null: args.nulls,
-        packs: Packs::parse(&args.packs).map_err(Failure::Usage)?,
+    let packs = Packs::parse(&args.packs).map_err(Failure::Usage)?;
+    let layout = layout(args)?;
+    let printer = Printer {
+        decoder: decoder(args, properties, &layout, &packs)?,
+        layout,
+        style: Style { escapes: false, names_null: args.nulls, packs },
+        skips_bad_records: args.survives_errors,
+        client: client.clone(),
     };
-    let printer = Printer { layout: layout(args)?, style, client: client.clone() };
     let mut consumer = start(args, client, properties, &range).await?;
     let control = consumer.control();
     if !args.quiet {
@@ -55,19 +50,10 @@ pub(super) async fn run(args: &Args, client: &Client, properties: &Properties) -
     }
     let stopper = control.clone();
     tokio::spawn(signals::interrupted()?.map(move |()| stopper.stop()));
-    let out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let mut reader = Reader {
-        args,
-        range,
-        printer,
-        control,
-        out,
-        unflushed: Receipt::default(),
-        unflushed_count: 0,
-        left: args.limit(),
-        stopped: BTreeSet::new(),
-    };
-    let copied = reader.copy(&mut consumer).await.and(reader.flush());
+    let output = Output::new(printer, control.clone(), args.limit(), Progress::new(None, false));
+    let mut reader =
+        Reader { args, range, control, output, stopped: BTreeSet::new(), has_stopped_all: false };
+    let copied = reader.copy(&mut consumer).await.and(reader.output.flush());
     consumer.close().await?;
     copied
 }
@@ -114,6 +100,23 @@ fn layout(args: &Args) -> Result<Layout> {
     } else {
         Layout::Text(format)
     })
+}
+
+/// As in kcat, the setting `schema.registry.url` may stand for `-r`.
+fn decoder(
+    args: &Args,
+    properties: &Properties,
+    layout: &Layout,
+    packs: &Packs,
+) -> Result<Option<Decoder>> {
+    if packs.avro.is_empty() {
+        return Ok(None);
+    }
+    let url = args.registry.as_deref().or(properties.get("schema.registry.url"));
+    let url = url.ok_or_else(|| Failure::Usage("-s avro needs -r URL".into()))?;
+    let mut parts = packs.avro.clone();
+    parts.retain(|part| layout.shows(*part));
+    Decoder::new(url, properties, Dialect::Kcat, parts).map(Some)
 }
 
 async fn start(
@@ -175,11 +178,11 @@ async fn start(
 
 impl Reader<'_> {
     async fn copy(&mut self, consumer: &mut Consumer) -> Result<()> {
-        while self.left > 0 {
+        while !self.output.is_full() && !self.has_stopped_all {
             let event = match consumer.recv_event().now_or_never() {
                 Some(event) => event,
                 None => {
-                    self.flush()?;
+                    self.output.flush()?;
                     consumer.recv_event().await
                 }
             };
@@ -196,7 +199,7 @@ impl Reader<'_> {
                         }
                     }
                 }
-                Some(Event::Revoked(_held)) => self.flush()?,
+                Some(Event::Revoked(_held)) => self.output.flush()?,
                 Some(Event::PartitionEnd { partition, offset, .. }) => {
                     self.args.note(format_args!(
                         "Reached end of topic {} at offset {offset}",
@@ -220,30 +223,20 @@ impl Reader<'_> {
         for record in &batch {
             if self.range.stop_time.is_some_and(|stop| record.timestamp() >= stop) {
                 self.stop(partition);
-                self.ack_before(partition, record.offset())?;
+                self.output.ack_before(partition, record.offset())?;
                 // To drop it would count as a failure to process it.
                 batch.retry_after(std::time::Duration::ZERO);
                 return Ok(());
             }
-            match self.printer.print(&mut self.out, partition, record) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::InvalidData && self.args.survives_errors =>
-                {
-                    eprintln!("% ERROR: {error}")
-                }
-                outcome => outcome?,
+            self.output.print(partition, record)?;
+            if self.output.is_full() {
+                return Ok(());
             }
             if self.args.unbuffered {
-                self.out.flush()?;
-            }
-            self.left -= 1;
-            if self.left == 0 {
-                return self.ack_before(partition, record.offset() + 1);
+                self.output.flush()?;
             }
         }
-        self.unflushed_count += batch.len();
-        self.unflushed.merge(batch.into_receipt());
-        if self.unflushed_count >= FLUSH_EVERY { self.flush() } else { Ok(()) }
+        self.output.finish(batch)
     }
 
     /// Reads no more of a partition, and no more at all once that holds for each.
@@ -251,22 +244,7 @@ impl Reader<'_> {
         // If the partition has just gone, there is nothing to pause.
         let _ = self.control.pause(partition);
         self.stopped.insert(partition.clone());
-        if self.stopped.len() >= self.control.assignment().len() {
-            self.left = 0;
-        }
-    }
-
-    fn ack_before(&mut self, partition: &TopicPartition, offset: i64) -> Result<()> {
-        self.flush()?;
-        let _ = self.control.ack_through(partition, offset - 1);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.out.flush()?;
-        std::mem::take(&mut self.unflushed).ack();
-        self.unflushed_count = 0;
-        Ok(())
+        self.has_stopped_all = self.stopped.len() >= self.control.assignment().len();
     }
 }
 

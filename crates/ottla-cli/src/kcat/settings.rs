@@ -71,9 +71,11 @@ pub(super) fn listing(args: &Args, given: &Settings) -> Option<String> {
         return Some("ottla takes the names of librdkafka's and Java's settings. Its manual lists them in configuration.md.".into());
     }
     let line = |(name, value): &(String, String)| {
-        let is_secret = ["password", "secret", "passphrase", "jaas", "key.pem", "proxy"]
-            .iter()
-            .any(|word| name.contains(word));
+        let is_secret =
+            ["password", "secret", "passphrase", "jaas", "key.pem", "proxy", "user.info"]
+                .iter()
+                .any(|word| name.contains(word))
+                || (name == "schema.registry.url" && value.contains('@'));
         format!("{name} = {}", if is_secret { "[redacted]" } else { value })
     };
     is_asked("dump").then(|| Vec::from_iter(given.iter().map(line)).join("\n"))

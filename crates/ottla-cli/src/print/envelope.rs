@@ -4,10 +4,14 @@ use std::io::{self, Write};
 
 use ottla::{RecordRef, TopicPartition};
 
+use super::field::Field;
+
 pub(super) fn write(
     out: &mut impl Write,
     partition: &TopicPartition,
     record: RecordRef<'_>,
+    key: &Field<'_>,
+    value: &Field<'_>,
     broker: i32,
 ) -> io::Result<()> {
     out.write_all(br#"{"topic":"#)?;
@@ -27,11 +31,29 @@ pub(super) fn write(
     if before == "," {
         out.write_all(b"]")?;
     }
-    out.write_all(br#","key":"#)?;
-    write_string(out, record.key())?;
-    out.write_all(br#","payload":"#)?;
-    write_string(out, record.value())?;
+    write_field(out, key, "key", "key_schema_id")?;
+    write_field(out, value, "payload", "value_schema_id")?;
     out.write_all(b"}")
+}
+
+fn write_field(
+    out: &mut impl Write,
+    field: &Field<'_>,
+    name: &str,
+    id_name: &str,
+) -> io::Result<()> {
+    write!(out, r#","{name}":"#)?;
+    match field {
+        Field::Plain(bytes) => write_string(out, *bytes),
+        Field::Decoded(decoded) => {
+            out.write_all(&decoded.json)?;
+            write!(out, r#","{id_name}":{}"#, decoded.schema_id)
+        }
+        Field::Failed(error) => {
+            write!(out, r#"null,"{name}_error":"#)?;
+            write_string(out, Some(error.to_string().as_bytes()))
+        }
+    }
 }
 
 fn write_string(out: &mut impl Write, bytes: Option<&[u8]>) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use ottla::{RecordRef, TopicPartition};
 
 use super::pack::{Pack, Packs};
+use crate::schemas::Part;
 use crate::terminal::write_escaped;
 
 #[derive(Debug, Clone)]
@@ -83,6 +84,13 @@ impl Format {
         if let Some(Piece::Text(text)) = self.0.first() { text } else { &[] }
     }
 
+    pub(super) fn shows(&self, part: Part) -> bool {
+        self.0.iter().any(|piece| {
+            matches!((piece, part), (Piece::Key, Part::Key) | (Piece::Value, Part::Value))
+        })
+    }
+
+    /// `key` and `value` are shown in place of the record's own, but the lengths are the record's.
     /// A null header value prints as `NULL`, and the length of a null key or value as -1, as in kcat.
     #[inline]
     pub(super) fn write(
@@ -90,6 +98,8 @@ impl Format {
         out: &mut impl Write,
         partition: &TopicPartition,
         record: RecordRef<'_>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
         style: &Style,
     ) -> io::Result<()> {
         let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i32);
@@ -98,9 +108,9 @@ impl Format {
             Piece::Topic => out.write_all(partition.topic().as_bytes()),
             Piece::Partition => write!(out, "{}", partition.partition()),
             Piece::Offset => write!(out, "{}", record.offset()),
-            Piece::Key => style.write_field(out, record.key(), style.packs.key.as_ref()),
+            Piece::Key => style.write_field(out, key, style.packs.key.as_ref()),
             Piece::KeyLength => write!(out, "{}", length(record.key())),
-            Piece::Value => style.write_field(out, record.value(), style.packs.value.as_ref()),
+            Piece::Value => style.write_field(out, value, style.packs.value.as_ref()),
             Piece::ValueLength => write!(out, "{}", length(record.value())),
             Piece::BinaryValueLength => style.write(out, &length(record.value()).to_be_bytes()),
             Piece::Timestamp => write!(out, "{}", record.timestamp()),

@@ -2,11 +2,15 @@
 
 use std::io::{self, Write};
 
+use crate::schemas::Part;
+
 /// How keys and values are unpacked, if they are.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Packs {
     pub(super) key: Option<Pack>,
     pub(super) value: Option<Pack>,
+    /// The parts for which `avro` is given in place of a pack string.
+    pub(crate) avro: Vec<Part>,
 }
 
 #[derive(Debug, Clone)]
@@ -17,23 +21,36 @@ impl Packs {
     pub(crate) fn parse(given: &[String]) -> Result<Self, String> {
         let mut packs = Self::default();
         for text in given {
-            match text.split_once('=') {
-                Some(("key", pack)) => packs.key = Some(Pack::parse(pack)?),
-                Some(("value", pack)) => packs.value = Some(Pack::parse(pack)?),
-                _ => {
-                    packs = Self { key: Some(Pack::parse(text)?), value: Some(Pack::parse(text)?) }
+            let (parts, pack) = match text.split_once('=') {
+                Some(("key", pack)) => (&[Part::Key][..], pack),
+                Some(("value", pack)) => (&[Part::Value][..], pack),
+                _ => (&[Part::Key, Part::Value][..], &text[..]),
+            };
+            let pack = if pack == "avro" { None } else { Some(Pack::parse(pack)?) };
+            packs.avro.retain(|part| !parts.contains(part));
+            for part in parts {
+                match part {
+                    Part::Key => packs.key = pack.clone(),
+                    Part::Value => packs.value = pack.clone(),
+                }
+                if pack.is_none() {
+                    packs.avro.push(*part);
                 }
             }
         }
         Ok(packs)
     }
+
+    pub(crate) fn unpacks(&self, part: Part) -> bool {
+        match part {
+            Part::Key => self.key.is_some(),
+            Part::Value => self.value.is_some(),
+        }
+    }
 }
 
 impl Pack {
     fn parse(text: &str) -> Result<Self, String> {
-        if text == "avro" {
-            return Err("-s avro needs a Schema Registry's client, which this command lacks".into());
-        }
         match !text.is_empty() && text.chars().all(|token| " <>bBhHiIqQcs$".contains(token)) {
             true => Ok(Self(text.to_owned())),
             false => Err(format!(
