@@ -10,6 +10,8 @@ mod logins;
 mod managing;
 mod operating;
 mod real;
+#[cfg(feature = "schemas")]
+mod schemas;
 mod tools;
 mod waiting;
 
@@ -52,4 +54,13 @@ fn start(seeds: &str, arguments: &str) -> (Process, std::io::Lines<BufReader<Chi
 
 fn numbers(range: std::ops::Range<u64>) -> String {
     range.map(|number| format!("{number}\n")).collect()
+}
+
+#[cfg(not(feature = "schemas"))]
+#[test]
+fn without_schemas_the_flag_says_how_to_get_them() {
+    for command in ["consume", "produce"] {
+        let (status, _, errors) = attempt("", &format!("{command} -t t -r http://127.0.0.1"), "");
+        assert!(status == 2 && errors.contains("--features schemas"), "{errors}");
+    }
 }
