@@ -278,6 +278,15 @@ fn bad_input_names_its_line_and_is_not_written() {
     let file = concat!("file://", env!("CARGO_MANIFEST_DIR"), "/tests/cli/schemas/user.json");
     setup.registry.add(8, "file", "JSON", &json!({ "$ref": file }).to_string(), &[]);
     setup.registry.add(9, "loop", "JSON", r##"{"allOf":[{"$ref":"#"}]}"##, &[]);
+    let mut doubling =
+        json!({ "$ref": "#/definitions/0", "definitions": { "50": { "type": "string" } } });
+    for level in 0..50 {
+        let next = json!({ "$ref": format!("#/definitions/{}", level + 1) });
+        doubling["definitions"][level.to_string()] = json!({ "allOf": [next, next] });
+    }
+    setup.registry.add(10, "doubling", "JSON", &doubling.to_string(), &[]);
+    let modern = r#"{"$schema":"https://json-schema.org/draft/2020-12/schema","$id":"https://example.com/a","prefixItems":[{"$ref":"user.json"}]}"#;
+    setup.registry.add(11, "modern", "JSON", modern, &[("user.json", "users", 5)]);
     for (flags, line, cause) in [
         ("1", "{", "it is not JSON"),
         ("1", r#"{"id":1}"#, r#"the field "customer" is missing"#),
@@ -294,6 +303,8 @@ fn bad_input_names_its_line_and_is_not_written() {
         ("endless", "{}", "nested more than"),
         ("file", r#"{"name":"a"}"#, "not among the schema's references"),
         ("loop", "{}", "with schema 9"),
+        ("doubling", "1", "it is not valid"),
+        ("modern", "[{}]", "at /0: missing"),
         ("nope", "{}", r#"has no subject "nope""#),
         ("users@7", "{}", r#"has no version 7 of subject "users""#),
         ("1 -k a --key-schema nope", ORDER_JSON, "--key-schema"),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ottla::Properties;
+use rustls::crypto::CryptoProvider;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 /// The names in Confluent's clients for Python and for Java.
@@ -19,6 +20,8 @@ struct PemFile {
 }
 
 pub(super) fn config(properties: &Properties) -> Result<TlsConfig, String> {
+    let provider =
+        provider().ok_or("this CPU lacks instructions that HTTPS to a registry needs")?;
     let roots = match PemFile::read(properties, TRUST)? {
         Some(file) => RootCerts::new_with_certs(&file.certificates()?),
         None => system_roots(),
@@ -32,10 +35,20 @@ pub(super) fn config(properties: &Properties) -> Result<TlsConfig, String> {
         _ => return Err(format!("{} and {} need each other", CERTIFICATE[0], KEY[0])),
     };
     Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls_graviola::default_provider()))
+        .unversioned_rustls_crypto_provider(Arc::new(provider))
         .root_certs(roots)
         .client_cert(identity)
         .build())
+}
+
+/// Graviola builds for two architectures, and panics on their older CPUs.
+fn provider() -> Option<CryptoProvider> {
+    cfg_select! {
+        any(target_arch = "x86_64", target_arch = "aarch64") => {
+            graviola::util::is_cpu_supported().then(rustls_graviola::default_provider)
+        }
+        _ => None,
+    }
 }
 
 /// Mozilla's stand in where the system has none, as in an empty container.
