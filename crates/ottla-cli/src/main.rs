@@ -21,6 +21,7 @@ mod perf;
 mod print;
 mod produce;
 mod runtime;
+mod schemas;
 mod selection;
 mod signals;
 mod table;

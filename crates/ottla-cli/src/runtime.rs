@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::failure::Result;
@@ -14,6 +14,8 @@ pub(crate) fn run(level: &str, command: impl Future<Output = Result<()>>) -> Res
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal());
     let filter = filter.or_else(|| level.parse().ok()).unwrap_or_default();
+    // At the level `trace` it dumps each request to a Schema Registry, with the password.
+    let filter = filter.with_target("ureq_proto::util", LevelFilter::OFF);
     tracing_subscriber::registry().with(filter).with(lines).init();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(command);
