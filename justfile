@@ -107,6 +107,10 @@ features:
 musl: _static
     cargo run -q --example static_binary target/x86_64-unknown-linux-musl/static/ottla
 
+# Check the library, the drop-in and the command for Windows and macOS, and run the command for aarch64 Linux under qemu-user.
+platforms:
+    .ci/platforms
+
 # Build a program on the drop-in for rdkafka for musl, and run it.
 musl-rdkafka:
     .ci/musl-cargo run -q -p ottla-rdkafka --example round_trip
@@ -132,6 +136,14 @@ bench-recovery: (_bench "recovery")
 [working-directory('crates/ottla-bench')]
 bench-network:
     RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo run --release --locked --no-default-features --features librdkafka --bin network
+
+# Compare the static `ottla` with kcat and with Kafka's own tools (needs Java 17, Maven and kcat). ROUNDS narrows it.
+bench-command: _static
+    cargo run -q --example command_speed target/x86_64-unknown-linux-musl/static/ottla
+
+# Compare the CPU of clean builds with rdkafka's (needs a C compiler, make and zlib's headers).
+bench-builds:
+    .ci/build-times
 
 # Measure ottla's memory and speed at scale.
 bench-scale: (_bench "scale")

@@ -12,7 +12,6 @@ mod help;
 mod json;
 mod kcat;
 mod lines;
-#[cfg(feature = "manage")]
 mod manage;
 mod metadata;
 mod notices;
@@ -85,7 +84,6 @@ enum Command {
     /// Manage consumer groups and share groups
     #[command(subcommand)]
     Groups(groups::Command),
-    #[cfg(feature = "manage")]
     #[command(flatten)]
     Manage(manage::Command),
     /// Take kcat's command line, as the program also does when it is named `kcat`
@@ -152,7 +150,6 @@ async fn run(Cli { connection, command, .. }: Cli) -> Result<()> {
         Command::Consume(args) => consume::run(&connection, args).await,
         Command::Topics(command) => topics::run(&connection, command).await,
         Command::Groups(command) => groups::run(&connection, command).await,
-        #[cfg(feature = "manage")]
         Command::Manage(command) => manage::run(&connection, command).await,
         Command::Kcat => Err(Failure::Usage("`kcat` must be the first argument".to_owned())),
         Command::Completions { shell } => {

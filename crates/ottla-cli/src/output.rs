@@ -57,7 +57,6 @@ impl Output {
     }
 
     /// The same for a call that has one item.
-    #[cfg(feature = "manage")]
     pub(crate) fn changed_one(self, outcome: ottla::Result<()>, change: String) -> Result<()> {
         self.report(vec![(change, outcome.err())])
     }

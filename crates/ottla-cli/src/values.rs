@@ -49,7 +49,6 @@ pub(crate) fn date(text: &str) -> Result<Position, &'static str> {
 }
 
 /// Shows milliseconds since the Unix epoch as a date and a time in UTC.
-#[cfg(feature = "manage")]
 pub(crate) fn date_text(millis: i64) -> String {
     const YEAR_10_000: i64 = 253_402_300_800_000;
     match millis {

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use ottla::{Acks, Compression, ErrorKind, Header, PartitionContext, Record, WriteOutcome};
+use ottla::{Acks, Bytes, Compression, ErrorKind, Header, PartitionContext, Record, WriteOutcome};
 use ottla_testkit::Link;
 use protocol_tests::workload::*;
 use protocol_tests::{Context, eventually, scenarios, within};
@@ -13,6 +13,8 @@ scenarios! {
     shared several_connections_keep_each_partition_in_order;
     shared partitions_are_chosen_by_hand_by_partitioner_or_in_runs;
     shared a_batch_too_large_for_its_topic_is_split;
+    shared values_that_go_by_reference_survive_beside_copies_and_a_split;
+    shared many_records_are_sent_in_one_call_up_to_the_first_refusal;
     shared a_record_too_large_fails_alone;
     shared a_missing_topic_or_partition_is_named;
     shared a_topic_created_after_the_send_gets_the_record;
@@ -89,6 +91,48 @@ async fn several_connections_keep_each_partition_in_order(cx: &Context) {
     producer.close().await.unwrap();
     let by_partition = (0..12).flat_map(|first| (first..12_000).step_by(12));
     assert_eq!(numbers_in(&cx.probe.records(&topic).await), Vec::from_iter(by_partition));
+}
+
+async fn values_that_go_by_reference_survive_beside_copies_and_a_split(cx: &Context) {
+    let topic = cx.topic_with(1, &[("max.message.bytes", "30000")]).await;
+    let mut producer = cx.client().producer().linger(Duration::from_secs(60)).build().unwrap();
+    // Until the topic is known, every value is copied.
+    producer.send(Record::new(&topic).value("first")).await.unwrap();
+    producer.flush().await.unwrap();
+
+    let lens = [4096, 10, 9000, 4095, 0, 20_000, 5000, 5000];
+    let values = Vec::from_iter((0..).zip(lens).map(|(byte, len)| Bytes::from(vec![byte; len])));
+    for value in &values {
+        let record = Record::new(&topic).key("k").value(value.clone()).header("after", "it");
+        // `send` might wait for room, and so let the earlier ones leave.
+        producer.try_send(record).unwrap();
+    }
+    for value in values.iter().filter(|value| !value.is_empty()) {
+        assert_eq!(value.is_unique(), value.len() < 4096, "only a large one is kept");
+    }
+    producer.flush().await.unwrap();
+    let logged = cx.probe.records(&topic).await.into_iter().skip(1);
+    assert!(Vec::from_iter(logged.map(|record| record.value.unwrap())) == values);
+    eventually("the values to be let go", async || values[0].is_unique().then_some(())).await;
+}
+
+async fn many_records_are_sent_in_one_call_up_to_the_first_refusal(cx: &Context) {
+    let topics = [cx.topic(1).await, cx.topic(1).await];
+    // The buffer is far smaller than the records, so some of them wait.
+    let producer = cx.client().producer().buffer_size(20_000).build().unwrap();
+    let mut records =
+        (0..6001).map(|number| match numbered(&topics[number as usize / 3 % 2], number) {
+            record if number == 6000 / 2 => record.partition(-1),
+            record => record,
+        });
+    let error = producer.send_all(&mut records).await.unwrap_err();
+    assert_eq!(error.write_outcome(), Some(WriteOutcome::NotWritten));
+    producer.send_all(records).await.unwrap();
+    producer.close().await.unwrap();
+    for (index, topic) in (0..).zip(&topics) {
+        let expected = (0..6001).filter(|number| number / 3 % 2 == index && *number != 3000);
+        assert_eq!(numbers_in(&cx.probe.records(topic).await), Vec::from_iter(expected));
+    }
 }
 
 async fn partitions_are_chosen_by_hand_by_partitioner_or_in_runs(cx: &Context) {

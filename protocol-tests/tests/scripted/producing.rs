@@ -1,4 +1,5 @@
 mod extremes;
+mod heavy_load;
 mod pacing;
 mod slow_links;
 

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Read, Write};
 use std::path::Path;
 use std::pin::pin;
 
-use ottla::{Client, Delivery, Header, Properties, Record};
+use ottla::{Client, Header, Producer, Properties, Record, Transaction};
 
 use super::args::Args;
 use super::escapes;
@@ -18,14 +18,14 @@ pub(super) async fn run(args: &Args, client: &Client, properties: &Properties) -
     if properties.get("transactional.id").is_none_or(str::is_empty) {
         let mut producer = client.producer().build()?;
         notices::watch(producer.health());
-        let copied = copy(args, largest, async |record| producer.send(record).await).await;
+        let copied = copy(args, largest, Sink::Producer(&producer)).await;
         let flushed = producer.flush().await;
         return copied.and(Ok(flushed?));
     }
     let mut producer =
         args.in_time(async { Ok(client.producer().build_transactional().await?) }).await?;
     let transaction = producer.begin().await?;
-    match copy(args, largest, async |record| transaction.send(record).await).await {
+    match copy(args, largest, Sink::Transaction(&transaction)).await {
         Ok(Ending::Whole) => Ok(transaction.commit().await?),
         outcome => {
             args.note("Aborting the transaction");
@@ -40,11 +40,30 @@ enum Ending {
     Interrupted,
 }
 
-async fn copy(
-    args: &Args,
-    largest: usize,
-    send: impl AsyncFn(Record<'_>) -> ottla::Result<Delivery>,
-) -> Result<Ending> {
+enum Sink<'a> {
+    Producer(&'a Producer),
+    Transaction(&'a Transaction<'a>),
+}
+
+impl Sink<'_> {
+    async fn send_all(&self, records: impl Iterator<Item = Record<'_>>) -> ottla::Result<()> {
+        match self {
+            Self::Producer(producer) => producer.send_all(records).await,
+            Self::Transaction(transaction) => {
+                for record in records {
+                    transaction.send(record).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn send(&self, record: Record<'_>) -> ottla::Result<()> {
+        self.send_all(std::iter::once(record)).await
+    }
+}
+
+async fn copy(args: &Args, largest: usize, sink: Sink<'_>) -> Result<Ending> {
     let headers = args
         .headers
         .iter()
@@ -63,7 +82,7 @@ async fn copy(
         }
         _ => {
             return send_files(args, async |value| {
-                send(blank().optional_key(default_key).value(value)).await
+                sink.send(blank().optional_key(default_key).value(value)).await
             })
             .await;
         }
@@ -87,15 +106,15 @@ async fn copy(
             chunk = input.recv() => chunk.transpose()?,
         };
         let Some(chunk) = chunk else { break };
-        for line in lines::split(&chunk, &delimiter)
-            .filter(|line| !line.is_empty())
-            .take(left.try_into().unwrap_or(usize::MAX))
-        {
-            drop(send(fields.fill(blank(), line)).await?);
-            left -= 1;
-            if args.tee {
-                tee.write_all(line).map_err(cannot_tee)?;
-            }
+        let lines = lines::split(&chunk, &delimiter).filter(|line| !line.is_empty());
+        let lines = lines.take(left.try_into().unwrap_or(usize::MAX)).inspect(|_| left -= 1);
+        if !args.tee {
+            sink.send_all(lines.map(|line| fields.fill(blank(), line))).await?;
+            continue;
+        }
+        for line in lines {
+            sink.send(fields.fill(blank(), line)).await?;
+            tee.write_all(line).map_err(cannot_tee)?;
         }
         tee.flush().map_err(cannot_tee)?;
     }
@@ -110,7 +129,7 @@ fn cannot_tee(error: std::io::Error) -> Failure {
 /// As in kcat, an empty file makes no record, and it fails only if no file can be read.
 async fn send_files(
     args: &Args,
-    send: impl AsyncFn(Vec<u8>) -> ottla::Result<Delivery>,
+    send: impl AsyncFn(Vec<u8>) -> ottla::Result<()>,
 ) -> Result<Ending> {
     let mut outcome = Err(Failure::Failed("no file could be read".into()));
     for path in &args.operands {

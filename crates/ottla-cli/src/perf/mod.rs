@@ -96,16 +96,20 @@ async fn produce(
     });
 
     notices::watch(producer.health());
-    let (mut bytes, mut until_sample, progress) = (0, 0u64, Progress::new(Some(run.count), true));
-    for (count, (key, value)) in (0..run.count).zip(pool.iter().cycle()) {
-        let sent = (until_sample == 0).then(Instant::now).inspect(|_| progress.set(count));
-        let delivery = producer.send(Record::new(&run.topic).key(key).value(value)).await?;
+    let (mut bytes, progress) = (0, Progress::new(Some(run.count), true));
+    let mut records = (0..run.count).zip(pool.iter().cycle()).map(|(count, (key, value))| {
         bytes += (key.len() + value.len()) as u64;
-        until_sample = until_sample.checked_sub(1).unwrap_or(run.count / SAMPLES);
+        (count, Record::new(&run.topic).key(key).value(value))
+    });
+    while let Some((count, timed)) = records.next() {
+        progress.set(count);
+        let sent = Instant::now();
         // The timing task ends at the first failure, and then there is no point in going on.
-        if sent.is_some_and(|sent| sample.send((sent, delivery)).is_err()) {
+        if sample.send((sent, producer.send(timed).await?)).is_err() {
             break;
         }
+        let untimed = records.by_ref().take((run.count / SAMPLES) as usize);
+        producer.send_all(untimed.map(|(_, record)| record)).await?;
     }
     producer.flush().await?;
     drop((sample, progress));

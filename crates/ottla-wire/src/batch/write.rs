@@ -52,7 +52,7 @@ impl BatchWriter {
     }
 
     /// Appends `record` to `body`, which holds this writer's earlier records.
-    #[inline]
+    #[inline(always)]
     pub fn append<'a, H>(&mut self, body: &mut Vec<u8>, record: &NewRecord<'a, H>)
     where
         H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
@@ -76,7 +76,7 @@ impl BatchWriter {
     }
 
     /// Like [`append`](Self::append), so far past the batch's first offset.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append_at<'a, H>(
         &mut self,
         body: &mut Vec<u8>,

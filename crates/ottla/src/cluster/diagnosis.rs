@@ -180,10 +180,10 @@ async fn ask_for_metadata(
     let (response, _) = describe(connection, &request, is_controller).await?;
     metadata::check(response.error_code)?;
     checklist.note(format!(
-        "cluster {}, with {} {} up; a round trip of {:.1?}",
+        "cluster {}; {} up: {}; a round trip of {:.1?}",
         response.cluster_id.as_deref().unwrap_or("without an id"),
-        response.brokers.len(),
         if is_controller { "controllers" } else { "brokers" },
+        response.brokers.len(),
         now() - began
     ));
     check_cluster(&response, target.cluster_id.as_deref())?;

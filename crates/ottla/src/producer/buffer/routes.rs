@@ -23,7 +23,7 @@ type Table = HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>;
 
 #[derive(Default)]
 pub(crate) struct Routes {
-    published: ArcSwap<Table>,
+    published: ArcSwap<Copied>,
     latest: Mutex<Latest>,
     next_id: AtomicUsize,
 }
@@ -35,14 +35,31 @@ struct Latest {
     misses: usize,
 }
 
+/// Among so few topics, to compare each name is quicker than to hash one.
+const FEW_TOPICS: usize = 4;
+
+enum Copied {
+    Few(Vec<(Arc<str>, Arc<Route>)>),
+    Many(Table),
+}
+
+impl Default for Copied {
+    fn default() -> Self {
+        Self::Few(Vec::new())
+    }
+}
+
 /// The table as it was last published.
-pub(crate) struct Published(Guard<Arc<Table>>);
+pub(crate) struct Published(Guard<Arc<Copied>>);
 
 impl Published {
     /// The topic's route, unless it is new or has changed since.
     #[inline]
     pub(crate) fn get(&self, name: &str) -> Option<&Route> {
-        let route = self.0.get(name)?;
+        let route = match &**self.0 {
+            Copied::Few(routes) => &routes.iter().find(|(own, _)| **own == *name)?.1,
+            Copied::Many(table) => table.get(name)?,
+        };
         (!route.is_replaced()).then_some(route)
     }
 }
@@ -141,7 +158,11 @@ impl Routes {
         latest.misses += 1;
         if latest.misses >= latest.table.len() {
             latest.misses = 0;
-            self.published.store(Arc::new(latest.table.clone()));
+            let table = latest.table.clone();
+            let is_short = table.len() <= FEW_TOPICS;
+            let copy =
+                if is_short { Copied::Few(Vec::from_iter(table)) } else { Copied::Many(table) };
+            self.published.store(Arc::new(copy));
         }
         Some(route)
     }
