@@ -46,7 +46,10 @@ enum Sink<'a> {
 }
 
 impl Sink<'_> {
-    async fn send_all(&self, records: impl Iterator<Item = Record<'_>>) -> ottla::Result<()> {
+    async fn send_all(
+        &self,
+        records: impl Iterator<Item = Record<'_>> + Send,
+    ) -> ottla::Result<()> {
         match self {
             Self::Producer(producer) => producer.send_all(records).await,
             Self::Transaction(transaction) => {

@@ -116,10 +116,10 @@ impl Producer {
     /// Up to 32 records share one reading of the clock, so the iterator should not block.
     ///
     /// ```no_run
-    /// # async fn example(mut producer: ottla::Producer, lines: Vec<String>) -> ottla::Result<()> {
+    /// # fn example(mut producer: ottla::Producer, lines: Vec<String>) { tokio::spawn(async move {
     /// producer.send_all(lines.iter().map(|line| ottla::Record::new("logs").value(line))).await?;
     /// producer.flush().await
-    /// # }
+    /// # }); }
     /// ```
     ///
     /// # Errors
@@ -135,16 +135,23 @@ impl Producer {
     ///
     /// If the future is dropped before it ends, the last record that it has taken may not be sent.
     #[doc(alias = "produce_batch", alias = "send_batch")]
-    pub async fn send_all<'a>(&self, records: impl IntoIterator<Item = Record<'a>>) -> Result<()> {
+    pub fn send_all<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>, IntoIter: Send>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        // As an `async fn` it could not be spawned with a closure over references: rustc fails to
+        // prove such a future `Send`, unless the signature says so.
         let mut records = records.into_iter();
-        loop {
-            tokio::task::coop::consume_budget().await;
-            match self.accumulator.append_run(&mut records)? {
-                Run::Continues => {}
-                Run::MustWait(record) => {
-                    drop(Box::pin(self.send_when_there_is_room(&record)).await?)
+        async move {
+            loop {
+                tokio::task::coop::consume_budget().await;
+                match self.accumulator.append_run(&mut records)? {
+                    Run::Continues => {}
+                    Run::MustWait(record) => {
+                        drop(Box::pin(self.send_when_there_is_room(&record)).await?);
+                    }
+                    Run::Ended => return Ok(()),
                 }
-                Run::Ended => return Ok(()),
             }
         }
     }

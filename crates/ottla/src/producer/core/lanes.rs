@@ -26,7 +26,16 @@ pub(super) fn settle_on_connection(state: &mut State, now: Instant, id: BufferId
         }
         None => state.accumulator.settings.fixed_connections().unwrap_or(1),
     };
-    let wanted = partition.lane % count;
+    let lane = match partition.lane {
+        Some((leader, lane)) if leader == current.node => lane,
+        _ => {
+            let given = state.lanes_given.entry(current.node).or_default();
+            let lane = std::mem::replace(given, *given + 1);
+            partition.lane = Some((current.node, lane));
+            lane
+        }
+    };
+    let wanted = lane % count;
     if wanted == current.index {
         return true;
     }
@@ -47,10 +56,10 @@ pub(super) fn on_confirmed(
     connection: ConnectionId,
     request: &InFlightRequest,
 ) {
-    let is_throttled = cx.network.throttled_until(connection).is_some_and(|until| until > cx.now);
     if state.accumulator.settings.fixed_connections().is_some() {
         return;
     }
+    let is_throttled = cx.network.throttled_until(connection).is_some_and(|until| until > cx.now);
     let queue = &state.connections[&connection];
     let sent = queue.in_flight.iter().chain([request]).flat_map(|request| &request.batches);
     let mut partitions = BTreeSet::new();

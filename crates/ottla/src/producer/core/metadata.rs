@@ -73,9 +73,7 @@ fn add_partition(
         delivery_timeout: accumulator.delivery_timeout,
     };
     let queue = BatchQueue::new(settings, accumulator.runtime.backoff());
-    // Leaders mostly go round the brokers, so this goes round the connections to each.
-    let lane = id.0 / state.snapshot.brokers.len().max(1);
-    state.partitions.insert(Partition::new(name, buffer, queue, metadata.clone(), lane));
+    state.partitions.insert(Partition::new(name, buffer, queue, metadata.clone()));
     follow_leader(state, id, &metadata);
 }
 

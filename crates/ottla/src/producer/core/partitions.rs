@@ -22,8 +22,9 @@ pub(super) struct Partition {
     pub(super) queue: BatchQueue<ProducerBatch>,
     pub(super) metadata: Arc<Topic>,
     pub(super) leader: Option<NodeId>,
-    /// It should use the connection whose index this is, modulo their number.
-    pub(super) lane: usize,
+    /// Its last known leader, and its number among the partitions that this has led. It should use the
+    /// connection with that index, modulo their count.
+    pub(super) lane: Option<(NodeId, usize)>,
     /// The connection to its leader that it does use.
     pub(super) connection_index: usize,
     timer: Option<Instant>,
@@ -35,9 +36,17 @@ impl Partition {
         buffer: Arc<PartitionBuffer>,
         queue: BatchQueue<ProducerBatch>,
         metadata: Arc<Topic>,
-        lane: usize,
     ) -> Self {
-        Self { name, buffer, queue, metadata, leader: None, lane, connection_index: 0, timer: None }
+        Self {
+            name,
+            buffer,
+            queue,
+            metadata,
+            leader: None,
+            lane: None,
+            connection_index: 0,
+            timer: None,
+        }
     }
 
     pub(super) fn connection(&self) -> Option<ConnectionId> {

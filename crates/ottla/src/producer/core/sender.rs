@@ -44,6 +44,7 @@ impl Sender {
             partitions: Partitions::default(),
             connections: BTreeMap::new(),
             connection_counts: BTreeMap::new(),
+            lanes_given: BTreeMap::new(),
             producer_id: ProducerIdSource::new(now, backoff),
             slow_leaders: BTreeSet::new(),
             out_of_room_at: None,

@@ -25,6 +25,8 @@ pub(super) struct State {
     pub(super) connections: BTreeMap<ConnectionId, BrokerQueue>,
     /// Empty if their number is fixed.
     pub(super) connection_counts: BTreeMap<NodeId, ConnectionCount>,
+    /// How many partitions each broker has been seen to lead.
+    pub(super) lanes_given: BTreeMap<NodeId, usize>,
     pub(super) producer_id: ProducerIdSource,
     /// Those that keyless records keep away from.
     pub(super) slow_leaders: BTreeSet<NodeId>,
