@@ -1,6 +1,6 @@
 //! Choosing the version of each request from what a broker offers.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
@@ -30,8 +30,8 @@ pub struct Addressee<'a> {
 /// The versions that one broker accepts.
 #[derive(Debug, Clone, Default)]
 pub struct Versions {
-    apis: BTreeMap<i16, (i16, i16)>,
-    features: BTreeMap<String, i16>,
+    apis: HashMap<i16, (i16, i16)>,
+    features: HashMap<String, i16>,
 }
 
 impl Versions {

@@ -1,6 +1,6 @@
 //! What the cluster says of itself and of this user, once a broker can be reached.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ottla::admin::{AclOperation, AclResource, Admin};
 use ottla::{Error, ErrorKind};
@@ -14,7 +14,7 @@ pub(super) async fn check_replicas(admin: &Admin, report: &mut Report) {
         Ok(found) => found,
         Err(error) => return report.add(unanswered(check(Vec::new()), &error)),
     };
-    let up = BTreeSet::from_iter(cluster.brokers.iter().map(|broker| broker.id));
+    let up = Vec::from_iter(cluster.brokers.iter().map(|broker| broker.id));
     let mut replicas_down = BTreeMap::<i32, usize>::new();
     let (mut total, mut leaderless, mut behind) = (0, 0, 0);
     for partition in topics.iter().flat_map(|topic| &topic.partitions) {

@@ -176,7 +176,7 @@ impl Args {
                     .map(|(at, value)| (at, flag, value.clone())),
             );
         }
-        sources.sort();
+        sources.sort_unstable_by_key(|(at, ..)| *at);
         args.sources = sources.into_iter().map(|(_, flag, value)| (flag, value)).collect();
         Ok(args)
     }

@@ -1,6 +1,6 @@
 //! `ottla partitions`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use ottla::TopicPartition;
@@ -70,7 +70,7 @@ struct Planned {
 struct Placement {
     replicas: Vec<i32>,
     /// The log directory on each broker for which the plan names one.
-    directories: BTreeMap<i32, String>,
+    directories: Vec<(i32, String)>,
 }
 
 type Replicas = BTreeMap<TopicPartition, Placement>;
@@ -86,7 +86,7 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             reassign(admin, read_plan(&path)?, execute, output).await
         }
         Command::Reassign { selection, replicas, execute, .. } => {
-            let placement = Placement { replicas, directories: BTreeMap::new() };
+            let placement = Placement { replicas, directories: Vec::new() };
             let wanted =
                 selection.named(admin).await?.into_iter().map(|name| (name, placement.clone()));
             reassign(admin, wanted.collect(), execute, output).await
@@ -124,9 +124,8 @@ fn read_plan(path: &Path) -> Result<Replicas> {
                 ),
             ));
         }
-        let mut directories =
-            BTreeMap::from_iter(entry.replicas.iter().copied().zip(entry.log_dirs));
-        directories.retain(|_, directory| directory != "any");
+        let mut directories = Vec::from_iter(entry.replicas.iter().copied().zip(entry.log_dirs));
+        directories.retain(|(_, directory)| directory != "any");
         if wanted
             .insert(name.clone(), Placement { replicas: entry.replicas, directories })
             .is_some()
@@ -138,12 +137,8 @@ fn read_plan(path: &Path) -> Result<Replicas> {
 }
 
 async fn reassign(admin: &Admin, wanted: Replicas, execute: bool, output: Output) -> Result<()> {
-    let topics = admin
-        .describe_topics(BTreeSet::from_iter(wanted.keys().map(TopicPartition::topic)))
-        .await
-        .all()?;
-    let brokers =
-        BTreeSet::from_iter(admin.cluster().await?.brokers.iter().map(|broker| broker.id));
+    let topics = admin.describe_topics(wanted.keys().map(TopicPartition::topic)).await.all()?;
+    let brokers = Vec::from_iter(admin.cluster().await?.brokers.iter().map(|broker| broker.id));
     let mut plan = Vec::new();
     for (name, Placement { replicas: new, directories }) in &wanted {
         let mut known = topics
@@ -154,8 +149,9 @@ async fn reassign(admin: &Admin, wanted: Replicas, execute: bool, output: Output
             .find(|info| info.partition == name.partition())
             .ok_or_else(|| Failure::Usage(format!("there is no partition {name}")))?
             .replicas;
-        let distinct =
-            BTreeSet::from_iter(new.iter().filter(|id| brokers.contains(id) || old.contains(id)));
+        let distinct = HashSet::<&i32>::from_iter(
+            new.iter().filter(|id| brokers.contains(id) || old.contains(id)),
+        );
         if new.is_empty() || distinct.len() < new.len() {
             return Err(Failure::Usage(format!(
                 "the replicas of {name} must be different brokers among {brokers:?}, not {new:?}"
@@ -192,12 +188,12 @@ async fn reassign(admin: &Admin, wanted: Replicas, execute: bool, output: Output
 
 /// A misspelt directory would otherwise show only once the replicas are on their way.
 async fn check_directories(admin: &Admin, wanted: &Replicas) -> Result<()> {
-    let named = BTreeSet::from_iter(wanted.values().flat_map(|placement| &placement.directories));
-    let brokers = BTreeSet::from_iter(named.iter().map(|(broker, _)| **broker));
+    let named = Vec::from_iter(wanted.values().flat_map(|placement| &placement.directories));
+    let brokers = HashSet::<i32>::from_iter(named.iter().map(|(broker, _)| *broker));
     for (broker, found) in admin.describe_log_dirs(brokers).await {
         let paths = Vec::from_iter(found?.into_iter().map(|directory| directory.path));
         if let Some((_, path)) =
-            named.iter().find(|(id, path)| **id == broker && !paths.contains(path))
+            named.iter().find(|(id, path)| *id == broker && !paths.contains(path))
         {
             return Err(Failure::Usage(format!(
                 "broker {broker} has no log directory {path:?}; it has {paths:?}"

@@ -30,7 +30,7 @@ impl Meter {
             .map(|(now, then)| (now - then).as_nanos() as f64 / records as f64);
         let (rate, megabytes, memory) =
             (records as f64 / seconds, bytes as f64 / 1e6 / seconds, peak_memory());
-        latencies.sort();
+        latencies.sort_unstable();
         let percentile = |share: usize| {
             latencies.get(latencies.len() * share / 100).map(|time| time.as_secs_f64() * 1e3)
         };

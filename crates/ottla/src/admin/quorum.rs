@@ -15,7 +15,7 @@ use super::Admin;
 use super::call::{AdminCall, AdminConnection, CallKind, Target};
 use super::response::{check, only_entry};
 use crate::error::{Error, Result};
-use crate::types::{Address, Arrange, known};
+use crate::types::{Address, Arrange, Gather, known};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -151,9 +151,8 @@ async fn describe(connection: AdminConnection) -> Result<QuorumInfo> {
 }
 
 fn replicas(states: &[ReplicaState], nodes: Vec<Node>) -> Vec<QuorumReplica> {
-    let mut listeners = std::collections::BTreeMap::from_iter(
-        nodes.into_iter().map(|node| (node.node_id.0, node.listeners)),
-    );
+    let mut listeners: std::collections::BTreeMap<_, _> =
+        nodes.into_iter().map(|node| (node.node_id.0, node.listeners)).gather();
     let mut replicas = Vec::new();
     for state in states {
         let own = listeners.remove(&state.replica_id.0).unwrap_or_default();

@@ -21,7 +21,7 @@ use crate::backoff::{Backoff, RetryPolicy};
 use crate::cluster::{Broker, Cluster, ConnectionPool};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Runtime, now, sleep_until};
-use crate::types::Address;
+use crate::types::{Address, Gather};
 
 /// How long UNKNOWN_TOPIC_OR_PARTITION is retried. A broker may not have heard yet of a topic that
 /// has just been created.
@@ -185,7 +185,7 @@ impl CallRunner {
             .send_rounds(self.policy.attempts, Backoff::new(&self.policy, self.runtime().random()));
         let expired = match tokio::time::timeout_at(deadline.into(), rounds).await {
             Ok(()) => BTreeSet::new(),
-            Err(_) => BTreeSet::from_iter(run.pending()),
+            Err(_) => run.pending().gather(),
         };
 
         let mut results = Vec::new();

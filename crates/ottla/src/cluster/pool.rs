@@ -17,7 +17,7 @@ use super::identity::ClusterIdentity;
 use super::snapshot::Broker;
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{BOOTSTRAP, CONTROL, Connection, Net, dial};
+use crate::net::{BOOTSTRAP, CONTROL, Connection, Net, dial, is_optional};
 use crate::rpc::metadata;
 use crate::runtime::{OwnedTask, now, sleep_until};
 use crate::types::{Address, NodeId};
@@ -247,13 +247,17 @@ impl DialTask {
     }
 
     fn on_failure(&mut self, error: &Error) {
+        self.retry_at = now() + self.backoff.next();
+        if is_optional(self.context.name) {
+            tracing::debug!(pool = self.context.name, %error, "a further connection was refused");
+            return;
+        }
         if self.is_failing {
             tracing::debug!(pool = self.context.name, %error, "still unreachable");
         } else {
             tracing::warn!(pool = self.context.name, %error, "a broker is unreachable");
         }
         self.is_failing = true;
-        self.retry_at = now() + self.backoff.next();
         self.context.net.peers.on_failure(&self.broker.address, error, self.retry_at);
     }
 

@@ -222,7 +222,7 @@ impl Fetched {
             };
             let records = RecordLayout::parse_all(&header, &body)?;
             decoded.inflated += size_of_val(&records[..]);
-            cost = cost.max(body.len());
+            cost = cost.max(body.len() + size_of_val(&records[..]));
             if !is_control {
                 decoded.decoded_batches.extend(DecodedBatch::from_offset(
                     header,

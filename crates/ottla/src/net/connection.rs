@@ -33,6 +33,7 @@ pub(crate) struct Connection {
     shared: Arc<Shared>,
     versions: Arc<Versions>,
     is_identity_verified: bool,
+    handshake_round_trip: Duration,
 }
 
 struct Shared {
@@ -59,12 +60,33 @@ impl Connection {
         let (commands, receiver) = mpsc::unbounded_channel();
         net.runtime.spawn(connection_task::run(net.clone(), status.clone(), socket, receiver));
         let shared = Arc::new(Shared { net, status, next_id: AtomicI32::new(0) });
-        Self { commands, shared, versions: Arc::default(), is_identity_verified: false }
+        Self {
+            commands,
+            shared,
+            versions: Arc::default(),
+            is_identity_verified: false,
+            handshake_round_trip: round_trip,
+        }
     }
 
     /// Takes in the outcome of the ApiVersions exchange.
-    pub(super) fn with_versions(self, versions: Versions, is_identity_verified: bool) -> Self {
-        Self { versions: Arc::new(versions), is_identity_verified, ..self }
+    pub(super) fn with_versions(
+        self,
+        versions: Versions,
+        is_identity_verified: bool,
+        took: Duration,
+    ) -> Self {
+        Self {
+            versions: Arc::new(versions),
+            is_identity_verified,
+            handshake_round_trip: took,
+            ..self
+        }
+    }
+
+    /// How long ApiVersions took. Unlike the link's estimate, no pipelined request shortens it.
+    pub(crate) fn handshake_round_trip(&self) -> Duration {
+        self.handshake_round_trip
     }
 
     /// Whether the broker has confirmed the cluster id and node id for which it was dialled.

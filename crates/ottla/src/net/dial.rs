@@ -18,7 +18,7 @@ use super::connection::Connection;
 use super::context::Net;
 use super::dialer::DialTarget;
 use super::liveness::SILENCE;
-use super::peers::{BOOTSTRAP, CONTROL, FURTHER_PRODUCE};
+use super::peers::{BOOTSTRAP, DIAGNOSIS, is_optional};
 use super::race::{all_failed, race};
 use super::sasl::SaslMechanism;
 use super::status::Status;
@@ -43,8 +43,7 @@ pub(crate) async fn dial(
     pool: &'static str,
 ) -> Result<Connection> {
     let outcome = Dial { addressee, ..Dial::new(net, address, pool) }.run().await;
-    // A broker at its max.connections.per.ip is not down.
-    if outcome.is_ok() || pool != FURTHER_PRODUCE {
+    if outcome.is_ok() || !is_optional(pool) {
         net.peers.on_dialled(address, &outcome);
     }
     let connection = outcome?;
@@ -63,6 +62,8 @@ pub(crate) struct Dial<'a> {
     rewritten: Option<Address>,
     addressee: Option<Addressee<'a>>,
     pool: &'static str,
+    #[cfg_attr(not(feature = "kerberos"), expect(dead_code))]
+    is_bootstrap_server: bool,
     deadline: Instant,
     /// Only in a diagnosis.
     checklist: Option<&'a Checklist>,
@@ -78,20 +79,24 @@ impl<'a> Dial<'a> {
             rewritten: rewritten.map(|(host, port)| Address { host: host.into(), port }),
             addressee: None,
             pool,
+            is_bootstrap_server: pool == BOOTSTRAP,
             deadline: now() + net.settings.connect_timeout,
             checklist: None,
         }
     }
 
-    /// A dial that notes each of its steps, and whose failure makes the client back off from no broker.
+    /// A dial that notes each of its steps, and does not count in the client's view of the broker.
     pub(crate) fn checked(
         net: &'a Arc<Net>,
         address: &'a Address,
         is_bootstrap_server: bool,
         checklist: &'a Checklist,
     ) -> Self {
-        let pool = if is_bootstrap_server { BOOTSTRAP } else { CONTROL };
-        Self { checklist: Some(checklist), ..Self::new(net, address, pool) }
+        Self {
+            is_bootstrap_server,
+            checklist: Some(checklist),
+            ..Self::new(net, address, DIAGNOSIS)
+        }
     }
 
     /// Whether the peer is `addressee`, or `None` if it is too old to say (KIP-1242).
@@ -184,7 +189,7 @@ impl<'a> Dial<'a> {
 
     #[cfg(feature = "kerberos")]
     async fn canonical_address(&self, ip: SocketAddr) -> Option<Address> {
-        if !self.net.settings.uses_canonical_names || self.pool != BOOTSTRAP {
+        if !self.net.settings.uses_canonical_names || !self.is_bootstrap_server {
             return None;
         }
         let look_up = move || Ok(dns_lookup::lookup_addr(&ip.ip())?);
@@ -208,11 +213,12 @@ impl<'a> Dial<'a> {
         loop {
             let connection = self.connect(target, ip).await?;
             self.begin(ConnectionStep::Versions);
+            let began = now();
             let connection = match negotiate(&connection, version, addressee.take()).await {
                 Ok((versions, is_identity_verified)) => {
                     let can_confirm = versions.accepts::<ApiVersionsRequest>(FIRST_WITH_ADDRESSEE);
                     self.net.can_confirm_addressee.store(can_confirm, Relaxed);
-                    connection.with_versions(versions, is_identity_verified)
+                    connection.with_versions(versions, is_identity_verified, now() - began)
                 }
                 // Some servers meet a version that they do not know by hanging up, and some, such
                 // as librdkafka's mock, with a response that is not in v0's format.

@@ -36,6 +36,6 @@ pub(crate) use estimate::LinkEstimate;
 #[cfg(feature = "fuzzing")]
 pub(crate) use frames::FrameReader;
 pub(crate) use liveness::SILENCE;
-pub(crate) use peers::{BOOTSTRAP, CONTROL, FURTHER_PRODUCE, Peer};
+pub(crate) use peers::{BOOTSTRAP, CONTROL, FURTHER_PRODUCE, Peer, is_optional};
 pub(crate) use race::{all_failed, race};
 pub(crate) use settings::{AddressFamily, NetSettings};

@@ -18,6 +18,13 @@ use crate::types::Address;
 pub(crate) const CONTROL: &str = "control";
 /// The pools of a producer's further connections, which it can do without.
 pub(crate) const FURTHER_PRODUCE: &str = "produce-further";
+pub(super) const DIAGNOSIS: &str = "diagnosis";
+
+/// Whether a failure to connect in this pool says nothing about the broker. One at its
+/// `max.connections.per.ip` is not down, and a diagnosis tries addresses that nothing else uses.
+pub(crate) fn is_optional(pool: &str) -> bool {
+    [FURTHER_PRODUCE, DIAGNOSIS].contains(&pool)
+}
 /// Stands for the pool of connections to bootstrap servers. One that turns out to lead to a known
 /// broker joins the control pool.
 pub(crate) const BOOTSTRAP: &str = "bootstrap";
@@ -136,7 +143,7 @@ impl Peers {
         let link = status.state().liveness.link();
         self.change(&status.address, |entry| {
             entry.links.insert(status.pool, link);
-            if let Some(error) = error {
+            if let Some(error) = error.filter(|_| !is_optional(status.pool)) {
                 entry.peer.last_error = Some(error.clone());
             }
         });
@@ -176,7 +183,8 @@ impl Peers {
             self.entries.lock().values().flat_map(|entry| entry.connections.clone()).collect();
         let mut connections = connections.iter().filter_map(Weak::upgrade);
         connections.any(|status| {
-            ![CONTROL, BOOTSTRAP].contains(&status.pool) && status.state().closed.is_none()
+            ![CONTROL, BOOTSTRAP, DIAGNOSIS].contains(&status.pool)
+                && status.state().closed.is_none()
         })
     }
 
@@ -189,7 +197,7 @@ impl Peers {
         let (mut peer, connections) = self.entry(address);
         for status in connections.iter().filter_map(Weak::upgrade) {
             let state = status.state();
-            if state.closed.is_none() {
+            if state.closed.is_none() && (state.is_ready || !is_optional(status.pool)) {
                 peer.is_connected |= state.is_ready;
                 peer.is_dialing |= !state.is_ready;
                 peer.due = peer.due.into_iter().chain(state.due()).min();

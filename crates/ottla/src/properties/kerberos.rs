@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::settings::Dialect;
 use crate::error::{Error, Result};
 use crate::net::sasl::Sasl;
+use crate::types::Gather;
 
 /// Options of the login module that change nothing here: they are about prompts, Java's own
 /// debugging and JAAS's shared state, or ask for what ottla always does.
@@ -46,9 +47,8 @@ impl KerberosDraft {
 
     /// As in Java, a keytab and a cache count only if their switches are on.
     pub(super) fn apply_login_module(&mut self, options: BTreeMap<String, String>) -> Result<()> {
-        let mut options = BTreeMap::from_iter(
-            options.into_iter().map(|(name, value)| (name.to_lowercase(), value)),
-        );
+        let mut options: BTreeMap<_, _> =
+            options.into_iter().map(|(name, value)| (name.to_lowercase(), value)).gather();
         let mut file = |switch: &str, name: &str| {
             let is_on =
                 options.remove(switch).is_some_and(|value| value.eq_ignore_ascii_case("true"));

@@ -17,7 +17,7 @@ use crate::admin::call::AdminConnection;
 use crate::admin::response::{check_code, only_entry};
 use crate::error::{BrokerError, Error, ErrorKind, Result};
 use crate::group::payload::decode_assignment;
-use crate::types::{Arrange, TopicPartition};
+use crate::types::{Arrange, Gather, TopicPartition};
 
 /// Each task of a Streams group reads a partition of every source topic, so a short response could
 /// stand for any number of partitions.
@@ -256,7 +256,7 @@ async fn describe_streams_group(
     )? {
         return Ok(None);
     }
-    let source_topics = BTreeMap::from_iter(group.source_topics);
+    let source_topics: BTreeMap<_, _> = group.source_topics.gather();
     let mut room = MAX_TASK_PARTITIONS;
     let mut members = Vec::new();
     for member in group.members {

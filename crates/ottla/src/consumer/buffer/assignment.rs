@@ -135,7 +135,7 @@ pub(crate) fn next_queue(
 /// The [`next_queue`] of every partition, in order.
 pub(crate) fn next_queues(buffer: &ConsumerBuffer) -> Vec<Arc<PartitionQueue>> {
     let state = buffer.state.lock();
-    let mut queues = BTreeMap::from_iter(&state.queues);
+    let mut queues: BTreeMap<_, _> = state.queues.iter().gather();
     queues.extend(&state.pending);
     queues.into_values().cloned().collect()
 }

@@ -87,8 +87,10 @@ impl Accumulator {
         runtime: Arc<Runtime>,
     ) -> Self {
         let budget = Budget::new(settings.buffer_size);
-        let windows =
-            Windows::new(delivery_timeout, settings.buffer_size, settings.max_request_size);
+        // The windows count bytes before compression, of which a request holds more.
+        let expansion = if settings.compression.codec().is_some() { 2 } else { 1 };
+        let request_size = settings.max_request_size.saturating_mul(expansion);
+        let windows = Windows::new(delivery_timeout, settings.buffer_size, request_size);
         Self {
             backlog: Backlog::new(windows, budget.clone()),
             budget,

@@ -66,10 +66,7 @@ pub(crate) struct Unconfirmed {
 impl Unconfirmed {
     /// An open batch counts for as much as it can hold, and a sealed one for its length.
     pub(crate) fn resize(&mut self, bytes: usize) {
-        self.backlog.with(|windows| {
-            windows.add(self.buffer, bytes);
-            windows.remove(self.buffer, self.bytes);
-        });
+        self.backlog.with(|windows| windows.resize(self.buffer, self.bytes, bytes));
         self.bytes = bytes;
     }
 

@@ -41,8 +41,12 @@ impl ProducerBatch {
         accumulator: &Accumulator,
     ) -> Self {
         let runtime = &accumulator.runtime;
-        let Memory { bytes, mut charge, mut unconfirmed, .. } = batch.memory;
+        let Memory { mut bytes, mut charge, mut unconfirmed, .. } = batch.memory;
         let header = batch.writer.header(Attributes::default());
+        if !batch.shared_values.is_empty() {
+            // The rest of its capacity has been charged for those values.
+            bytes.shrink_to_fit();
+        }
         let body = Body::new(runtime.buffers.share(bytes), batch.shared_values);
         unconfirmed.resize(HEADER_LEN + body.len());
         buffer.count(|counts| counts.records_sealed += header.count as u64);

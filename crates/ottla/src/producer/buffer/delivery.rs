@@ -14,6 +14,7 @@ use crate::producer::report::{DeliveryReport, KeptRecords};
 use crate::producer::written::{Part, Written, result_at};
 use crate::rpc::produce::Appended;
 use crate::runtime::panic_text;
+use crate::types::Arrange;
 
 /// Resolves when a record is confirmed or has failed for good.
 ///
@@ -304,7 +305,9 @@ impl Completion {
             let mut parts = std::mem::take(&mut pending.parts);
             let records = pending.records.take();
             drop(pending);
-            parts.sort_by_key(|(first, _)| *first);
+            if parts.len() > 1 {
+                parts.arrange_by_key(|(first, _)| *first);
+            }
             // The callback comes first, so that it has run by the time that a flush returns.
             if let Some(records) = records {
                 self.result.report(*records, &parts);

@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::buffer_id::BufferId;
-use crate::types::NodeId;
+use crate::types::{Gather, NodeId};
 
 /// All windows together start with at most this many bytes for each second of the delivery timeout.
 const START_RATE: f64 = 4096.0;
@@ -80,6 +80,9 @@ struct Window {
     partitions: usize,
     /// When it last confirmed a batch, or was sent one while it had none.
     progress_at: Option<Instant>,
+    /// What may be added although too much is unsent, as after a pause. It is half of what leaves,
+    /// so that senders slow down and do not stop until the backlog has gone.
+    credit: usize,
     confirmed: Option<Confirmed>,
     /// Whether the last confirmation was late with much still waiting: the broker sets the pace.
     is_slow: bool,
@@ -121,7 +124,7 @@ impl Window {
             return usize::MAX;
         }
         let limit = UNSENT_REQUESTS * request_size + UNSENT_PER_PARTITION * self.partitions;
-        limit.saturating_sub(self.queued - self.sent)
+        limit.saturating_sub(self.queued - self.sent).max(self.credit)
     }
 
     /// Whether the broker keeps confirming, and none of its partitions is blocked.
@@ -138,7 +141,7 @@ impl Windows {
             buffer_size,
             // A small limit on requests says nothing of how many a connection carries.
             request_size: request_size.max(1 << 20),
-            windows: BTreeMap::from([(None, Window::default())]),
+            windows: [(None, Window::default())].gather(),
             buffers: HashMap::default(),
             must_wake: false,
         }
@@ -251,6 +254,7 @@ impl Windows {
         }
         let makes_room =
             window.holds_senders && window.room_for_unsent(now, request_size) < request_size;
+        window.credit = (window.credit + bytes / 2).min(2 * request_size);
         self.must_wake |= makes_room;
         self.update(buffer, |backlog| backlog.sent += bytes);
     }
@@ -260,7 +264,14 @@ impl Windows {
         self.update(buffer, |backlog| backlog.sent -= bytes);
     }
 
+    /// A batch that counted for `before` bytes now counts for `after`.
+    pub(super) fn resize(&mut self, buffer: BufferId, before: usize, after: usize) {
+        self.update(buffer, |backlog| backlog.bytes = backlog.bytes - before + after);
+    }
+
     pub(super) fn add(&mut self, buffer: BufferId, bytes: usize) {
+        let window = self.window_mut(self.backlog(buffer).leader);
+        window.credit = window.credit.saturating_sub(bytes);
         self.update(buffer, |backlog| backlog.bytes += bytes);
     }
 
@@ -501,6 +512,15 @@ mod tests {
             windows.on_tick(now);
             assert!(windows.take_wake_up());
             assert!(fill(&mut windows, now, BUFFER) > 5000);
+
+            // Once it flows again, senders get half of the room that each request leaves.
+            now += 2 * BLOCKED_GAP;
+            windows.on_settled(BUFFER, 50 * BATCH);
+            windows.on_confirmed(now, BUFFER, 50 * BATCH, Duration::ZERO);
+            windows.remove(BUFFER, 2000 * BATCH);
+            assert_eq!(fill(&mut windows, now, BUFFER), 0);
+            windows.on_sent(now, BUFFER, 100 * BATCH);
+            assert_eq!(fill(&mut windows, now, BUFFER), 50);
         }
     }
 

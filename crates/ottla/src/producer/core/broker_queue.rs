@@ -22,8 +22,8 @@ const MAX_IN_FLIGHT: usize = 5;
 /// with a long round trip needs more in flight to stay busy.
 const MAX_FULL_IN_FLIGHT: usize = 16;
 const FULL_REQUEST: usize = 512 << 10;
-/// Within this round trip, five full requests keep any link busy, and more would only take memory.
-const NEAR: Duration = Duration::from_millis(2);
+/// Within this round trip, five full requests carry a gigabyte a second, and more would only take memory.
+const NEAR: Duration = Duration::from_millis(5);
 /// A request may take this long on a slow link, and two such may be in flight.
 const UPLOAD: Duration = Duration::from_secs(5);
 /// A burst of small requests only makes records queue at the broker. After one of fewer bytes than
@@ -80,7 +80,7 @@ impl BrokerQueue {
         }
         let Some(last) = self.in_flight.back() else { return true };
         let link = cx.network.link(id);
-        let is_far = link.round_trip() > NEAR;
+        let is_far = cx.network.round_trip(id) > NEAR;
         let most =
             if is_far && last.bytes >= FULL_REQUEST { MAX_FULL_IN_FLIGHT } else { MAX_IN_FLIGHT };
         let bytes: usize = self.in_flight.iter().map(|request| request.bytes).sum();

@@ -33,8 +33,9 @@ pub(super) struct Confirmation {
 pub(super) struct ConnectionCount {
     /// For each doubling, the rate before it.
     rates_before: Vec<f64>,
-    /// When the latest doubling was made, or last proved its worth.
-    proved_at: Option<Instant>,
+    /// What has been confirmed since the count last changed, or was last reviewed. A single
+    /// interval's rate is too noisy to keep connections by.
+    period: Option<Interval>,
     /// The rate now, while the connections for a doubling are being opened.
     rate_while_opening: Option<f64>,
     interval: Option<Interval>,
@@ -42,12 +43,27 @@ pub(super) struct ConnectionCount {
     pause: Duration,
 }
 
+#[derive(Clone, Copy)]
 struct Interval {
     began: Instant,
     bytes: usize,
     responses: u32,
     /// Those that had a backlog which could be shared out.
     held_back: u32,
+}
+
+impl Interval {
+    fn from(began: Instant) -> Self {
+        Self { began, bytes: 0, responses: 0, held_back: 0 }
+    }
+
+    fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.began)
+    }
+
+    fn rate(&self, now: Instant) -> f64 {
+        self.bytes as f64 / self.age(now).max(INTERVAL).as_secs_f64()
+    }
 }
 
 impl ConnectionCount {
@@ -63,7 +79,7 @@ impl ConnectionCount {
     pub(super) fn on_opened(&mut self, now: Instant) {
         if let Some(rate) = self.rate_while_opening.take() {
             self.rates_before.push(rate);
-            self.proved_at = Some(now);
+            self.period = Some(Interval::from(now));
             self.interval = None;
         }
     }
@@ -77,48 +93,43 @@ impl ConnectionCount {
         }
     }
 
-    /// Gives up further connections that have not been needed lately, as after an idle spell.
+    /// Gives up further connections that have not been worth having lately. It may be called at any time.
     pub(super) fn on_tick(&mut self, now: Instant) {
-        if self.proved_at.is_some_and(|at| now >= at + 2 * PATIENCE) {
-            self.rates_before.clear();
-            self.proved_at = None;
+        let Some(period) = self.period.filter(|period| period.age(now) >= PATIENCE) else { return };
+        let count = self.get();
+        while self.rates_before.pop_if(|before| period.rate(now) < WORTHWHILE * *before).is_some() {
         }
+        if self.get() < count {
+            self.rate_while_opening = None;
+            self.pause_trials(now);
+        }
+        self.period = Some(Interval::from(now));
     }
 
     pub(super) fn on_confirmed(&mut self, now: Instant, confirmation: Confirmation) {
-        let fresh = Interval { began: now, bytes: 0, responses: 0, held_back: 0 };
-        let Some(interval) = &mut self.interval else {
-            self.interval = Some(fresh);
+        self.on_tick(now);
+        let (Some(interval), Some(period)) = (&mut self.interval, &mut self.period) else {
+            self.interval = Some(Interval::from(now));
+            self.period.get_or_insert(Interval::from(now));
             return;
         };
+        period.bytes += confirmation.bytes;
         interval.bytes += confirmation.bytes;
         interval.responses += 1;
         interval.held_back += u32::from(confirmation.has_backlog && confirmation.partitions > 1);
-        let elapsed = now.saturating_duration_since(interval.began);
-        if elapsed < INTERVAL || interval.responses < LEAST_RESPONSES {
+        if interval.age(now) < INTERVAL || interval.responses < LEAST_RESPONSES {
             return;
         }
-        let rate = interval.bytes as f64 / elapsed.as_secs_f64();
         let is_held_back = 2 * interval.held_back >= interval.responses;
-        self.interval = Some(fresh);
-        self.judge(now, rate, is_held_back);
-    }
+        let (latest, mean) = (interval.rate(now), period.rate(now));
+        self.interval = Some(Interval::from(now));
 
-    fn judge(&mut self, now: Instant, rate: f64, is_held_back: bool) {
-        if self.rates_before.last().is_some_and(|before| rate < WORTHWHILE * before) {
-            if self.proved_at.is_some_and(|at| now >= at + PATIENCE) {
-                self.rates_before.pop();
-                self.proved_at = Some(now);
-                self.pause_trials(now);
-            }
-            return;
-        }
-        self.proved_at = Some(now);
-        let may_try = self.no_trial_before.is_none_or(|at| now >= at);
-        if is_held_back && rate >= LEAST_RATE && may_try && self.rates_before.len() < MOST_DOUBLINGS
-        {
-            self.rate_while_opening = Some(rate);
-        }
+        let has_gained =
+            self.rates_before.last().is_none_or(|before| latest.min(mean) >= WORTHWHILE * before);
+        let may_try = self.no_trial_before.is_none_or(|at| now >= at)
+            && self.rates_before.len() < MOST_DOUBLINGS;
+        let is_worth_trying = is_held_back && latest >= LEAST_RATE && has_gained && may_try;
+        self.rate_while_opening = is_worth_trying.then_some(latest.max(mean));
     }
 
     fn pause_trials(&mut self, now: Instant) {
@@ -161,6 +172,13 @@ mod tests {
     }
 
     #[test]
+    fn noise_keeps_no_connections() {
+        let noisy =
+            |_, elapsed: Duration| if elapsed.as_millis() % 1000 < 800 { 100e6 } else { 140e6 };
+        assert_eq!(counts(20, noisy).last(), Some(&1));
+    }
+
+    #[test]
     fn a_slow_link_never_gets_a_second_connection() {
         assert_eq!(counts(200, |count, _| 12e6 * count as f64), [1]);
     }
@@ -171,6 +189,6 @@ mod tests {
             ..5 => 100e6 * count as f64,
             _ => 10e6,
         };
-        assert_eq!(counts(20, load), [1, 2, 4, 8, 4, 2, 1]);
+        assert_eq!(counts(20, load), [1, 2, 4, 8, 1]);
     }
 }

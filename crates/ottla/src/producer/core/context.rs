@@ -1,6 +1,6 @@
 //! What the core may read of the world while it handles an event.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::cluster::{Broker, RefreshReason};
 use crate::error::Error;
@@ -32,6 +32,9 @@ pub(crate) trait Network {
 
     /// The link of a connection that has requests in flight.
     fn link(&self, connection: ConnectionId) -> LinkEstimate;
+
+    /// The round trip of such a connection, as its handshake showed it.
+    fn round_trip(&self, connection: ConnectionId) -> Duration;
 
     /// Whether a response on this very connection is overdue.
     fn is_silent(&self, connection: ConnectionId, now: Instant) -> bool;

@@ -52,7 +52,9 @@ pub(super) fn on_response(state: &mut State, node: NodeId) {
     let is_busy =
         |(id, queue): (&ConnectionId, &BrokerQueue)| id.node == node && queue.has_records();
     if state.slow_leaders.contains(&node) && !state.connections.iter().any(is_busy) {
-        set_slow_leaders(state, &state.slow_leaders - &[node].into());
+        let mut others = state.slow_leaders.clone();
+        others.remove(&node);
+        set_slow_leaders(state, others);
     }
 }
 

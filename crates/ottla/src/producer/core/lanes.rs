@@ -12,11 +12,13 @@ use super::connection_count::Confirmation;
 use super::context::{ConnectionId, Context};
 use super::state::State;
 use crate::producer::buffer::BufferId;
+use crate::producer::settings::Acks;
 use crate::types::NodeId;
 
 /// Moves the partition to the connection that it should use, if it can. Gives false if it must first
 /// wait for its batches in flight, and so may send no more.
 pub(super) fn settle_on_connection(state: &mut State, now: Instant, id: BufferId) -> bool {
+    let acks = state.accumulator.settings.acks;
     let partition = &mut state.partitions[id];
     let Some(current) = partition.connection() else { return true };
     let count = match state.connection_counts.get_mut(&current.node) {
@@ -27,7 +29,7 @@ pub(super) fn settle_on_connection(state: &mut State, now: Instant, id: BufferId
         None => state.accumulator.settings.fixed_connections().unwrap_or(1),
     };
     let lane = match partition.lane {
-        Some((leader, lane)) if leader == current.node => lane,
+        Some((leader, lane)) if leader == current.node || acks == Acks::None => lane,
         _ => {
             let given = state.lanes_given.entry(current.node).or_default();
             let lane = std::mem::replace(given, *given + 1);
@@ -61,6 +63,7 @@ pub(super) fn on_confirmed(
     }
     let is_throttled = cx.network.throttled_until(connection).is_some_and(|until| until > cx.now);
     let queue = &state.connections[&connection];
+    let is_more_waiting = queue.ready.is_due() || state.out_of_room_at >= Some(request.sent_at);
     let sent = queue.in_flight.iter().chain([request]).flat_map(|request| &request.batches);
     let mut partitions = BTreeSet::new();
     for (id, _) in sent {
@@ -71,17 +74,15 @@ pub(super) fn on_confirmed(
     }
     let confirmation = Confirmation {
         bytes: request.bytes,
-        has_backlog: queue.in_flight.len() > 1 && !is_throttled,
+        has_backlog: queue.in_flight.len() > 1 && is_more_waiting && !is_throttled,
         partitions: partitions.len(),
     };
     let count = state.connection_counts.entry(connection.node).or_default();
-    let was_opening = count.is_opening();
     count.on_confirmed(cx.now, confirmation);
     if !count.is_opening() {
         return;
     }
-    let mut further =
-        (count.get()..2 * count.get()).map(|index| ConnectionId { index, ..connection });
+    let further = (count.get()..2 * count.get()).map(|index| ConnectionId { index, ..connection });
     if further.clone().all(|id| cx.network.is_open(id)) {
         count.on_opened(cx.now);
         tracing::debug!(
@@ -89,8 +90,8 @@ pub(super) fn on_confirmed(
             connections = count.get(),
             "trying more connections"
         );
-    } else if !was_opening && let Some(broker) = state.snapshot.broker(connection.node) {
-        state.actions.extend(further.by_ref().map(|id| Action::Connect(id, broker.clone())));
+    } else if let Some(broker) = state.snapshot.broker(connection.node) {
+        state.actions.extend(further.map(|id| Action::Connect(id, broker.clone())));
     }
 }
 

@@ -41,6 +41,10 @@ impl Network for FakeNetwork {
         true
     }
 
+    fn round_trip(&self, _: ConnectionId) -> Duration {
+        Duration::ZERO
+    }
+
     fn link(&self, _: ConnectionId) -> LinkEstimate {
         LinkEstimate::default()
     }

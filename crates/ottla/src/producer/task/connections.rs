@@ -165,6 +165,10 @@ impl Network for Connections {
         self.in_use(id).map(Connection::link).unwrap_or_default()
     }
 
+    fn round_trip(&self, id: ConnectionId) -> Duration {
+        self.in_use(id).map(Connection::handshake_round_trip).unwrap_or_default()
+    }
+
     fn is_silent(&self, id: ConnectionId, now: Instant) -> bool {
         self.in_use(id).is_some_and(|connection| connection.is_silent(now))
     }
