@@ -18,8 +18,8 @@ pub(crate) struct Connection {
     #[arg(short, long, global = true, value_name = "HOST:PORT,…")]
     bootstrap_server: Option<String>,
     /// A setting, by its Java or librdkafka name; repeatable
-    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
-    settings: Vec<(String, String)>,
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE")]
+    settings: Vec<String>,
     /// A properties file of settings, which -X and -b override
     #[arg(short = 'F', long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
@@ -42,7 +42,11 @@ impl Connection {
             let _ = self.from_file.set(read(path)?);
         }
         let mut properties = self.from_file.get().cloned().unwrap_or_default();
-        for (name, value) in &self.settings {
+        for (setting, number) in self.settings.iter().zip(1..) {
+            // The text is not shown, since it may have a password in it.
+            let (name, value) = setting.split_once('=').ok_or_else(|| {
+                Failure::Usage(format!("-X number {number} has no `=`; expected KEY=VALUE"))
+            })?;
             properties.set(name, value);
         }
         if let Some(servers) = &self.bootstrap_server {
@@ -53,13 +57,13 @@ impl Connection {
 
     /// The same, with one more setting.
     pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
-        self.settings.push((name.to_owned(), value.to_owned()));
+        self.settings.push(format!("{name}={value}"));
         self
     }
 
     /// A setting's value, if it comes from the file and no -X overrides it.
     pub(crate) fn only_in_file(&self, name: &str) -> Result<Option<String>> {
-        let is_overridden = self.settings.iter().any(|(given, _)| given == name);
+        let is_overridden = self.settings.iter().any(|given| given.split('=').next() == Some(name));
         Ok(self
             .properties()?
             .get(name)

@@ -10,13 +10,17 @@ use crate::failure::{Failure, Result};
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| unusable(path, error))?;
+    Ok(decode(&bytes))
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> String {
     // A byte-order mark, as in the UTF-16 that PowerShell saves, overrides UTF-8.
-    let text = match UTF_8.decode(&bytes) {
+    let text = match UTF_8.decode(bytes) {
         // Java's own encoding for settings is Latin-1, which has no such mark.
-        (_, encoding, true) if encoding == UTF_8 => decode_latin1(&bytes),
+        (_, encoding, true) if encoding == UTF_8 => decode_latin1(bytes),
         (text, ..) => text,
     };
-    Ok(text.into_owned())
+    text.into_owned()
 }
 
 pub(crate) fn unusable(path: &Path, why: impl Display) -> Failure {

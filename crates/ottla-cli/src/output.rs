@@ -88,6 +88,24 @@ impl Output {
     }
 }
 
+/// The values of all items. If any has failed, it names each of those.
+pub(crate) fn all_of<K, V>(
+    outcomes: impl IntoIterator<Item = (K, ottla::Result<V>)>,
+) -> Result<Vec<V>> {
+    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    for (_, outcome) in outcomes {
+        match outcome {
+            Ok(value) => values.push(value),
+            Err(error) => errors.push(error),
+        }
+    }
+    let Some(last) = errors.pop() else { return Ok(values) };
+    for earlier in errors {
+        Failure::from(earlier).report();
+    }
+    Err(last.into())
+}
+
 /// Names each failure, and fails if there is one.
 pub(crate) fn fail_for(mut failures: Vec<String>) -> Result<()> {
     let Some(last) = failures.pop() else { return Ok(()) };

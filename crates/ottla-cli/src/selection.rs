@@ -6,7 +6,8 @@ use ottla::admin::Admin;
 use ottla::{RetryPolicy, TopicPartition};
 use serde_json::{Value, json};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
+use crate::output::all_of;
 
 #[derive(clap::Args)]
 pub(crate) struct Selection {
@@ -22,16 +23,16 @@ impl Selection {
     /// Those of the topics that are named. With none, it is empty.
     pub(crate) async fn named(&self, admin: &Admin) -> Result<BTreeSet<TopicPartition>> {
         let mut chosen = BTreeSet::new();
-        for topic in admin.describe_topics(&self.topics).await.all()? {
-            let all = topic
-                .partitions
-                .iter()
-                .map(|info| info.partition)
-                .filter(|_| self.partitions.is_empty());
-            chosen.extend(
-                all.chain(self.partitions.iter().copied())
-                    .map(|index| TopicPartition::new(&topic.name[..], index)),
-            );
+        for topic in all_of(admin.describe_topics(&self.topics).await)? {
+            let all = Vec::from_iter(topic.partitions.iter().map(|info| info.partition));
+            if let Some(missing) = self.partitions.iter().find(|index| !all.contains(index)) {
+                let (name, count) = (&topic.name, all.len());
+                return Err(Failure::Failed(format!(
+                    "there is no partition {name}-{missing}: its topic has {count} partitions"
+                )));
+            }
+            let indexes = if self.partitions.is_empty() { &all } else { &self.partitions };
+            chosen.extend(indexes.iter().map(|index| TopicPartition::new(&topic.name[..], *index)));
         }
         Ok(chosen)
     }
@@ -41,16 +42,16 @@ impl Selection {
         if !self.topics.is_empty() {
             return self.named(admin).await;
         }
-        let topics = admin.list_topics().await?;
-        Ok(topics
-            .iter()
-            .flat_map(|topic| {
+        let mut all = BTreeSet::new();
+        for topic in admin.list_topics().await? {
+            all.extend(
                 topic
                     .partitions
                     .iter()
-                    .map(|info| TopicPartition::new(&topic.name[..], info.partition))
-            })
-            .collect())
+                    .map(|info| TopicPartition::new(&topic.name[..], info.partition)),
+            );
+        }
+        Ok(all)
     }
 
     pub(crate) fn includes(&self, name: &TopicPartition) -> bool {

@@ -67,6 +67,9 @@ pub fn length(prefix: [u8; 4], limit: usize) -> Result<usize, WireError> {
         [b'H', b'T', b'T', b'P'] => Err(WireError::ForeignProtocol(
             "the peer answered in HTTP, so it is not a Kafka broker; check the port",
         )),
+        [b' '..=b'~', b' '..=b'~', b' '..=b'~', b' '..=b'~'] => Err(WireError::ForeignProtocol(
+            "the peer answered in text, so it is not a Kafka broker; check the port",
+        )),
         _ => Err(WireError::TooLarge {
             what: "a response",
             limit,

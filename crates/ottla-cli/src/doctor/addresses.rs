@@ -7,10 +7,12 @@ use super::report::{Check, Report, Status};
 const UNSUPPORTED_SASL_MECHANISM: i16 = 33;
 const ILLEGAL_SASL_STATE: i16 = 34;
 
-pub(super) fn check(diagnoses: &[Diagnosis], report: &mut Report) {
+pub(super) fn check(diagnoses: &[Diagnosis], are_controllers: bool, report: &mut Report) {
+    let node = if are_controllers { "controller" } else { "broker" };
+    let is_any_reached = diagnoses.iter().any(|diagnosis| diagnosis.failure().is_none());
     for diagnosis in diagnoses {
         let subject = match diagnosis.broker {
-            Some(id) => format!("broker {id} at {}", diagnosis.address),
+            Some(id) => format!("{node} {id} at {}", diagnosis.address),
             None => format!("bootstrap server {}", diagnosis.address),
         };
         let sockets = diagnosis.checks.iter().filter(|check| check.step == ConnectionStep::Tcp);
@@ -26,9 +28,14 @@ pub(super) fn check(diagnoses: &[Diagnosis], report: &mut Report) {
             if let Some(error) = &step.error {
                 let is_decisive =
                     diagnosis.failure().is_some_and(|worst| std::ptr::eq(worst, step));
+                // A client needs only one of its bootstrap servers, unless another leads it astray.
+                let is_spare = diagnosis.broker.is_none()
+                    && is_any_reached
+                    && error.kind() != ErrorKind::WrongCluster;
+                let status = if is_spare { Status::Warning } else { Status::Broken };
                 check = match is_decisive {
                     true => check.with_problem(
-                        Status::Broken,
+                        status,
                         error.to_string(),
                         remedy(diagnosis, step, error),
                     ),
@@ -81,9 +88,13 @@ fn remedy(diagnosis: &Diagnosis, check: &ConnectionCheck, error: &Error) -> Stri
             "start broker {id} if it is down; otherwise set its advertised.listeners to an address that this \
              machine reaches, or open the firewall"
         ),
-        (Dns, None) => "check the name in -b or bootstrap.servers, and this machine's DNS",
-        (Tcp, None) => {
-            "check the port in -b or bootstrap.servers, that the broker runs, and any firewall between"
+        (Dns, None) => "check the bootstrap server's name, and this machine's DNS",
+        (Tcp, None) => "check the port, that the server runs, and any firewall between",
+        (Versions, _) if error.kind() == ErrorKind::Protocol && !has_tls => {
+            "if the peer answered in TLS, set security.protocol=SSL or SASL_SSL; otherwise use Kafka's port"
+        }
+        (Metadata, _) if error.kind() == ErrorKind::Unsupported => {
+            "give a broker of Kafka 2.1 or later to -b, or a controller to -X bootstrap.controllers"
         }
         (Tls, _) if !check.findings.is_empty() => {
             "compare the certificates above with this host's name, the date, and the authority in \

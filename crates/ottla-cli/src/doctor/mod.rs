@@ -10,7 +10,7 @@ use ottla::RetryPolicy;
 use report::Report;
 
 use crate::connection::Connection;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 /// How long a question about the cluster is retried. Trouble is what this command is there to show.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -34,13 +34,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(connection: &Connection, args: Args) -> Result<()> {
+    let has_controllers = connection.properties()?.get("bootstrap.controllers").is_some();
+    if has_controllers && !(args.topics.is_empty() && args.groups.is_empty()) {
+        return Err(Failure::Usage(
+            "only brokers can say what may be done with a topic or a group; use -b".into(),
+        ));
+    }
     let client = connection.builder()?.push_metrics(false).build()?;
     let mut report = Report::new(args.json);
     let diagnoses = client.diagnose().await;
-    addresses::check(&diagnoses, &mut report);
+    addresses::check(&diagnoses, has_controllers, &mut report);
 
     let is_reachable = diagnoses.iter().any(|own| own.broker.is_some() && own.failure().is_none());
-    let has_controllers = connection.properties()?.get("bootstrap.controllers").is_some();
     if is_reachable && !has_controllers {
         let admin = client.admin().with_retry(RetryPolicy::default().deadline(PATIENCE))?;
         cluster::check_replicas(&admin, &mut report).await;

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::files::{read_text, unusable};
+use crate::output::{all_of, fail_for};
 use crate::selection::Selection;
 use crate::{table, values};
 
@@ -133,7 +134,7 @@ fn read_offsets(path: &Path) -> Result<Targets> {
 pub(super) async fn run(admin: &Admin, args: Args) -> Result<()> {
     let current = admin.group_offsets(&args.group).await?;
     let targets = targets(admin, &args, &current).await?;
-    let offsets = admin.list_offsets(targets.clone()).await.all()?;
+    let offsets = all_of(admin.list_offsets(targets.clone()).await)?;
     let plan = Vec::from_iter(targets.into_keys().zip(offsets));
     if let Some(Start { position: Position::Offset(offset), has_plus: true }) = args.to {
         eprintln!(
@@ -161,8 +162,15 @@ pub(super) async fn run(admin: &Admin, args: Args) -> Result<()> {
     }
     let outcomes = admin.alter_group_offsets(&group, plan).await;
     let moved = outcomes.clone().into_iter().filter(|(_, outcome)| outcome.is_ok()).count();
-    let total =
-        outcomes.all().map_err(|error| Failure::Failed(format!("{error} ({moved} moved)")))?.len();
-    eprintln!("offsets moved: {total}");
+    // A refusal of the whole group is the same for every partition.
+    let mut failures = Vec::from_iter(
+        outcomes.into_iter().filter_map(|(_, outcome)| Some(outcome.err()?.to_string())),
+    );
+    failures.dedup();
+    if let Some(last) = failures.last_mut() {
+        *last += &format!(" ({moved} moved)");
+    }
+    fail_for(failures)?;
+    eprintln!("offsets moved: {moved}");
     shown
 }

@@ -1,5 +1,8 @@
 //! `ottla acls`.
 
+use std::net::IpAddr;
+
+use clap::builder::NonEmptyStringValueParser;
 use ottla::admin::{Acl, AclFilter, AclOperation, AclResource, Admin};
 use serde_json::json;
 
@@ -30,26 +33,27 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 pub(crate) struct Resources {
     /// A topic, or * for all; repeatable, as are the others
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
     topic: Vec<String>,
     /// A group
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
     group: Vec<String>,
     /// A transactional id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     transactional_id: Vec<String>,
     /// The cluster
     #[arg(long)]
     cluster: bool,
     /// A delegation token
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     token: Vec<String>,
     /// A user, for whom tokens may be made or described
-    #[arg(long, value_name = "PRINCIPAL")]
+    #[arg(long, value_name = "PRINCIPAL", value_parser = NonEmptyStringValueParser::new())]
     user: Vec<String>,
 }
 
 #[derive(clap::Args)]
+#[command(mut_group("Resources", |group| group.required(true)))]
 pub(crate) struct Rule {
     /// Such as User:alice
     #[arg(value_parser = principal)]
@@ -75,6 +79,22 @@ fn principal(text: &str) -> std::result::Result<String, String> {
         Ok(text.to_owned())
     } else {
         Err(format!("it needs a type, as in User:{text}"))
+    }
+}
+
+/// A broker takes any text, but compares it with a client's IP address as Java writes that.
+fn host(text: &str) -> std::result::Result<String, &'static str> {
+    match text.parse() {
+        Ok(IpAddr::V4(_)) => Ok(text.to_owned()),
+        Ok(IpAddr::V6(ip)) => Ok(ip.segments().map(|part| format!("{part:x}")).join(":")),
+        // Newer brokers also take a network.
+        Err(_)
+            if text == "*"
+                || text.split_once('/').is_some_and(|(ip, _)| ip.parse::<IpAddr>().is_ok()) =>
+        {
+            Ok(text.to_owned())
+        }
+        Err(_) => Err("it must be an IP address or *, since a broker never matches a host's name"),
     }
 }
 
@@ -123,7 +143,7 @@ impl Resources {
 }
 
 impl Rule {
-    fn acls(self) -> Result<Vec<Acl>> {
+    fn acls(self) -> Vec<Acl> {
         let mut acls = Vec::new();
         for (kind, name) in self.resources.all() {
             for &operation in &self.operations {
@@ -133,12 +153,7 @@ impl Rule {
                 acls.push(acl);
             }
         }
-        if acls.is_empty() {
-            return Err(Failure::Usage(
-                "name a resource, with -t, -g, --transactional-id or --cluster".into(),
-            ));
-        }
-        Ok(acls)
+        acls
     }
 }
 
@@ -165,11 +180,16 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             });
             output.rows(rows, "there are no such ACLs")
         }
-        Command::Grant(rule) => output.changed(admin.create_acls(rule.acls()?).await, |acl| {
-            format!("added {}", describe(acl))
-        }),
-        Command::Revoke(rule) => {
-            let acls = rule.acls()?;
+        Command::Grant(mut rule) => {
+            rule.host = host(&rule.host).map_err(|why| Failure::Usage(format!("--host: {why}")))?;
+            output.changed(admin.create_acls(rule.acls()).await, |acl| {
+                format!("added {}", describe(acl))
+            })
+        }
+        Command::Revoke(mut rule) => {
+            // Another tool may have added an ACL with any text for its host.
+            rule.host = host(&rule.host).unwrap_or(rule.host);
+            let acls = rule.acls();
             let outcomes = acls.iter().zip(admin.delete_acls(acls.clone()).await).map(
                 |(acl, (_, outcome))| match outcome {
                     // To say nothing would leave a right in place that is thought to be gone.

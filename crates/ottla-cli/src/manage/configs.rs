@@ -4,8 +4,12 @@ use ottla::admin::{Admin, ConfigChange, ConfigEntry, ConfigResource};
 use serde_json::json;
 
 use crate::connection::pair;
-use crate::failure::Result;
-use crate::output::Output;
+use crate::failure::{Failure, Result};
+use crate::output::{Output, all_of};
+
+/// Parts of the names of the settings by which a broker deletes records, or elects a leader that lacks some.
+const MAY_LOSE_RECORDS: [&str; 6] =
+    ["retention", "cleanup", "compaction", "cleanable", "unclean", "remote."];
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
@@ -67,20 +71,29 @@ pub(crate) struct Targets {
 pub(crate) struct Change {
     #[command(flatten)]
     targets: Targets,
-    /// Needed for a setting of retention or cleanup, since that can delete records
+    /// Needed for a setting that can lose records: retention, compaction, tiered storage or unclean elections
     #[arg(long)]
     execute: bool,
 }
 
 impl Targets {
-    fn resources(self) -> Vec<ConfigResource> {
-        (self.topic.into_iter().map(ConfigResource::Topic))
+    async fn resources(self, admin: &Admin) -> Result<Vec<ConfigResource>> {
+        // The library would wait for such a broker to come up.
+        for id in self.broker.iter().chain(&self.loggers) {
+            let up = Vec::from_iter(admin.cluster().await?.brokers.iter().map(|broker| broker.id));
+            if !up.contains(id) {
+                return Err(Failure::Failed(format!(
+                    "broker {id} is not among those that are up: {up:?}"
+                )));
+            }
+        }
+        Ok((self.topic.into_iter().map(ConfigResource::Topic))
             .chain(self.broker.into_iter().map(ConfigResource::Broker))
             .chain(self.all_brokers.then_some(ConfigResource::AllBrokers))
             .chain(self.loggers.into_iter().map(ConfigResource::BrokerLoggers))
             .chain(self.group.into_iter().map(ConfigResource::Group))
             .chain(self.client_metrics.into_iter().map(ConfigResource::ClientMetrics))
-            .collect()
+            .collect())
     }
 }
 
@@ -95,7 +108,7 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
                 })
             };
             output.found(
-                admin.describe_configs(targets.resources()).await,
+                admin.describe_configs(targets.resources(admin).await?).await,
                 "it has no settings of its own; --all shows the rest",
                 rows,
             )
@@ -121,12 +134,13 @@ async fn alter(
     values: Vec<(String, Option<String>)>,
     output: Output,
 ) -> Result<()> {
-    let resources = change.targets.resources();
-    let may_delete = |setting: &str| setting.contains("retention") || setting.contains("cleanup");
+    let resources = change.targets.resources(admin).await?;
+    let may_delete = |setting: &str| MAY_LOSE_RECORDS.iter().any(|part| setting.contains(part));
+    check_unset_names(admin, &resources, &values).await?;
     if values.iter().any(|(setting, _)| may_delete(setting)) {
         let mut plan = Vec::new();
         for (resource, entries) in
-            resources.iter().zip(admin.describe_configs(resources.clone()).await.all()?)
+            resources.iter().zip(all_of(admin.describe_configs(resources.clone()).await)?)
         {
             for (setting, new) in &values {
                 let old = entries.iter().find(|entry| entry.name == *setting);
@@ -151,6 +165,33 @@ async fn alter(
     let outcomes =
         admin.alter_configs(resources.into_iter().map(|resource| (resource, changes()))).await;
     output.changed(outcomes, |resource| format!("changed {names} of {}", name(resource)))
+}
+
+/// A broker reports success for unsetting a setting that does not exist.
+async fn check_unset_names(
+    admin: &Admin,
+    resources: &[ConfigResource],
+    values: &[(String, Option<String>)],
+) -> Result<()> {
+    // Only for these does a broker list every setting that there is.
+    let listed = resources
+        .iter()
+        .filter(|resource| matches!(resource, ConfigResource::Topic(_) | ConfigResource::Group(_)));
+    let unset =
+        Vec::from_iter(values.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name));
+    if unset.is_empty() {
+        return Ok(());
+    }
+    for (resource, entries) in admin.describe_configs(Vec::from_iter(listed.cloned())).await {
+        // To read settings takes a right of its own, and a missing topic is named by the change.
+        let Ok(entries) = entries else { continue };
+        if let Some(unknown) =
+            unset.iter().find(|name| entries.iter().all(|entry| entry.name != ***name))
+        {
+            return Err(Failure::Usage(format!("{} has no setting {unknown:?}", name(&resource))));
+        }
+    }
+    Ok(())
 }
 
 fn name(resource: &ConfigResource) -> String {

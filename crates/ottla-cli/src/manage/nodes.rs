@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::connection::pair;
 use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::selection::Selection;
+use crate::selection::{Selection, for_showing};
 use crate::values::date_text;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub(super) async fn log_dirs(admin: &Admin, mut args: LogDirs) -> Result<()> {
         args.broker.extend(admin.cluster().await?.brokers.iter().map(|broker| broker.id));
     }
     let mut outcomes = Vec::new();
-    for (broker, found) in admin.describe_log_dirs(args.broker.clone()).await {
+    for (broker, found) in for_showing(admin)?.describe_log_dirs(args.broker.clone()).await {
         match found {
             Ok(directories) => outcomes.extend(
                 directories.into_iter().map(|own| (broker, own.error.clone().map_or(Ok(own), Err))),

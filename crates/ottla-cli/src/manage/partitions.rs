@@ -77,6 +77,8 @@ type Replicas = BTreeMap<TopicPartition, Placement>;
 
 pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Result<()> {
     let under_way = async |selection: &Selection| {
+        // A misspelt topic must not read as one that has none.
+        selection.named(admin).await?;
         let mut moves = admin.list_reassignments().await?;
         moves.retain(|name, _| selection.includes(name));
         Ok::<_, Failure>(moves)
@@ -97,11 +99,12 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             output.rows(rows, "no reassignment is under way")
         }
         Command::Cancel(selection) => {
-            let outcomes = admin
-                .reassign_partitions(
-                    under_way(&selection).await?.into_keys().map(|name| (name, None)),
-                )
-                .await;
+            let moves = under_way(&selection).await?;
+            if moves.is_empty() {
+                return output.rows([], "no reassignment is under way");
+            }
+            let outcomes =
+                admin.reassign_partitions(moves.into_keys().map(|name| (name, None))).await;
             output.changed(outcomes, |name| format!("cancelled the reassignment of {name}"))
         }
         Command::Elect { selection, unclean, execute } => {
@@ -210,6 +213,7 @@ async fn elect(
     execute: bool,
     output: Output,
 ) -> Result<()> {
+    selection.named(admin).await?;
     let topics = match &selection.topics[..] {
         [] => admin.list_topics().await?,
         names => admin.describe_topics(names).await.all()?,

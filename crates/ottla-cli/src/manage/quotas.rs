@@ -4,7 +4,7 @@ use ottla::admin::{Admin, QuotaEntity};
 use serde_json::json;
 
 use crate::connection::pair;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::Output;
 
 /// Kafka's own tools print it for the default of a kind.
@@ -84,13 +84,26 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             (entity.build(), limits.into_iter().map(|(name, limit)| (name, Some(limit))).collect())
         }
         Command::Unset { entity, names } => {
+            // A broker reports success for lifting a quota that is not there.
+            let set = admin.describe_quotas().await?.remove(&entity.build()).unwrap_or_default();
+            if let Some(name) = names.iter().find(|name| !set.contains_key(*name)) {
+                return Err(Failure::Failed(format!(
+                    "{} has no quota {name:?}; `quotas list` shows them",
+                    describe(&entity.build())
+                )));
+            }
             (entity.build(), names.into_iter().map(|name| (name, None)).collect())
         }
     };
     let outcomes = admin
         .alter_quotas(limits.into_iter().map(|(name, limit)| (entity.clone(), name, limit)))
         .await;
-    output.changed(outcomes, |(_, name)| format!("changed {name}"))
+    output.changed(outcomes, |(entity, name)| format!("changed {name} of {}", describe(entity)))
+}
+
+fn describe(entity: &QuotaEntity) -> String {
+    let parts = entity.parts().map(|(kind, name)| format!("{kind} {}", name.unwrap_or(DEFAULT)));
+    Vec::from_iter(parts).join(" and ")
 }
 
 async fn list(admin: &Admin, output: Output) -> Result<()> {

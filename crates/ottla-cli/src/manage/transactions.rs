@@ -7,7 +7,7 @@ use ottla::admin::{Admin, ProducerInfo, TransactionInfo};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
-use crate::output::Output;
+use crate::output::{Output, all_of};
 use crate::selection::{Selection, row};
 use crate::values::date_text;
 
@@ -100,7 +100,7 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
         }
         Command::Abort { ids, execute, .. } => {
             // To fence an id that is misspelt would create it.
-            let known = admin.describe_transactions(&ids).await.all()?;
+            let known = all_of(admin.describe_transactions(&ids).await)?;
             if !output.preview(
                 ids.iter().zip(&known).map(|(id, info)| transaction_row(id.clone(), info)),
                 execute,

@@ -1,14 +1,18 @@
 //! `ottla users` and `ottla tokens`.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
 use std::time::Duration;
 
 use ottla::admin::{Admin, DelegationToken, ScramMechanism};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
+use crate::files;
 use crate::output::Output;
 use crate::values::date_text;
+
+/// No more of standard input is read for a password.
+const LONGEST_INPUT: u64 = 64 << 10;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
@@ -81,10 +85,15 @@ fn read_password() -> Result<String> {
         eprint!("password: ");
         console::Term::stderr().read_secure_line()?
     } else {
-        std::io::stdin().lines().next().transpose()?.unwrap_or_default()
+        let mut bytes = Vec::new();
+        std::io::stdin().take(LONGEST_INPUT).read_to_end(&mut bytes)?;
+        files::decode(&bytes).lines().next().unwrap_or_default().to_owned()
     };
-    match password.trim_start_matches('\u{feff}') {
+    match &password[..] {
         "" => Err(Failure::Usage("the first line of standard input must be the password".into())),
+        _ if password.contains('\0') => Err(Failure::Usage(
+            "the password has a NUL in it; if the file is UTF-16, save it as UTF-8".into(),
+        )),
         password => Ok(password.to_owned()),
     }
 }

@@ -65,6 +65,7 @@ impl Catalog {
         message: Option<&str>,
         json: &str,
     ) -> Result<Vec<u8>, Error> {
+        super::repeats::refuse_repeated_fields(json).map_err(|why| mismatch(id, &why))?;
         let mut out = vec![MAGIC];
         out.extend(id.to_be_bytes());
         let encoded = match &*self.schema(id)? {

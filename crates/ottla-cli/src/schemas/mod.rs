@@ -23,6 +23,8 @@ mod protobuf;
 #[cfg(feature = "schemas")]
 mod registry;
 #[cfg(feature = "schemas")]
+mod repeats;
+#[cfg(feature = "schemas")]
 mod varint;
 
 pub(crate) use decoded::{Decoded, Dialect, Part};

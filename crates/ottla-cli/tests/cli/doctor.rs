@@ -61,6 +61,8 @@ async fn a_sound_cluster_passes_every_step(cx: &Context) {
         assert_eq!(output.matches(line).count(), 3, "{output}");
     }
     assert!(output.ends_with("nothing is broken\n"), "{output}");
+    let one_of_two = run(&format!("{},{}", closed_port(), cx.seeds()[0]), "doctor", "");
+    assert!(one_of_two.contains("warn   TCP"), "{one_of_two}");
     assert_broken(&closed_port().to_string(), "", "TCP", &["bootstrap server", "check the port"]);
 }
 

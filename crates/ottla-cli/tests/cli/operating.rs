@@ -92,7 +92,11 @@ fn wrong_usage_changes_nothing_and_a_partial_failure_names_each_item() {
         "partitions reassign -t new --replicas 1,1 --execute",
         "acls grant alice read -t new",
         "acls grant User:alice read",
+        "acls grant User:alice read -t new --deny --host localhost",
+        "acls grant User:alice read -t new --topic=",
         "configs set a=b",
+        "configs unset -t new retension.ms",
+        "doctor -X bootstrap.controllers=127.0.0.1:1 -t new",
         "groups delete-offsets g --execute",
     ] {
         assert_eq!(attempt(&seeds, wrong, "").0, 2, "{wrong}");
@@ -105,6 +109,26 @@ fn wrong_usage_changes_nothing_and_a_partial_failure_names_each_item() {
             && ["\"one\"", "\"two\"", "of topic new"].iter().all(|part| errors.contains(part)),
         "{errors}"
     );
+}
+
+#[test]
+fn slips_are_not_reported_as_success() {
+    let (_cluster, seeds) = cluster();
+    run(&seeds, "topics create new --partitions 1", "");
+    for (slip, words) in [
+        ("partitions cancel -t nope", &["nope"][..]),
+        ("partitions elect -t new -p 9", &["new-9"]),
+        ("configs describe --broker 7", &["broker 7"]),
+        ("configs set -t one -t two retention.ms=1 --execute", &["\"one\"", "\"two\""]),
+        ("groups reset g -t one -t two --to 0 --execute", &["\"one\"", "\"two\""]),
+    ] {
+        let (status, _, errors) = attempt(&seeds, slip, "");
+        assert!(status == 1 && words.iter().all(|word| errors.contains(word)), "{slip}: {errors}");
+    }
+    let (_, _, errors) = attempt(&seeds, "configs set -t new min.compaction.lag.ms=0", "");
+    assert!(errors.contains("add --execute"), "{errors}");
+    let (status, _, errors) = attempt(&seeds, "metadata -X sasl.password:hush", "");
+    assert!(status == 2 && !errors.contains("hush"), "{errors}");
 }
 
 #[test]

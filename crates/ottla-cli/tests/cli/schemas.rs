@@ -472,3 +472,21 @@ fn kcat_prints_avro_as_its_c_library_does() {
         format!("kcat -C -t t -c 1 -s avro -X schema.registry.url={}", setup.registry.url);
     assert_eq!(run(&setup.seeds, &by_setting, ""), format!("{order}\n"));
 }
+
+#[test]
+fn what_would_change_in_silence_is_refused_or_named() {
+    let setup = Setup::new();
+    setup.fail("produce -t t --value-schema users", r#"{"name":1,"name":"a"}"#, "twice");
+    let list = "consume -t t -e -r http://u:hush@127.0.0.1:1,u:hush@127.0.0.1:2";
+    let (status, _, errors) = attempt(&setup.seeds, list, "");
+    assert!(status == 2 && errors.contains("each URL") && !errors.contains("hush"), "{errors}");
+
+    // Field 15, which the schema lacks.
+    setup.load(&[(None, Some(&[MONEY, &[15 << 3, 1]].concat()))]);
+    let (_, output, errors) =
+        attempt(&setup.seeds, &format!("consume -t t -e -r {}", setup.registry.url), "");
+    assert!(
+        output.contains(MONEY_JSON) && errors.contains("fields that its schema lacks"),
+        "{errors}"
+    );
+}

@@ -68,7 +68,15 @@ impl ConfigResource {
             Self::Broker(id) | Self::BrokerLoggers(id) => Target::Broker(*id),
             _ => default_target,
         };
-        AdminCall::new(target, format!("{verb} the settings of {self:?}"))
+        let resource = match self {
+            Self::Topic(name) => format!("topic {name:?}"),
+            Self::Broker(id) => format!("broker {id}"),
+            Self::AllBrokers => "all brokers".to_owned(),
+            Self::Group(name) => format!("group {name:?}"),
+            Self::BrokerLoggers(id) => format!("the loggers of broker {id}"),
+            Self::ClientMetrics(name) => format!("client metrics {name:?}"),
+        };
+        AdminCall::new(target, format!("{verb} the settings of {resource}"))
             .with_strings([self.resource_name().as_str()])
     }
 

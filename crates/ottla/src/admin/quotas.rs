@@ -75,7 +75,11 @@ impl Admin {
             })
             .collect();
         let call = |QuotaChange { entity, name, .. }: &QuotaChange| {
-            AdminCall::new(Target::Controller, format!("change {name} for {:?}", entity.0))
+            let part = |(kind, name): (&str, Option<&str>)| {
+                format!("{kind} {}", name.unwrap_or("<default>"))
+            };
+            let who = Vec::from_iter(entity.parts().map(part)).join(" and ");
+            AdminCall::new(Target::Controller, format!("change {name} for {who}"))
                 .with_strings(entity.0.values().flatten())
                 .with_strings([name])
         };

@@ -7,6 +7,8 @@
 mod bounded;
 mod compile;
 
+use std::cell::Cell;
+
 use prost_reflect::prost::Message;
 use prost_reflect::{
     Cardinality, DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMessage, Value,
@@ -19,11 +21,14 @@ use super::varint;
 /// In memory a message can take a hundred times its size on the wire.
 const MAX_MESSAGE_SIZE: usize = 16 << 20;
 
-pub(super) struct Schema(FileDescriptor);
+pub(super) struct Schema {
+    file: FileDescriptor,
+    has_warned: Cell<bool>,
+}
 
 impl Schema {
     pub(super) fn compile(source: Source) -> Result<Self, String> {
-        compile::compile(source).map(Self)
+        Ok(Self { file: compile::compile(source)?, has_warned: Cell::new(false) })
     }
 
     /// Gives the JSON, and the message's full name.
@@ -35,6 +40,12 @@ impl Schema {
         let name = descriptor.full_name().to_owned();
         let message =
             DynamicMessage::decode(descriptor, data).map_err(|error| error.to_string())?;
+        if !self.has_warned.get() && has_unknown_fields(&message) {
+            self.has_warned.set(true);
+            eprintln!(
+                "ottla: a record of {name} has fields that its schema lacks, and JSON leaves them out; to copy it whole, leave out -r"
+            );
+        }
         Ok((bounded::to_json(&message)?, name))
     }
 
@@ -46,7 +57,7 @@ impl Schema {
     ) -> Result<(), String> {
         let descriptor = match name {
             Some(name) => self.find(name)?,
-            None => self.0.messages().next().ok_or("there is no message to write")?,
+            None => self.file.messages().next().ok_or("there is no message to write")?,
         };
         write_indexes(&descriptor, out);
         let mut input = serde_json::Deserializer::from_str(json);
@@ -62,7 +73,7 @@ impl Schema {
         let count = usize::try_from(varint::read(data)?).map_err(|_| unknown())?;
         let mut next_index = || usize::try_from(varint::read(data)?).map_err(|_| unknown());
         let first = if count == 0 { 0 } else { next_index()? };
-        let mut message = self.0.messages().nth(first).ok_or_else(unknown)?;
+        let mut message = self.file.messages().nth(first).ok_or_else(unknown)?;
         for _ in 1..count {
             let child = message.child_messages().nth(next_index()?);
             message = child.ok_or_else(unknown)?;
@@ -72,14 +83,14 @@ impl Schema {
 
     /// The package may be left out of `name`.
     fn find(&self, name: &str) -> Result<MessageDescriptor, String> {
-        let pool = self.0.parent_pool();
+        let pool = self.file.parent_pool();
         let in_this_file = |name: &str| {
-            pool.get_message_by_name(name).filter(|found| found.parent_file() == self.0)
+            pool.get_message_by_name(name).filter(|found| found.parent_file() == self.file)
         };
         in_this_file(name)
-            .or_else(|| in_this_file(&format!("{}.{name}", self.0.package_name())))
+            .or_else(|| in_this_file(&format!("{}.{name}", self.file.package_name())))
             .ok_or_else(|| {
-                let known = Vec::from_iter(self.0.messages().map(|m| m.full_name().to_owned()));
+                let known = Vec::from_iter(self.file.messages().map(|m| m.full_name().to_owned()));
                 format!("there is no message {name:?} among {}", known.join(", "))
             })
     }
@@ -94,6 +105,20 @@ fn write_indexes(message: &MessageDescriptor, out: &mut Vec<u8>) {
     varint::write(out, indexes.len() as i64);
     for index in indexes {
         varint::write(out, index.into());
+    }
+}
+
+fn has_unknown_fields(message: &DynamicMessage) -> bool {
+    message.unknown_fields().next().is_some()
+        || message.fields().any(|(_, value)| has_unknown_within(value))
+}
+
+fn has_unknown_within(value: &Value) -> bool {
+    match value {
+        Value::Message(message) => has_unknown_fields(message),
+        Value::List(items) => items.iter().any(has_unknown_within),
+        Value::Map(entries) => entries.values().any(has_unknown_within),
+        _ => false,
     }
 }
 

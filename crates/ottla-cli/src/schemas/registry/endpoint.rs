@@ -38,6 +38,12 @@ impl Endpoint {
     fn parse(url: &str, default_login: Option<&str>) -> Result<Self, String> {
         // As for curl, and so for kcat, the scheme may be left out.
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        // A comma after an @ may begin another URL, which must not be sent this one's password.
+        if rest.split_once('@').is_some_and(|(_, after)| after.contains(',')) {
+            return Err("in a list of registries, each URL must start with http:// or https://; \
+                        in a password, write a comma as %2C"
+                .into());
+        }
         // It is the last @, because cloud secrets have slashes that people do not percent-encode.
         let (login, address) = match rest.rsplit_once('@') {
             Some((login, address)) => (Some(percent_decode_str(login).collect()), address),
