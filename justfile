@@ -115,10 +115,10 @@ platforms:
 musl-rdkafka:
     .ci/musl-cargo run -q -p ottla-rdkafka --example round_trip
 
-# Without the first flag, LLVM takes the ciphers' long runs of assembly for one instruction, and copies them to every caller.
-# The second merges identical functions. The third drops tables that a stripped program which aborts on a panic has no use for.
+# The first flag saves the tables by which a program relocates itself. The second keeps the ciphers' assembly from being copied to every caller.
+# The third merges identical functions. The fourth drops tables that a stripped program which aborts on a panic has no use for.
 _static:
-    RUSTFLAGS="-Cllvm-args=-inline-asm-instr-cost=50 -Clink-arg=--icf=all -Clink-arg=-T$PWD/.ci/no-unwind-tables.ld" .ci/musl-cargo build --profile static -p ottla-cli --no-default-features --features small
+    RUSTFLAGS="-Crelocation-model=static -Cllvm-args=-inline-asm-instr-cost=50 -Clink-arg=--icf=all -Clink-arg=-T$PWD/.ci/no-unwind-tables.ld" .ci/musl-cargo build --profile static -p ottla-cli --no-default-features --features small
 
 # Rewrite the guard's schema table, the table in docs/configuration.md and the listings of the public API.
 generate:
