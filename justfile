@@ -137,9 +137,10 @@ bench-recovery: (_bench "recovery")
 bench-network:
     RUST_LOG=${RUST_LOG:-off} env -u CC -u CXX cargo run --release --locked --no-default-features --features librdkafka --bin network
 
-# Compare the static `ottla` with kcat and with Kafka's own tools (needs Java 17, Maven and kcat). ROUNDS narrows it.
-bench-command: _static
-    cargo run -q --example command_speed target/x86_64-unknown-linux-musl/static/ottla
+# Compare the command with kcat and with Kafka's own tools (needs Java 17, Maven and kcat). ROUNDS narrows it.
+bench-command:
+    cargo build --release -p ottla-cli --no-default-features
+    cargo run -q --example command_speed target/release/ottla
 
 # Compare the CPU of clean builds with rdkafka's (needs a C compiler, make and zlib's headers).
 bench-builds:

@@ -116,9 +116,9 @@ impl<'a> Fields<'a> {
     /// The same, where the key delimiter does not count in the first `skip` bytes.
     #[inline]
     pub(crate) fn fill_after(&self, record: Record<'a>, line: &'a [u8], skip: usize) -> Record<'a> {
-        let found = self.key_delimiter.and_then(|delimiter| {
-            Some((skip + memchr::memmem::find(&line[skip..], delimiter)?, delimiter.len()))
-        });
+        let found = self
+            .key_delimiter
+            .and_then(|delimiter| Some((skip + find(&line[skip..], delimiter)?, delimiter.len())));
         let Some((at, len)) = found else {
             return record.optional_key(self.default_key).value(line);
         };
@@ -127,5 +127,14 @@ impl<'a> Fields<'a> {
         record
             .optional_key(field(&line[..at]).or(self.default_key))
             .optional_value(field(&line[at + len..]))
+    }
+}
+
+/// To set up a search for several bytes takes longer than to find one.
+#[inline]
+fn find(line: &[u8], delimiter: &[u8]) -> Option<usize> {
+    match delimiter {
+        [byte] => memchr::memchr(*byte, line),
+        _ => memchr::memmem::find(line, delimiter),
     }
 }

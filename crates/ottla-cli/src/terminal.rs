@@ -50,6 +50,19 @@ pub(crate) fn is_a_file(_: impl IsTerminal) -> bool {
     false
 }
 
+/// Records pass through a pipe of the usual 64 KiB with four times as many switches between processes.
+/// It does nothing to any other kind of stream, or beyond the system's limit.
+#[cfg(target_os = "linux")]
+pub(crate) fn widen_pipe(stream: impl std::os::fd::AsFd) {
+    const WIDE: usize = 256 << 10;
+    if rustix::pipe::fcntl_getpipe_size(&stream).is_ok_and(|size| size < WIDE) {
+        let _ = rustix::pipe::fcntl_setpipe_size(&stream, WIDE);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn widen_pipe(_: impl IsTerminal) {}
+
 /// A count of records on standard error, if that is a terminal. It vanishes when dropped.
 pub(crate) struct Progress(ProgressBar);
 

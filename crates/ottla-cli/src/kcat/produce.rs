@@ -11,7 +11,7 @@ use super::args::Args;
 use super::escapes;
 use crate::failure::{Failure, Result};
 use crate::files::unusable;
-use crate::{connection, lines, notices, signals};
+use crate::{connection, lines, notices, signals, terminal};
 
 pub(super) async fn run(args: &Args, client: &Client, properties: &Properties) -> Result<()> {
     let largest = connection::largest_record(properties);
@@ -79,7 +79,10 @@ async fn copy(args: &Args, largest: usize, sink: Sink<'_>) -> Result<Ending> {
     };
     let default_key = args.key.as_ref().map(|key| key.as_encoded_bytes());
     let input: Box<dyn Read + Send> = match &args.operands[..] {
-        [] => Box::new(std::io::stdin()),
+        [] => {
+            terminal::widen_pipe(std::io::stdin());
+            Box::new(std::io::stdin())
+        }
         [path] if args.splits_file => {
             Box::new(File::open(path).map_err(|error| unusable(Path::new(path), error))?)
         }

@@ -6,10 +6,16 @@ use crate::varint::{self, zigzag};
 /// A record to append, measured in advance so that little is left to do under a lock.
 #[derive(Debug, Clone)]
 pub struct NewRecord<'a, H> {
+    front: Front<'a>,
+    headers: H,
+}
+
+/// All of a record but its headers. The code for it is not generic, so it is compiled once, here.
+#[derive(Debug, Clone)]
+struct Front<'a> {
     timestamp: i64,
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
-    headers: H,
     /// The encoded length of everything that does not depend on its place in a batch.
     fixed_len: usize,
 }
@@ -25,14 +31,14 @@ where
             headers.clone().map(|(name, value)| field_len(Some(name)) + field_len(value));
         let headers_len = signed_len(headers.len() as i64) + header_lens.sum::<usize>();
         let fixed_len = 1 + field_len(key) + field_len(value) + headers_len;
-        Self { timestamp, key, value, headers, fixed_len }
+        Self { front: Front { timestamp, key, value, fixed_len }, headers }
     }
 
     /// The most that the record can take in any batch.
     #[inline]
     pub fn max_len(&self) -> usize {
         // The length, the timestamp delta and the offset delta, each at its longest.
-        self.fixed_len + 5 + 10 + 5
+        self.front.fixed_len + 5 + 10 + 5
     }
 }
 
@@ -69,7 +75,7 @@ impl BatchWriter {
     where
         H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     {
-        self.write_up_to_value(body, self.count, record);
+        self.write_front(body, self.count, &record.front, &[]);
         let at = body.len();
         write_headers(body, record.headers.clone());
         at
@@ -85,17 +91,17 @@ impl BatchWriter {
     ) where
         H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     {
-        self.write_up_to_value(body, offset_delta, record);
-        write_bytes(body, record.value.unwrap_or_default());
+        self.write_front(body, offset_delta, &record.front, record.front.value.unwrap_or_default());
         write_headers(body, record.headers.clone());
     }
 
-    #[inline(always)]
-    fn write_up_to_value<H>(
+    /// `value` is as much of the value as is to be copied.
+    fn write_front(
         &mut self,
         body: &mut Vec<u8>,
         offset_delta: i32,
-        record: &NewRecord<'_, H>,
+        record: &Front<'_>,
+        value: &[u8],
     ) {
         if self.count == 0 {
             self.base_timestamp = record.timestamp;
@@ -111,6 +117,7 @@ impl BatchWriter {
         );
         write_bytes(body, record.key.unwrap_or_default());
         write_signed(body, stated_len(record.value));
+        write_bytes(body, value);
         self.count += 1;
     }
 
