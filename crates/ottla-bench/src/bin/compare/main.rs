@@ -137,12 +137,19 @@ impl Bench {
         self.stage.admin.delete_topics([log.topic, sink.topic]).await.all().unwrap();
     }
 
-    /// The first two runs only warm the broker up.
+    /// The broker's tail shortens for as long as its JIT compiler works. So the first runs only warm
+    /// it up, and each round starts with another client.
     async fn latency(&mut self) {
-        let clients: Vec<_> =
+        const WARM_UP: usize = 4;
+        let mut clients: Vec<_> =
             self.clients.iter().copied().filter(|client| *client != "floor").collect();
-        for (run, client) in ["ottla"; 2].into_iter().chain(clients.repeat(self.rounds)).enumerate()
-        {
+        let mut runs = vec!["ottla"; WARM_UP];
+        // The tail varies more between rounds than between clients.
+        for _ in 0..3 * self.rounds {
+            runs.extend(&clients);
+            clients.rotate_left(1);
+        }
+        for (run, client) in runs.into_iter().enumerate() {
             let order = self.stage.order((6, 50_000, 100, "none")).await;
             let order = Order { interval: Duration::from_micros(100), ..order };
             let (consumer, producer) = (order.to("consume").start(client), order.start(client));
@@ -154,7 +161,7 @@ impl Bench {
             self.results
                 .entry(("latency", "consume", client))
                 .or_default()
-                .extend((run > 1).then_some(cost));
+                .extend((run >= WARM_UP).then_some(cost));
         }
     }
 

@@ -3,7 +3,7 @@
 //! A producer may have many thousands, so no event visits them all. The table keeps lists of those
 //! that hold records and of those that are due, which `update.rs` keeps true.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Instant;
@@ -58,7 +58,8 @@ impl Partition {
 /// once been given can always be looked up.
 #[derive(Default)]
 pub(super) struct Partitions {
-    all: BTreeMap<BufferId, Partition>,
+    /// Its hasher is fixed, so that a simulation repeats exactly.
+    all: HashMap<BufferId, Partition, foldhash::fast::FixedState>,
     /// Those that hold records.
     busy: BTreeSet<BufferId>,
     /// Those of them that lack a leader, a producer id or a place in the transaction.
