@@ -189,6 +189,7 @@ mod tests {
             ..5 => 100e6 * count as f64,
             _ => 10e6,
         };
-        assert_eq!(counts(20, load), [1, 2, 4, 8, 1]);
+        // The period in which the load falls has a mean between the two rates.
+        assert_eq!(counts(20, load), [1, 2, 4, 8, 4, 1]);
     }
 }
