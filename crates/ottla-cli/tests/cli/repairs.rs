@@ -104,6 +104,9 @@ async fn a_plan_moves_a_replica_to_another_directory(cx: &Context) {
         format!("--verify --preserve-throttles --reassignment-json-file {}", plan.display());
     let seen = kafka(cx, "reassign.ReassignPartitionsCommand", &verify).await;
     assert!(seen.contains("completed successfully"), "{seen}");
+    // A broker that is killed soon after such a move can come back without the replica, and the
+    // cluster that the other tests share would then never be in sync again.
+    cx.probe.delete_topic(&topic).await;
 }
 
 async fn a_share_group_is_reset(cx: &Context) {
