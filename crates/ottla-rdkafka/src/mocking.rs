@@ -223,7 +223,8 @@ impl<C: ClientContext> MockCluster<'_, C> {
     ) -> KafkaResult<()> {
         let versions = max_version.map(|max| min_version.unwrap_or(0)..=max);
         match (served_api(api_key), versions) {
-            (Some(api), versions) => self.cluster.limit_versions(api, versions),
+            (Some(api), Some(versions)) => self.cluster.limit_versions(api, versions),
+            (Some(api), None) => self.cluster.remove_api(api),
             (None, None) => {}
             (None, Some(_)) => return refuse(RDKafkaErrorCode::UnsupportedFeature),
         }

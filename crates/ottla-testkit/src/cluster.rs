@@ -246,10 +246,15 @@ impl Cluster {
         self.broker(broker, |broker| broker.latency = latency);
     }
 
-    /// Offers only these versions of an API, as far as the cluster has them, or with `None` does not
-    /// offer it. Clients learn of that on their next connection, and any other version closes theirs.
-    pub fn limit_versions(&self, api: Api, versions: Option<RangeInclusive<i16>>) {
-        self.shared.peek(|state| state.version_limits.insert(api as i16, versions));
+    /// Offers only these versions of an API, as far as the cluster has them, so `0..=i16::MAX` lifts the
+    /// limit. Clients learn of that on their next connection, and any other version closes theirs.
+    pub fn limit_versions(&self, api: Api, versions: RangeInclusive<i16>) {
+        self.shared.peek(|state| state.version_limits.insert(api as i16, Some(versions)));
+    }
+
+    /// Offers no version of an API, until [`limit_versions`](Self::limit_versions) gives it some.
+    pub fn remove_api(&self, api: Api) {
+        self.shared.peek(|state| state.version_limits.insert(api as i16, None));
     }
 
     /// Has Metadata and AddPartitionsToTxn give this error code for a topic, whether it exists or

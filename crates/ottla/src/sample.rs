@@ -35,7 +35,7 @@ impl Message {
 fn batch_of(record: &Record<'_>, base_offset: i64) -> Bytes {
     let timestamp = record.chosen_timestamp().unwrap_or(-1);
     let headers = record.header_list().iter().map(|header| (header.name_bytes(), header.value()));
-    let new = NewRecord::new(timestamp, record.key_bytes(), record.value_bytes(), headers);
+    let new = NewRecord::new(timestamp, record.key_slice(), record.value_slice(), headers);
     let mut writer = BatchWriter::default();
     let mut body = Vec::new();
     writer.append(&mut body, &new);

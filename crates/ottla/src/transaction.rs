@@ -170,7 +170,7 @@ impl Inner {
         self.ending.lock().take_if(|last| last.ptr_eq(&ending));
         result.unwrap_or_else(|_| {
             let error = Error::new(ErrorKind::Closed, "the tokio runtime has shut down");
-            Err(error.with_outcome(WriteOutcome::Unknown).with_recovery(Recovery::Rebuild))
+            Err(error.with_write_outcome(WriteOutcome::Unknown).with_recovery(Recovery::Rebuild))
         })
     }
 
@@ -238,7 +238,7 @@ async fn commit(manager: &TransactionManager, inputs: TxnInputs) -> Result<()> {
         _ => Err(cause
             .with_recovery_by_cause()
             .context("the transaction was aborted")
-            .with_outcome(WriteOutcome::NotWritten)),
+            .with_write_outcome(WriteOutcome::NotWritten)),
     }
 }
 

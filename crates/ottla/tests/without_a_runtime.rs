@@ -47,8 +47,9 @@ fn threads_share_a_producer_and_a_consumer_commits() {
     assert_eq!(cluster.committed("g", "t", 0), Some(2001));
 
     let control = consumer.control();
+    assert!(!control.is_stopped());
     std::thread::spawn(move || control.stop());
-    assert!(consumer.next().is_none());
+    assert!(consumer.next().is_none() && consumer.control().is_stopped());
     consumer.close().unwrap();
 }
 
@@ -65,6 +66,22 @@ fn dropping_writes_and_commits_even_after_the_client_has_gone() {
     let mut consumer = consumer.unwrap();
     consumer.recv_batch().unwrap().unwrap().ack();
     drop(consumer);
+    assert_eq!(cluster.committed("g", "t", 0), Some(1));
+}
+
+#[test]
+fn dropping_inside_a_task_writes_and_commits_too() {
+    let (cluster, runtime) = cluster();
+    let client = connect(&cluster);
+    let producer =
+        client.producer(|builder| builder.linger(Duration::from_secs(20)).build()).unwrap();
+    producer.send(Record::new("t").value("v")).unwrap();
+    runtime.block_on(async { drop(producer) });
+    assert_eq!(cluster.records("t", 0).len(), 1);
+
+    let mut consumer = client.consumer(|builder| builder.group("g").subscribe(["t"])).unwrap();
+    consumer.recv().unwrap().unwrap().ack();
+    client.block_on(async { drop(consumer) });
     assert_eq!(cluster.committed("g", "t", 0), Some(1));
 }
 

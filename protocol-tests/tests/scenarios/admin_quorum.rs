@@ -46,7 +46,7 @@ async fn a_voter_is_added_and_removed(_: &Context) {
             .await;
     let (directory, listener) =
         (observer.directory_id.unwrap(), format!("CONTROLLER://{}", quorum.addresses[1]));
-    admin.add_voter(2, &directory, &[&listener]).await.unwrap();
+    admin.add_voter(2, &directory, [&listener]).await.unwrap();
     assert_eq!(admin.describe_quorum().await.unwrap().voters[1].listeners, [listener]);
     admin.remove_voter(2, &directory).await.unwrap();
     assert_eq!(admin.describe_quorum().await.unwrap().voters.len(), 1);

@@ -51,12 +51,13 @@ async fn a_consumer_shows_its_offsets_in_each_partition(cx: &Context) {
     let builder = client.consumer().group(cx.name()).commit_interval(Duration::from_secs(3600));
     let mut consumer = builder.subscribe([&topic]).unwrap();
     read(&mut consumer, 4).await;
+    assert_eq!(client.metrics().topics[&topic].partitions[&0].committed, None);
     consumer.control().commit().await.unwrap();
     read(&mut consumer, 2).await;
 
     let partition = eventually("the whole log and the commit to show", || async {
         let partition = client.metrics().topics[&topic].partitions[&0].clone();
-        (partition.end == Some(10) && partition.committed > Some(0)).then_some(partition)
+        (partition.readable_end == Some(10) && partition.committed > Some(0)).then_some(partition)
     })
     .await;
     assert_eq!((partition.position, partition.committed), (Some(6), Some(4)));

@@ -1,6 +1,6 @@
 //! Users and ACLs, judged by who can then do what.
 
-use ottla::admin::{Acl, AclFilter, AclOperation, AclResource, ScramMechanism};
+use ottla::admin::{Acl, AclFilter, AclOperation, AclResource, NewDelegationToken, ScramMechanism};
 use ottla::{Client, ErrorKind, Sasl};
 use protocol_tests::kafka::{Listener, PASSWORD};
 use protocol_tests::workload::{numbered, read, write};
@@ -103,8 +103,12 @@ async fn a_delegation_token_logs_in_until_it_is_expired(cx: &Context) {
         .build()
         .unwrap()
         .admin();
-    let token =
-        alice.create_delegation_token(None, &["User:bob"], Some(crate::HOUR)).await.unwrap();
+    let token = alice
+        .create_delegation_token(
+            NewDelegationToken::default().renewer("User:bob").max_life(crate::HOUR),
+        )
+        .await
+        .unwrap();
     assert_eq!((&*token.owner, token.renewable_until - token.issued), ("User:alice", 3_600_000));
     assert!(!format!("{token:?}").contains(token.hmac()));
     let log_in = async || {
@@ -128,12 +132,18 @@ async fn a_delegation_token_logs_in_until_it_is_expired(cx: &Context) {
             < token.expires
     );
     assert_eq!(
-        alice.create_delegation_token(Some("User:erin"), &[], None).await.unwrap().owner,
+        alice
+            .create_delegation_token(NewDelegationToken::default().owner("User:erin"))
+            .await
+            .unwrap()
+            .owner,
         "User:erin"
     );
     alice.expire_delegation_token(token.hmac()).await.unwrap();
     eventually("a refusal", async || log_in().await.err()).await;
-    assert!(cx.client().admin().create_delegation_token(None, &[], None).await.is_err());
+    assert!(
+        cx.client().admin().create_delegation_token(NewDelegationToken::default()).await.is_err()
+    );
 }
 
 async fn a_user_learns_what_it_may_do(cx: &Context) {

@@ -110,7 +110,6 @@ pub(super) async fn quorum(admin: &Admin, command: Quorum, output: Output) -> Re
             output.rows(rows, "")
         }
         Quorum::Add { id, listeners } => {
-            let listeners = Vec::from_iter(listeners.iter().map(String::as_str));
             let outcome = admin
                 .add_voter(id, &directory(id, "observers", &quorum.observers)?, &listeners)
                 .await;

@@ -94,8 +94,8 @@ pub(super) async fn run(admin: &Admin, command: Command, output: Output) -> Resu
             ) {
                 return Ok(());
             }
-            output.changed(admin.abort_transactions(hanging).await, |name| {
-                format!("aborted a transaction in {name}")
+            output.changed(admin.abort_transactions(hanging).await, |(name, producer)| {
+                format!("aborted the transaction of producer {producer} in {name}")
             })
         }
         Command::Abort { ids, execute, .. } => {

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Read};
 use std::time::Duration;
 
-use ottla::admin::{Admin, DelegationToken, ScramMechanism};
+use ottla::admin::{Admin, DelegationToken, NewDelegationToken, ScramMechanism};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
@@ -149,8 +149,15 @@ pub(super) async fn tokens(admin: &Admin, command: Tokens, output: Output) -> Re
             "there are no tokens",
         ),
         Tokens::Create { owner, renewer, life } => {
-            let renewers = Vec::from_iter(renewer.iter().map(String::as_str));
-            let token = admin.create_delegation_token(owner.as_deref(), &renewers, life).await?;
+            let mut new =
+                renewer.iter().fold(NewDelegationToken::default(), NewDelegationToken::renewer);
+            if let Some(owner) = owner {
+                new = new.owner(owner);
+            }
+            if let Some(life) = life {
+                new = new.max_life(life);
+            }
+            let token = admin.create_delegation_token(new).await?;
             let mut row = token_row(&token);
             row["hmac"] = token.hmac().into();
             output.rows([row], "")

@@ -69,8 +69,8 @@ impl Encoder {
     /// Replaces the key and the value of a record, which are text from a line.
     pub(crate) fn encode_record<'a>(&mut self, record: Record<'a>) -> Result<Record<'a>, String> {
         // An empty key is how `consume -K` prints a null one.
-        let key = self.encode_text(Part::Key, record.key_bytes().filter(|key| !key.is_empty()))?;
-        let value = self.encode_text(Part::Value, record.value_bytes())?;
+        let key = self.encode_text(Part::Key, record.key_slice().filter(|key| !key.is_empty()))?;
+        let value = self.encode_text(Part::Value, record.value_slice())?;
         Ok(record.optional_key(key).optional_value(value))
     }
 

@@ -62,6 +62,7 @@ macro_rules! codes {
 
 /// A number that no [`RDKafkaRespErr`] has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct UnknownErrorNumber {
     /// The number.
     pub number: i32,

@@ -3,7 +3,7 @@
 mod codes;
 mod enums;
 
-pub use codes::{RDKafkaErrorCode, RDKafkaRespErr, UnknownErrorNumber};
+pub use codes::{RDKafkaErrorCode, RDKafkaRespErr};
 pub use enums::{
     RDKafkaAdminOp, RDKafkaApiKey, RDKafkaConfRes, RDKafkaConfigSource, RDKafkaResourceType,
     RDKafkaType,

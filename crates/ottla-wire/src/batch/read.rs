@@ -130,8 +130,12 @@ impl RecordLayout {
         self.value.start as usize + self.value.len.max(0) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn headers_fit(&self, body: &[u8]) -> bool {
+        body[self.headers_start()..self.end()] == [0] || self.listed_headers_fit(body)
+    }
+
+    fn listed_headers_fit(&self, body: &[u8]) -> bool {
         let mut rest = &body[self.headers_start()..self.end()];
         let Some(count @ 0..) = read_signed(&mut rest) else { return false };
         (0..count).all(|_| header(&mut rest).is_some()) && rest.is_empty()

@@ -91,12 +91,12 @@ impl Admin {
 
     /// Writes an abort marker for each producer's open transaction in that partition. Use it only for
     /// those that [hang](Self::find_hanging_transactions): any other would be aborted here, and might
-    /// commit elsewhere. It needs Kafka 3.0.
+    /// commit elsewhere. Each outcome has its partition and producer id. It needs Kafka 3.0.
     #[doc(alias = "abortTransaction")]
     pub async fn abort_transactions(
         &self,
         transactions: impl IntoIterator<Item = (impl Into<TopicPartition>, ProducerInfo)>,
-    ) -> Outcomes<TopicPartition> {
+    ) -> Outcomes<(TopicPartition, i64)> {
         let call = |(partition, producer): &(TopicPartition, ProducerInfo)| {
             let description = format!(
                 "abort the transaction of producer {} in {partition}",
@@ -108,7 +108,7 @@ impl Admin {
             |connection, (partition, producer)| write_abort_marker(connection, partition, producer);
         let outcomes =
             self.runner.each(CallKind::Change, partition_items(transactions), call, send).await;
-        outcomes.map_keys(|(partition, _)| partition)
+        outcomes.map_keys(|(partition, producer)| (partition, producer.producer_id))
     }
 
     /// Fences the producer that has each transactional id, and aborts what it has open.

@@ -39,7 +39,7 @@ pub use outcomes::Outcomes;
 pub use quorum::{QuorumInfo, QuorumReplica};
 pub use quotas::QuotaEntity;
 pub use replicas::{Election, Reassignment};
-pub use tokens::DelegationToken;
+pub use tokens::{DelegationToken, NewDelegationToken};
 pub use topics::{ClusterMetadata, NewPartitions, NewTopic, PartitionInfo, TopicInfo};
 pub use transactions::{ProducerInfo, TransactionInfo};
 pub use users::{ScramMechanism, ScramUser};

@@ -70,12 +70,21 @@ impl Admin {
     /// Makes a voter of a controller that has caught up as an observer. Each listener is
     /// `NAME://host:port`. It needs Kafka 3.9, and `kraft.version` 1.
     #[doc(alias = "addRaftVoter")]
-    pub async fn add_voter(&self, id: i32, directory_id: &str, listeners: &[&str]) -> Result<()> {
+    pub async fn add_voter(
+        &self,
+        id: i32,
+        directory_id: &str,
+        listeners: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<()> {
+        let listeners =
+            Vec::from_iter(listeners.into_iter().map(|listener| listener.as_ref().to_owned()));
         let request = AddRaftVoterRequest::default()
             .with_cluster_id(None)
             .with_voter_id(id)
             .with_voter_directory_id(parse_directory_id(directory_id)?)
-            .with_listeners(listeners.iter().copied().map(parse_listener).collect::<Result<_>>()?);
+            .with_listeners(
+                listeners.iter().map(|listener| parse_listener(listener)).collect::<Result<_>>()?,
+            );
         let send = async |connection: AdminConnection| {
             let response =
                 connection.send(request.clone().with_timeout_ms(connection.timeout_ms())).await?;

@@ -25,8 +25,8 @@ const BROKERS_CHOICE: i64 = -1;
 
 /// A delegation token. `Debug` does not show its HMAC. Times are in milliseconds since the Unix epoch.
 ///
-/// To log in with it, use SCRAM with the option `tokenauth="true"`, its id as the user name and its HMAC
-/// as the password.
+/// To log in with it, give [`Properties`](crate::Properties) a `sasl.jaas.config` for SCRAM with the option
+/// `tokenauth="true"`, its id as the user name and its HMAC as the password.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct DelegationToken {
@@ -52,24 +52,49 @@ impl DelegationToken {
     }
 }
 
+/// A delegation token to create. By default it is the client's own, and nobody else may renew it.
+#[derive(Debug, Clone, Default)]
+pub struct NewDelegationToken {
+    owner: Option<String>,
+    renewers: Vec<String>,
+    max_life: Option<Duration>,
+}
+
+impl NewDelegationToken {
+    /// The principal that it is to act for, such as `User:alice`. It needs Kafka 3.3.
+    #[must_use]
+    pub fn owner(self, principal: impl Into<String>) -> Self {
+        Self { owner: Some(principal.into()), ..self }
+    }
+
+    /// Adds a principal that may renew it.
+    #[must_use]
+    pub fn renewer(mut self, principal: impl Into<String>) -> Self {
+        self.renewers.push(principal.into());
+        self
+    }
+
+    /// For how long it can be renewed. The brokers' `delegation.token.max.lifetime.ms` is the default
+    /// and the limit.
+    #[must_use]
+    pub fn max_life(self, life: Duration) -> Self {
+        Self { max_life: Some(life), ..self }
+    }
+}
+
 /// Delegation tokens. The brokers need a `delegation.token.secret.key`, and the client must have logged
 /// in by SASL or a certificate, and not with a token.
 impl Admin {
-    /// Makes a token for `owner`, which needs Kafka 3.3, or else for the client's own principal. The
-    /// brokers' `delegation.token.max.lifetime.ms` is the default and the limit for `max_life`.
+    /// Makes a token. If a response is lost, the retry makes a second one, and the first lasts until it expires.
     #[doc(alias = "createDelegationToken")]
     pub async fn create_delegation_token(
         &self,
-        owner: Option<&str>,
-        renewers: &[&str],
-        max_life: Option<Duration>,
+        new: NewDelegationToken,
     ) -> Result<DelegationToken> {
         let call = AdminCall::new(Target::Controller, "create a delegation token")
-            .with_strings(owner)
-            .with_strings(renewers);
-        self.runner
-            .one(CallKind::Change, call, |connection| create(connection, owner, renewers, max_life))
-            .await
+            .with_strings(&new.owner)
+            .with_strings(&new.renewers);
+        self.runner.one(CallKind::Change, call, |connection| create(connection, &new)).await
     }
 
     /// The tokens that the client owns, may renew or may describe, in order of id.
@@ -131,17 +156,13 @@ impl Admin {
     }
 }
 
-async fn create(
-    connection: AdminConnection,
-    owner: Option<&str>,
-    renewers: &[&str],
-    max_life: Option<Duration>,
-) -> Result<DelegationToken> {
+async fn create(connection: AdminConnection, new: &NewDelegationToken) -> Result<DelegationToken> {
+    let NewDelegationToken { owner, renewers, max_life } = new;
     let mut request =
-        CreateDelegationTokenRequest::default().with_max_lifetime_ms(millis(max_life));
+        CreateDelegationTokenRequest::default().with_max_lifetime_ms(millis(*max_life));
     if connection.version::<CreateDelegationTokenRequest>()? >= FIRST_WITH_OWNER {
         (request.owner_principal_type, request.owner_principal_name) =
-            owner.map(split_principal).transpose()?.unzip();
+            owner.as_deref().map(split_principal).transpose()?.unzip();
     } else if owner.is_some() {
         return Err(Error::new(
             ErrorKind::Unsupported,
@@ -159,7 +180,7 @@ async fn create(
     Ok(DelegationToken {
         id: token.token_id.to_string(),
         owner: format!("{}:{}", token.principal_type, token.principal_name),
-        renewers: renewers.iter().map(|&renewer| renewer.to_owned()).collect(),
+        renewers: renewers.clone(),
         issued: token.issue_timestamp_ms,
         expires: token.expiry_timestamp_ms,
         renewable_until: token.max_timestamp_ms,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use tokio::runtime::{Builder, EnterGuard, Handle};
 use tokio::sync::oneshot;
@@ -12,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Debug, Clone)]
 pub(super) struct Background {
     handle: Handle,
+    thread: ThreadId,
     _keep_running: Arc<oneshot::Sender<()>>,
 }
 
@@ -26,10 +28,9 @@ impl Background {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let (keep_running, dropped) = oneshot::channel();
-        std::thread::Builder::new()
-            .name("ottla".into())
-            .spawn(move || runtime.block_on(dropped))?;
-        Ok(Self { handle, _keep_running: Arc::new(keep_running) })
+        let spawned =
+            thread::Builder::new().name("ottla".into()).spawn(move || runtime.block_on(dropped))?;
+        Ok(Self { handle, thread: spawned.thread().id(), _keep_running: Arc::new(keep_running) })
     }
 
     pub(super) fn enter(&self) -> EnterGuard<'_> {
@@ -39,5 +40,23 @@ impl Background {
     /// Polls `future` on the calling thread.
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.handle.block_on(future)
+    }
+
+    /// Polls `future` on a thread of its own, since tokio panics if a task blocks on it. That is for
+    /// `drop`, where a panic may abort the process.
+    pub(super) fn block_on_anywhere(
+        &self,
+        future: impl Future<Output = Result<()>> + Send,
+    ) -> Result<()> {
+        let failed = |why: &str| Error::new(ErrorKind::Closed, format!("cannot wait: {why}"));
+        if thread::current().id() == self.thread {
+            return Err(failed("this is the client's own thread"));
+        }
+        thread::scope(|scope| {
+            let waiter = thread::Builder::new()
+                .spawn_scoped(scope, || self.block_on(future))
+                .map_err(|error| failed(&error.to_string()))?;
+            waiter.join().map_err(|_| failed("the thread has panicked"))?
+        })
     }
 }

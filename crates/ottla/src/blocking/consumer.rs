@@ -35,6 +35,7 @@ impl Consumer {
     }
 
     /// Like [`recv`](Self::recv), but it also gives `None` if nothing comes within `timeout`.
+    /// [`Control::is_stopped`] tells the two apart.
     ///
     /// # Errors
     ///
@@ -84,13 +85,7 @@ impl Consumer {
     ///
     /// As for [`Consumer::close`](crate::Consumer::close).
     pub fn close(mut self) -> Result<()> {
-        self.close_once()
-    }
-
-    fn close_once(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_closed, true) {
-            return Ok(());
-        }
+        self.is_closed = true;
         self.background.block_on(self.inner.close_in_place())
     }
 }
@@ -105,7 +100,9 @@ impl Iterator for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        if let Err(error) = self.close_once() {
+        if !self.is_closed
+            && let Err(error) = self.background.block_on_anywhere(self.inner.close_in_place())
+        {
             tracing::warn!(%error, "a consumer that was dropped has not committed all of its work");
         }
     }

@@ -28,8 +28,8 @@
 //!
 //! # Panics
 //!
-//! A call that waits panics inside an async task of tokio's, and so does dropping a producer or a
-//! consumer there. Use the async API in such a task.
+//! A call that waits panics inside an async task of tokio's, and inside [`Client::block_on`]. Use the
+//! async API there. Dropping a producer or a consumer never panics, but it blocks there too.
 
 mod background;
 mod client;

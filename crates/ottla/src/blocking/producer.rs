@@ -54,20 +54,16 @@ impl Producer {
     ///
     /// As for [`Producer::close`](crate::Producer::close).
     pub fn close(mut self) -> Result<()> {
-        self.close_once()
-    }
-
-    fn close_once(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_closed, true) {
-            return Ok(());
-        }
+        self.is_closed = true;
         self.background.block_on(self.inner.clone().close())
     }
 }
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        if let Err(error) = self.close_once() {
+        if !self.is_closed
+            && let Err(error) = self.background.block_on_anywhere(self.inner.clone().close())
+        {
             tracing::warn!(%error, "a producer that was dropped has not written every record");
         }
     }

@@ -7,7 +7,7 @@ use super::buffer::ack::Unacked;
 use super::buffer::drain::TakenRecord;
 use super::message::Message;
 use super::receipt::Receipt;
-use crate::fetch::{RecordCursor, RecordRef, Records};
+use crate::fetch::{RecordCursor, Records};
 use crate::types::TopicPartition;
 
 /// One or more consecutive records of one partition. It is the cheapest way to read, and is
@@ -66,11 +66,9 @@ impl Batch {
     pub fn into_messages(self) -> impl Iterator<Item = Message> + Send + Sync + 'static {
         let Self { mut unacked, mut start } = self;
         std::iter::from_fn(move || {
-            let (batch_index, layout) = start.advance(&unacked.chunk.decoded_batches)?;
-            let offset =
-                RecordRef::new(&unacked.chunk.decoded_batches[batch_index], layout).offset();
-            let taken = TakenRecord { unacked: unacked.split_through(offset), batch_index, layout };
-            Some(Message { taken })
+            let (index, record) = start.advance(&unacked.chunk.decoded_batches)?;
+            let offset = record.offset();
+            Some(Message { taken: TakenRecord::new(unacked.split_through(offset), index) })
         })
     }
 }

@@ -365,6 +365,11 @@ impl Control {
         receive::stop(&self.buffer);
     }
 
+    /// Whether [`stop`](Self::stop) has been called.
+    pub fn is_stopped(&self) -> bool {
+        self.buffer.is_stopped()
+    }
+
     /// Chooses whether closing leaves the group (KIP-1092). By default a static member stays, and any other
     /// leaves. The partitions of one that stays are read by nobody until its session ends or it is back.
     #[doc(alias = "CloseOptions", alias = "GroupMembershipOperation")]

@@ -13,7 +13,7 @@ use super::buffer::{self, ConsumerBuffer, receive};
 use super::control::Control;
 use super::event::Event;
 use super::message::Message;
-use super::receiver::{self, Receiver};
+use super::receiver::{self, NextMessage, Receiver};
 use super::settings::ConsumerSettings;
 use super::store::OffsetStore;
 use super::subscription::Subscription;
@@ -92,7 +92,7 @@ impl Consumer {
     /// It is cancel-safe.
     #[doc(alias = "poll")]
     pub async fn recv(&mut self) -> Result<Option<Message>> {
-        poll_fn(|cx| self.receiver.poll_message(cx)).await
+        NextMessage(&mut self.receiver).await
     }
 
     /// The next records of one partition: as many as have arrived, up to about a megabyte.

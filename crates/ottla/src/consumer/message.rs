@@ -27,9 +27,9 @@ pub struct Message {
 impl Message {
     /// Marks it as processed, so that it can be committed. Messages may be acknowledged in any
     /// order. After its partition has been released or has gone back past it, this does nothing.
-    #[inline]
+    #[inline(always)]
     pub fn ack(self) {
-        self.taken.unacked.ack();
+        self.taken.ack();
     }
 
     /// Has it delivered again after `delay`, and with it every later record of its partition.
@@ -88,10 +88,7 @@ impl Message {
     /// The record, in the form that a [`Batch`](crate::Batch) gives.
     #[inline]
     pub fn record(&self) -> RecordRef<'_> {
-        RecordRef::new(
-            &self.taken.unacked.chunk.decoded_batches[self.taken.batch_index],
-            self.taken.layout,
-        )
+        self.taken.record()
     }
 
     /// Its offset in its partition.
@@ -129,7 +126,7 @@ impl Message {
     }
 
     fn body(&self) -> &Bytes {
-        &self.taken.unacked.chunk.decoded_batches[self.taken.batch_index].body
+        &self.taken.index.batch(&self.taken.unacked.chunk.decoded_batches).body
     }
 
     /// Its headers, in order and with repeats.

@@ -9,9 +9,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::batch::Batch;
-use super::buffer::drain::{self, Taken, Undecoded};
+use super::buffer::drain::{self, Lease, Taken, Undecoded};
 use super::buffer::{ConsumerBuffer, PartitionQueue, receive, retry};
 use super::event::Event;
+use super::message::Message;
 use crate::error::Result;
 use crate::fetch::{Decoded, RecordCursor};
 use crate::runtime::Runtime;
@@ -20,6 +21,7 @@ type Decoding = BoxFuture<'static, Result<(Undecoded, Decoded)>>;
 
 pub(super) struct Reader {
     pub(super) queue: Arc<PartitionQueue>,
+    lease: Option<Lease>,
     /// The lock is never taken; it only makes the consumer `Sync`.
     decoding: parking_lot::Mutex<Option<Decoding>>,
 }
@@ -38,14 +40,20 @@ pub(super) enum Read {
 
 impl Reader {
     pub(super) fn new(queue: Arc<PartitionQueue>) -> Self {
-        Self { queue, decoding: Default::default() }
+        Self { queue, lease: None, decoding: Default::default() }
     }
 
     pub(super) fn is_decoding(&mut self) -> bool {
         self.decoding.get_mut().is_some()
     }
 
-    /// Decoded records come only `as_batch`; otherwise they wait for [`drain::take_record`].
+    /// The next decoded record, if there is one and nothing must be said before it.
+    #[inline(always)]
+    pub(super) fn take_message(&mut self) -> Option<Message> {
+        Some(Message { taken: drain::take_record(&self.queue, &mut self.lease)? })
+    }
+
+    /// Decoded records come only `as_batch`; otherwise they wait for [`take_message`](Self::take_message).
     pub(super) fn poll_step(
         &mut self,
         cx: &mut Context<'_>,

@@ -1,10 +1,11 @@
 //! Taking what comes next: notices first, and then each ready partition in turn.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::batch::Batch;
-use super::buffer::{ConsumerBuffer, Notice, PartitionQueue, drain, receive, retry, stream};
+use super::buffer::{ConsumerBuffer, Notice, PartitionQueue, receive, retry, stream};
 use super::event::Event;
 use super::message::Message;
 use super::reader::{Read, Reader};
@@ -25,19 +26,23 @@ impl Receiver {
         Self { buffer, runtime, takes_events: false, current: None, has_ended: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
-        cooperate(cx, |cx| {
-            self.set_takes_events(false);
-            loop {
-                if let Some(message) = self.take_message() {
-                    return Poll::Ready(Ok(Some(message)));
+        cooperate(
+            cx,
+            #[inline(always)]
+            |cx| {
+                self.set_takes_events(false);
+                loop {
+                    if let Some(message) = self.take_message() {
+                        return Poll::Ready(Ok(Some(message)));
+                    }
+                    if let Step::Stopped = ready!(self.step(cx, false))? {
+                        return Poll::Ready(Ok(None));
+                    }
                 }
-                if let Step::Stopped = ready!(self.step(cx, false))? {
-                    return Poll::Ready(Ok(None));
-                }
-            }
-        })
+            },
+        )
     }
 
     #[inline]
@@ -120,11 +125,11 @@ impl Receiver {
     }
 
     #[inline(always)]
-    fn take_message(&self) -> Option<Message> {
+    fn take_message(&mut self) -> Option<Message> {
         if self.buffer.has_notice() {
             return None;
         }
-        Some(Message { taken: drain::take_record(&self.current.as_ref()?.queue)? })
+        self.current.as_mut()?.take_message()
     }
 
     #[inline]
@@ -185,6 +190,19 @@ impl Receiver {
             Some(Notice::Stopped) => Ok(Step::Stopped),
             None => Ok(Step::Again),
         }
+    }
+}
+
+/// Unlike `poll_fn`, this is always inlined. A message that a call returns is copied through memory
+/// several times, which costs as much as taking it.
+pub(super) struct NextMessage<'a>(pub(super) &'a mut Receiver);
+
+impl Future for NextMessage<'_> {
+    type Output = Result<Option<Message>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_message(cx)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::batch::Batch;
-use super::buffer::{ConsumerBuffer, announce, drain, receive, retry, stream};
+use super::buffer::{ConsumerBuffer, announce, receive, retry, stream};
 use super::control::Control;
 use super::event::Event;
 use super::handle::Consumer;
@@ -209,8 +209,8 @@ impl PartitionStream {
 
     fn poll_message_or_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
         loop {
-            if let Some(taken) = drain::take_record(&self.reader.queue) {
-                return Poll::Ready(Ok(Some(Event::Message(Message { taken }))));
+            if let Some(message) = self.reader.take_message() {
+                return Poll::Ready(Ok(Some(Event::Message(message))));
             }
             match ready!(self.poll_step(cx, false))? {
                 Read::Event(event) => return Poll::Ready(Ok(Some(event))),
@@ -234,8 +234,8 @@ impl PartitionStream {
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Message>>> {
         cooperate(cx, |cx| {
             loop {
-                if let Some(taken) = drain::take_record(&self.reader.queue) {
-                    return Poll::Ready(Ok(Some(Message { taken })));
+                if let Some(message) = self.reader.take_message() {
+                    return Poll::Ready(Ok(Some(message)));
                 }
                 if let Read::Ended = ready!(self.poll_step(cx, false))? {
                     return Poll::Ready(Ok(None));

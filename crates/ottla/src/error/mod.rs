@@ -110,7 +110,7 @@ impl Error {
     /// ```
     /// use ottla::{Error, ErrorKind, WriteOutcome};
     ///
-    /// let error = Error::new(ErrorKind::TimedOut, "no broker").with_outcome(WriteOutcome::Unknown);
+    /// let error = Error::new(ErrorKind::TimedOut, "no broker").with_write_outcome(WriteOutcome::Unknown);
     /// assert!(error.is_retriable());
     /// assert_eq!(error.write_outcome(), Some(WriteOutcome::Unknown));
     /// ```
@@ -195,12 +195,12 @@ impl Error {
 
     /// The same error with this [`write_outcome`](Self::write_outcome).
     #[must_use]
-    pub fn with_outcome(self, outcome: WriteOutcome) -> Self {
+    pub fn with_write_outcome(self, outcome: WriteOutcome) -> Self {
         self.edit(|inner| inner.outcome = Some(outcome))
     }
 
     pub(crate) fn not_written(self) -> Self {
-        self.with_outcome(WriteOutcome::NotWritten)
+        self.with_write_outcome(WriteOutcome::NotWritten)
     }
 
     /// The same error with this [`recovery`](Self::recovery).

@@ -8,5 +8,5 @@ mod records;
 
 pub(crate) use decode::{Decoded, Entry, Fetched, HeaderScan};
 pub use headers::{HeaderIter, HeaderRef};
-pub(crate) use records::{DecodedBatch, RecordCursor};
+pub(crate) use records::{DecodedBatch, RecordCursor, RecordIndex};
 pub use records::{RecordRef, Records};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::iter::FusedIterator;
+use std::ops::Range;
 
 use bytes::Bytes;
 use ottla_wire::batch::{Attributes, BatchHeader, RecordLayout};
@@ -30,6 +31,26 @@ impl DecodedBatch {
         let early = records.partition_point(|record| offset(record) < from);
         records.drain(..early);
         Some(Self { last_offset: offset(records.last()?), header, body, records })
+    }
+}
+
+/// Which record of some batches is meant.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RecordIndex {
+    batch: u32,
+    record: u32,
+}
+
+impl RecordIndex {
+    #[inline]
+    pub(crate) fn batch(self, decoded_batches: &[DecodedBatch]) -> &DecodedBatch {
+        &decoded_batches[self.batch as usize]
+    }
+
+    #[inline]
+    pub(crate) fn record(self, decoded_batches: &[DecodedBatch]) -> RecordRef<'_> {
+        let batch = self.batch(decoded_batches);
+        RecordRef::new(batch, batch.records[self.record as usize])
     }
 }
 
@@ -64,12 +85,12 @@ impl RecordCursor {
         cursor
     }
 
-    /// Steps over one record, and gives the index of its batch with its layout.
+    /// Steps over one record, and gives it.
     #[inline(always)]
-    pub(crate) fn advance(
+    pub(crate) fn advance<'a>(
         &mut self,
-        decoded_batches: &[DecodedBatch],
-    ) -> Option<(usize, RecordLayout)> {
+        decoded_batches: &'a [DecodedBatch],
+    ) -> Option<(RecordIndex, RecordRef<'a>)> {
         let mut batch = decoded_batches.get(self.batch_index)?;
         if self.record_index == batch.records.len() {
             batch = decoded_batches.get(self.batch_index + 1)?;
@@ -77,9 +98,31 @@ impl RecordCursor {
             self.record_index = 0;
         }
         let layout = *batch.records.get(self.record_index)?;
+        let index =
+            RecordIndex { batch: self.batch_index as u32, record: self.record_index as u32 };
         self.record_index += 1;
         self.left -= 1;
-        Some((self.batch_index, layout))
+        Some((index, RecordRef::new(batch, layout)))
+    }
+
+    /// Steps over at least one and at `most` so many records, whose offsets have no gap, and gives those.
+    pub(crate) fn pass_run(
+        &mut self,
+        decoded_batches: &[DecodedBatch],
+        most: u64,
+    ) -> Option<Range<i64>> {
+        let most_further = most.checked_sub(1)? as usize;
+        let (_, first) = self.advance(decoded_batches)?;
+        let following = first.batch.records[self.record_index..].iter().take(most_further);
+        let further = (1..)
+            .zip(following)
+            .take_while(|(distance, next)| {
+                next.offset_delta - first.layout.offset_delta == *distance
+            })
+            .count();
+        self.record_index += further;
+        self.left -= further;
+        Some(first.offset()..first.offset() + 1 + further as i64)
     }
 }
 
@@ -102,8 +145,7 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<RecordRef<'a>> {
-        let (index, layout) = self.cursor.advance(self.decoded_batches)?;
-        Some(RecordRef::new(&self.decoded_batches[index], layout))
+        self.cursor.advance(self.decoded_batches).map(|(_, record)| record)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -130,7 +172,7 @@ pub struct RecordRef<'a> {
 
 impl<'a> RecordRef<'a> {
     #[inline]
-    pub(crate) fn new(batch: &'a DecodedBatch, layout: RecordLayout) -> Self {
+    fn new(batch: &'a DecodedBatch, layout: RecordLayout) -> Self {
         Self { batch, layout }
     }
 

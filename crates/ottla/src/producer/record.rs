@@ -153,12 +153,12 @@ impl<'a> Record<'a> {
     }
 
     /// Its key, or `None` for null.
-    pub fn key_bytes(&self) -> Option<&[u8]> {
+    pub fn key_slice(&self) -> Option<&[u8]> {
         self.key.as_deref()
     }
 
     /// Its value, or `None` for a tombstone.
-    pub fn value_bytes(&self) -> Option<&[u8]> {
+    pub fn value_slice(&self) -> Option<&[u8]> {
         self.value.as_deref()
     }
 
@@ -187,12 +187,12 @@ mod tests {
     fn an_optional_part_is_set_or_cleared() {
         let record = Record::new("t").optional_key(Some("k")).optional_value(Some("v"));
         let record = record.optional_partition(Some(1)).optional_timestamp(Some(2));
-        assert_eq!((record.key_bytes(), record.value_bytes()), (Some(&b"k"[..]), Some(&b"v"[..])));
+        assert_eq!((record.key_slice(), record.value_slice()), (Some(&b"k"[..]), Some(&b"v"[..])));
         assert_eq!((record.chosen_partition(), record.chosen_timestamp()), (Some(1), Some(2)));
 
         let record = record.optional_key(None::<&str>).optional_value(None::<&str>);
         let record = record.optional_partition(None).optional_timestamp(None);
-        assert_eq!((record.key_bytes(), record.value_bytes()), (None, None));
+        assert_eq!((record.key_slice(), record.value_slice()), (None, None));
         assert_eq!((record.chosen_partition(), record.chosen_timestamp()), (None, None));
     }
 }

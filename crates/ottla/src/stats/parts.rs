@@ -69,12 +69,11 @@ pub struct PartitionMetrics {
     pub bytes_read: u64,
     /// The next offset that a consumer will deliver.
     pub position: Option<i64>,
-    /// Its last commit, or without one where reading began. Only consumers with a group or an offset
-    /// store have it.
+    /// Its last commit, by a consumer that has a group or an offset store.
     pub committed: Option<i64>,
     /// The first offset that the consumer could not read, when last seen. Under read_committed an
     /// open transaction keeps it below the high watermark.
-    pub end: Option<i64>,
+    pub readable_end: Option<i64>,
     /// The first offset in the log, in the last fetch.
     pub log_start: Option<i64>,
     /// The high watermark in the last fetch.

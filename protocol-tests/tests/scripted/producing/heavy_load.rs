@@ -1,10 +1,11 @@
 //! A producer that is faster than its broker: how much it queues, and how many connections it uses.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ottla::{Acks, Bytes, Producer, Record};
 use ottla_testkit::{Api, Effect, Fault};
-use protocol_tests::Embedded;
+use protocol_tests::{Embedded, Tap};
 use tokio::time::{Instant, sleep};
 
 use crate::{SECOND, script};
@@ -118,5 +119,43 @@ fn little_waits_for_a_busy_broker_and_the_whole_buffer_for_one_that_has_paused()
         cluster.resume(1);
         producer.close().await.unwrap();
         assert_once_in_order(cluster, 2700);
+    });
+}
+
+#[test]
+fn a_broker_that_refuses_further_connections_costs_no_record_and_few_dials() {
+    script(async |cluster, cx| {
+        one_busy_leader(cluster);
+        let (builder, tap) = cx.tapped();
+        let mut producer = builder.build().unwrap().producer().build().unwrap();
+        send(&producer, 0..8).await;
+        producer.flush().await.unwrap();
+
+        let dials = tap.dials();
+        tap.redirect(Arc::new(tap.clone()), Tap::REFUSES);
+        let began = Instant::now();
+        send(&producer, 8..4000).await;
+        producer.flush().await.unwrap();
+        assert!(began.elapsed() < 5 * SECOND, "one connection takes 4 s: {:?}", began.elapsed());
+        assert!((1..=4).contains(&(tap.dials() - dials)), "{}", tap.dials() - dials);
+        assert_once_in_order(cluster, 4000);
+    });
+}
+
+#[test]
+fn an_iterator_of_records_may_send_to_other_topics_itself() {
+    script(async |cluster, cx| {
+        let topics = ["a", "b", "c", "d", "e", "f"];
+        topics.iter().for_each(|topic| cluster.create_topic(topic, 1));
+        let mut producer = cx.client().producer().build().unwrap();
+        for _ in 0..3 {
+            let records = topics[1..].iter().map(|topic| {
+                producer.try_send(Record::new(*topic)).unwrap();
+                Record::new("a")
+            });
+            producer.send_all(records).await.unwrap();
+            producer.flush().await.unwrap();
+        }
+        assert_eq!(topics.map(|topic| cluster.records(topic, 0).len()), [15, 3, 3, 3, 3, 3]);
     });
 }

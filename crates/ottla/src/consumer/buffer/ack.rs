@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lease::LeaseNumber;
 use super::ledger::Claim;
 use super::prefetch::Chunk;
 use super::queue::{PartitionQueue, Phase, State};
@@ -42,6 +43,15 @@ impl Unacked {
         ack(self.queue(), claim);
     }
 
+    /// The same for one record, which needs no lock if it is the next of its lease.
+    #[inline(always)]
+    pub(super) fn ack_leased(mut self, number: LeaseNumber) {
+        let claim = self.take_claim();
+        if claim.needs_ack && !self.queue().lease_counters.try_ack(number) {
+            ack(self.queue(), claim);
+        }
+    }
+
     pub(crate) fn retry_after(mut self, delay: Duration) {
         let claim = self.take_claim();
         retry::retry_after(self.queue(), claim, delay);
@@ -61,7 +71,7 @@ impl Unacked {
     }
 
     pub(crate) fn status(&self) -> MessageStatus {
-        let state = self.queue().state.lock();
+        let state = self.queue().lock_for_delivered();
         MessageStatus {
             is_void: state.ledger.live(self.claim).is_empty(),
             is_held_back: state.holds_handlers_back(),
@@ -79,13 +89,12 @@ impl Drop for Unacked {
     }
 }
 
-/// This runs for every record, so it does without [`PartitionQueue::change`].
-#[inline]
+/// This may run for every record, so it does without [`PartitionQueue::change`].
 pub(crate) fn ack(queue: &PartitionQueue, claim: Claim) {
     if !claim.needs_ack {
         return;
     }
-    let mut state = queue.state.lock();
+    let mut state = queue.lock_for_delivered();
     state.ledger.ack(claim);
     if state.txn.is_some() {
         note_plain_ack(&mut state, claim);

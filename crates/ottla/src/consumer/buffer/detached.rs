@@ -20,11 +20,11 @@ pub(crate) fn take_record(name: TopicPartition, offset: i64, batch: Bytes) -> Op
     let (mut fetched, _) = Fetched::new(batch, offset, Vec::new());
     let decoded = fetched.decode_some(offset, &Codecs::new(Arc::default()), usize::MAX);
     let mut cursor = RecordCursor::start(&decoded.decoded_batches);
-    let (batch_index, layout) = cursor.advance(&decoded.decoded_batches)?;
+    let (index, _) = cursor.advance(&decoded.decoded_batches)?;
 
     let buffer = ConsumerBuffer::new(ConsumerSettings::default(), false);
     let queue = PartitionQueue::new(name, 0, buffer, Position::Offset(offset));
-    let claim = queue.state.lock().deliver(offset..offset + 1);
+    let claim = queue.lock().deliver(offset..offset + 1);
     fill::close(&queue);
     let chunk = Chunk {
         queue,
@@ -34,5 +34,5 @@ pub(crate) fn take_record(name: TopicPartition, offset: i64, batch: Bytes) -> Op
         weight: decoded.weight,
         wire_bytes: decoded.wire_bytes,
     };
-    Some(TakenRecord { unacked: Unacked::new(Arc::new(chunk), claim), batch_index, layout })
+    Some(TakenRecord::new(Unacked::new(Arc::new(chunk), claim), index))
 }

@@ -3,21 +3,38 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use ottla_wire::batch::RecordLayout;
-
 use super::ack::Unacked;
+use super::lease::{self, LeaseAcks, LeaseNumber, LeasedRecord};
 use super::prefetch::{Chunk, Item, Reading};
 use super::queue::{AfterUnlock, PartitionQueue, Phase, Restart, State};
 use crate::error::{Error, ErrorKind};
-use crate::fetch::{Decoded, Fetched, RecordCursor, RecordRef};
+use crate::fetch::{Decoded, Fetched, RecordCursor, RecordIndex, RecordRef};
 use crate::types::{OffsetAndEpoch, Position};
+
+pub(crate) type Lease = lease::Lease<PartitionQueue>;
 
 /// One delivered record.
 pub(crate) struct TakenRecord {
     pub(crate) unacked: Unacked,
-    /// Which batch of the chunk it is in, and where in that.
-    pub(crate) batch_index: usize,
-    pub(crate) layout: RecordLayout,
+    pub(crate) index: RecordIndex,
+    number: LeaseNumber,
+}
+
+impl TakenRecord {
+    /// For a record that came by no lease.
+    pub(crate) fn new(unacked: Unacked, index: RecordIndex) -> Self {
+        Self { unacked, index, number: LeaseNumber::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn record(&self) -> RecordRef<'_> {
+        self.index.record(&self.unacked.chunk.decoded_batches)
+    }
+
+    #[inline(always)]
+    pub(crate) fn ack(self) {
+        self.unacked.ack_leased(self.number);
+    }
 }
 
 /// Records that have to be decoded, away from the lock, before they can be delivered. They stay
@@ -51,18 +68,39 @@ pub(crate) enum Taken {
 }
 
 /// The next decoded record, if there is one and nothing must be said before it.
-#[inline]
-pub(crate) fn take_record(queue: &PartitionQueue) -> Option<TakenRecord> {
-    let state = &mut *queue.state.lock();
+#[inline(always)]
+pub(crate) fn take_record(
+    queue: &PartitionQueue,
+    lease: &mut Option<Lease>,
+) -> Option<TakenRecord> {
+    loop {
+        if let Some(LeasedRecord { chunk, index, claim, number }) =
+            lease.as_mut().and_then(Lease::next)
+            && queue.lease_counters.try_deliver(number)
+        {
+            return Some(TakenRecord { unacked: Unacked::new(chunk, claim), index, number });
+        }
+        *lease = take_lease(queue);
+        lease.as_ref()?;
+    }
+}
+
+/// A lease that has a record to give, unless it is ended first.
+#[cold]
+fn take_lease(queue: &PartitionQueue) -> Option<Lease> {
+    let state = &mut *queue.lock();
     if !state.is_deliverable() || state.has_just_caught_up() || state.stopped || state.abandoned {
         return None;
     }
-    let reading = state.prefetched.reading.as_mut()?;
-    let (batch_index, layout) = reading.cursor.advance(&reading.chunk.decoded_batches)?;
-    let offset = RecordRef::new(&reading.chunk.decoded_batches[batch_index], layout).offset();
-    let chunk = reading.chunk.clone();
-    let claim = state.deliver(offset..offset + 1);
-    Some(TakenRecord { unacked: Unacked::new(chunk, claim), batch_index, layout })
+    let reading = state.prefetched.reading.as_ref().filter(|reading| reading.cursor.left > 0)?;
+    let acks = match (state.tracks_acks, &state.txn) {
+        (false, _) => LeaseAcks::NotNeeded,
+        // A transaction must know which records were acknowledged outside it.
+        (true, Some(_)) => LeaseAcks::UnderLock,
+        (true, None) => LeaseAcks::InOrderWithoutLock,
+    };
+    let stop_at = state.first_end.filter(|_| !state.caught_up).unwrap_or(i64::MAX);
+    Some(state.lease_book.open(&queue.lease_counters, reading, &state.ledger, acks, stop_at))
 }
 
 /// Whatever comes next. Decoded records come only `as_batch`; otherwise they wait for [`take_record`].
@@ -151,9 +189,8 @@ fn take_next(
 fn deliver_rest(reading: &Reading<PartitionQueue>, state: &mut State) -> Option<Taken> {
     let decoded_batches = &reading.chunk.decoded_batches;
     let mut cursor = reading.cursor;
-    let (batch_index, first) = cursor.advance(decoded_batches)?;
-    let first_offset = RecordRef::new(&decoded_batches[batch_index], first).offset();
-    let claim = state.deliver(first_offset..decoded_batches.last()?.last_offset + 1);
+    let (_, first) = cursor.advance(decoded_batches)?;
+    let claim = state.deliver(first.offset()..decoded_batches.last()?.last_offset + 1);
     Some(Taken::Batch(Unacked::new(reading.chunk.clone(), claim), reading.cursor))
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct FetchResult<'a> {
 
 /// `share` is how much it may hold, if the buffer is divided among the partitions.
 pub(crate) fn take_changes(queue: &PartitionQueue, share: Option<usize>) -> Changes {
-    let mut state = queue.state.lock();
+    let mut state = queue.lock();
     Changes {
         version: state.version,
         restart: state.restart.take(),
@@ -158,12 +158,12 @@ pub(crate) fn on_unchanged(queue: &Arc<PartitionQueue>, version: u64) {
 
 /// Takes the end of the log from a ListOffsets response.
 pub(crate) fn on_log_end(queue: &PartitionQueue, end: i64) {
-    queue.state.lock().lag.on_listed_end(end);
+    queue.lock().lag.on_listed_end(end);
 }
 
 /// The coordinator or the store holds `offset`, unless a transaction has committed more since.
 pub(crate) fn on_commit_known(queue: &PartitionQueue, offset: i64) {
-    let mut state = queue.state.lock();
+    let mut state = queue.lock();
     if state.txn.is_none() || state.lag.committed < Some(offset) {
         state.lag.committed = Some(offset);
     }

@@ -22,7 +22,7 @@ pub(crate) struct Progress {
 
 /// A stream may no longer be polled, so it is woken, and counts again only if it waits again.
 pub(crate) fn take_progress(queue: &PartitionQueue) -> Progress {
-    let mut state = queue.state.lock();
+    let mut state = queue.lock();
     let is_ignored = state.holds > 0 || (state.is_deliverable() && state.prefetched.has_unread());
     let waker = state.stream.as_mut().and_then(|stream| stream.waker.take());
     let activity = state.ledger.take_activity();
@@ -50,19 +50,19 @@ pub(crate) fn take_progress(queue: &PartitionQueue) -> Progress {
 
 /// The next offset to deliver.
 pub(crate) fn position(queue: &PartitionQueue) -> Option<i64> {
-    queue.state.lock().ledger.position()
+    queue.lock().ledger.position()
 }
 
 /// The number of offsets from the position to the end of the log.
 pub(crate) fn lag(queue: &PartitionQueue) -> Option<i64> {
-    let state = queue.state.lock();
+    let state = queue.lock();
     state.lag.behind(state.ledger.position())
 }
 
 /// The number of offsets from the last commit to the end of the log.
 pub(crate) fn committed_lag(queue: &PartitionQueue) -> Option<i64> {
-    let state = queue.state.lock();
-    state.lag.behind(state.lag.committed.or(state.ledger.position()))
+    let state = queue.lock();
+    state.lag.behind(state.lag.restarts_at().or(state.ledger.position()))
 }
 
 /// Adds the partition's counts and offsets to a snapshot, which may have another consumer's.
@@ -70,51 +70,51 @@ pub(crate) fn add_metrics(queue: &PartitionQueue, metrics: &mut PartitionMetrics
     let lowest = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).min();
     let keeps_offsets = queue.owner.settings().keeps_offsets();
     queue.counts.add_to(metrics);
-    let state = queue.state.lock();
+    let state = queue.lock();
     metrics.position = lowest(metrics.position, state.ledger.position());
     metrics.committed = lowest(metrics.committed, state.lag.committed.filter(|_| keeps_offsets));
-    metrics.end = lowest(metrics.end, state.lag.end());
+    metrics.readable_end = lowest(metrics.readable_end, state.lag.end());
 }
 
 /// Whether a fetch has shown the end of the log since the last call.
 pub(crate) fn take_end_is_fresh(queue: &PartitionQueue) -> bool {
-    queue.state.lock().lag.take_end_is_fresh()
+    queue.lock().lag.take_end_is_fresh()
 }
 
 /// The application's text for its commits.
 pub(crate) fn commit_metadata(queue: &PartitionQueue) -> Option<Arc<str>> {
-    queue.state.lock().metadata.clone()
+    queue.lock().metadata.clone()
 }
 
 /// Whether an event that names it is still alive.
 pub(crate) fn is_held(queue: &PartitionQueue) -> bool {
-    queue.state.lock().holds > 0
+    queue.lock().holds > 0
 }
 
 /// Whether a revocation has nothing left to wait for.
 pub(crate) fn is_drained(queue: &PartitionQueue) -> bool {
-    let state = queue.state.lock();
+    let state = queue.lock();
     state.holds == 0 && state.ledger.is_drained()
 }
 
 /// Whether the application holds messages whose acknowledgement would let a commit go further.
 pub(crate) fn has_unacked(queue: &PartitionQueue) -> bool {
-    !queue.state.lock().ledger.is_drained()
+    !queue.lock().ledger.is_drained()
 }
 
 /// Whether it could deliver, and has nothing.
 pub(crate) fn is_starved(queue: &PartitionQueue) -> bool {
-    let state = queue.state.lock();
+    let state = queue.lock();
     state.is_deliverable() && state.prefetched.is_empty()
 }
 
 pub(crate) fn halted_by(queue: &PartitionQueue) -> Option<Error> {
-    queue.state.lock().halted_by.clone()
+    queue.lock().halted_by.clone()
 }
 
 /// The first record that has been fetched and is not acknowledged.
 pub(crate) fn oldest_waiting(queue: &PartitionQueue) -> Option<WaitingRecord> {
-    let state = queue.state.lock();
+    let state = queue.lock();
     if state.prefetched.is_empty() && state.ledger.is_drained() {
         return None;
     }

@@ -6,8 +6,9 @@ pub(super) struct Lag {
     end: Option<i64>,
     /// Whether a fetch has shown that since `take_end_is_fresh`.
     is_fresh: bool,
-    /// Where a new owner would start: the last commit, or without one where reading began.
     pub(super) committed: Option<i64>,
+    /// The first offset that was not acknowledged when the first fetch came back.
+    began_at: Option<i64>,
 }
 
 impl Lag {
@@ -15,7 +16,7 @@ impl Lag {
     pub(super) fn on_fetched(&mut self, end: i64, floor: Option<i64>) {
         self.end = Some(end);
         self.is_fresh = true;
-        self.committed = self.committed.or(floor);
+        self.began_at = self.began_at.or(floor);
     }
 
     /// Takes the end from a ListOffsets response, unless a fetch has overtaken that.
@@ -23,6 +24,11 @@ impl Lag {
         if !self.is_fresh {
             self.end = Some(end);
         }
+    }
+
+    /// Where a new owner would start: the last commit, or without one where reading began.
+    pub(super) fn restarts_at(&self) -> Option<i64> {
+        self.committed.or(self.began_at)
     }
 
     pub(super) fn end(&self) -> Option<i64> {

@@ -25,6 +25,12 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    /// The claim for other offsets that were delivered with no rewind between.
+    #[inline]
+    pub(super) fn for_offsets(self, offsets: Range<i64>) -> Claim {
+        Claim { start: offsets.start, end: offsets.end, ..self }
+    }
+
     /// Gives up its part that ends with `offset`.
     pub(crate) fn split_through(&mut self, offset: i64) -> Claim {
         let start = std::mem::replace(&mut self.start, offset + 1);
@@ -146,6 +152,12 @@ impl Ledger {
             end: offsets.end,
             needs_ack: true,
         }
+    }
+
+    /// A claim to nothing, from which to make others.
+    pub(super) fn empty_claim(&self, needs_ack: bool) -> Claim {
+        let Self { rewind_count, delivered, .. } = *self;
+        Claim { rewind_count, start: delivered, end: delivered, needs_ack }
     }
 
     /// Hands out `offsets`, and counts them as acknowledged.

@@ -11,7 +11,7 @@
 //! ```
 //!
 //! [`queue`], [`consumer_buffer`] and [`mailbox`] hold the state. Each file that the diagram names
-//! on an arrow has the functions of one party that uses it.
+//! on an arrow has the functions of one party that uses it. A [`lease`] spares most records the lock.
 //!
 //! No lock is taken while another is held, and nothing that holds memory is dropped under a lock.
 
@@ -26,6 +26,9 @@ pub(super) mod fill;
 mod hold;
 pub(super) mod inspect;
 mod lag;
+mod lease;
+#[cfg(test)]
+mod lease_tests;
 mod ledger;
 mod mailbox;
 mod prefetch;

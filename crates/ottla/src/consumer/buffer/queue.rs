@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::arrivals::Arrivals;
 use super::lag::Lag;
+use super::lease::{LeaseBook, LeaseCounters};
 use super::ledger::{Claim, Ledger};
 use super::mailbox::Mailbox;
 use super::prefetch::Prefetched;
@@ -34,7 +35,8 @@ pub(crate) struct PartitionQueue {
     /// Whether the application has stopped asking for the partition. The owner sets it under its own
     /// lock, which orders the changes, and then has it copied into the state.
     pub(super) withdrawn: AtomicBool,
-    pub(super) state: Mutex<State>,
+    state: Mutex<State>,
+    pub(super) lease_counters: LeaseCounters,
     pub(crate) counts: ReadCounts,
     /// Fires when the position has been found, when a pause ends, and when the phase changes.
     changed: Notify,
@@ -79,6 +81,7 @@ pub(super) struct State {
     pub(super) version: u64,
     pub(super) restart: Option<Restart>,
     pub(super) ledger: Ledger,
+    pub(super) lease_book: LeaseBook,
     /// Whether what is delivered has to be acknowledged.
     pub(super) tracks_acks: bool,
     /// Set once any of its receipts has entered a transaction.
@@ -259,6 +262,7 @@ impl PartitionQueue {
             owner,
             withdrawn: AtomicBool::new(false),
             state: Mutex::new(state),
+            lease_counters: LeaseCounters::default(),
             counts: ReadCounts::default(),
             changed: Notify::new(),
         })
@@ -268,13 +272,31 @@ impl PartitionQueue {
         self.withdrawn.load(Ordering::SeqCst)
     }
 
+    /// The state, with nothing delivered or acknowledged behind its back until it is let go.
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let State { lease_book, prefetched, ledger, .. } = &mut *state;
+        lease_book.end(&self.lease_counters, prefetched.reading.as_mut(), ledger);
+        state
+    }
+
+    /// The state, for a caller that only answers for or asks about records that it holds. A lease
+    /// goes on meanwhile, so that handlers on other threads do not slow the receives down.
+    #[inline]
+    pub(super) fn lock_for_delivered(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let State { lease_book, prefetched, ledger, .. } = &mut *state;
+        lease_book.catch_up(&self.lease_counters, prefetched.reading.as_mut(), ledger);
+        state
+    }
+
     /// Changes the state, and then tells everyone whom that concerns.
     pub(super) fn change<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &mut AfterUnlock) -> T,
     ) -> T {
         let mut after = AfterUnlock::default();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let result = change(&mut state, &mut after);
 
         let has_event = state.has_just_caught_up() || state.unreported_end().is_some();
@@ -310,7 +332,7 @@ impl PartitionQueue {
     pub(super) async fn until<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
-            if let Some(result) = ready(&self.state.lock()) {
+            if let Some(result) = ready(&self.lock()) {
                 return result;
             }
             changed.await;

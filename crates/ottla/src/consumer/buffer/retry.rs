@@ -64,7 +64,7 @@ pub(crate) fn take_abandoned(queue: &Arc<PartitionQueue>, backoff: Backoff) -> O
 
 /// Names the record that holds the partition up by being dropped each time, if one does.
 pub(crate) fn dropped_repeatedly(queue: &PartitionQueue) -> Option<Error> {
-    let state = queue.state.lock();
+    let state = queue.lock();
     let drops = &state.retry.dropped_messages;
     if drops.count < 2 || state.ledger.committable()?.offset > drops.offset {
         return None;

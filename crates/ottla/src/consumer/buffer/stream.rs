@@ -17,7 +17,7 @@ pub(crate) fn open(queue: &Arc<PartitionQueue>, is_for_handlers: bool) -> bool {
 }
 
 pub(crate) fn is_open(queue: &PartitionQueue) -> bool {
-    queue.state.lock().stream.is_some()
+    queue.lock().stream.is_some()
 }
 
 /// Lets the consumer's own receives read it again.

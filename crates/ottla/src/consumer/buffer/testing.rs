@@ -10,7 +10,6 @@ use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
 use super::PartitionQueue;
 use super::drain::{self, Taken, TakenRecord};
 use crate::error::Result;
-use crate::fetch::RecordRef;
 use crate::runtime::Codecs;
 
 /// A record batch as a broker would send it, with one record at each of `offsets`.
@@ -31,14 +30,8 @@ pub(crate) fn receive_and_ack(queue: &Arc<PartitionQueue>, count: usize) -> Vec<
     while offsets.len() < count
         && let Some(record) = receive(queue).unwrap()
     {
-        offsets.push(
-            RecordRef::new(
-                &record.unacked.chunk.decoded_batches[record.batch_index],
-                record.layout,
-            )
-            .offset(),
-        );
-        record.unacked.ack();
+        offsets.push(record.record().offset());
+        record.ack();
     }
     offsets
 }
@@ -46,7 +39,7 @@ pub(crate) fn receive_and_ack(queue: &Arc<PartitionQueue>, count: usize) -> Vec<
 /// The next record, decoded in place. Events are passed over.
 pub(crate) fn receive(queue: &Arc<PartitionQueue>) -> Result<Option<TakenRecord>> {
     loop {
-        if let Some(record) = drain::take_record(queue) {
+        if let Some(record) = drain::take_record(queue, &mut None) {
             return Ok(Some(record));
         }
         match drain::take(queue, false, Waker::noop()) {

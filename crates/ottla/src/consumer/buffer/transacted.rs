@@ -15,7 +15,7 @@ use crate::types::OffsetAndEpoch;
 
 /// What a commit outside a transaction may hold.
 pub(crate) fn plain_commit_point(queue: &PartitionQueue) -> Option<OffsetAndEpoch> {
-    let state = &mut *queue.state.lock();
+    let state = &mut *queue.lock();
     state.pass_hidden();
     let Some(txn) = &mut state.txn else { return state.ledger.commit_point() };
     if txn.is_pending() || state.ledger.position().is_none() {
@@ -31,18 +31,18 @@ pub(crate) fn plain_commit_point(queue: &PartitionQueue) -> Option<OffsetAndEpoc
 /// What the last transaction committed, unless another has been given an offset since. A plain
 /// commit may repeat it, because the next transaction waits for that commit's response.
 pub(crate) fn last_committed(queue: &PartitionQueue) -> Option<OffsetAndEpoch> {
-    let state = queue.state.lock();
+    let state = queue.lock();
     let txn = state.txn.as_ref()?;
     if txn.is_pending() { None } else { txn.latest }
 }
 
 pub(crate) fn has_committed(queue: &PartitionQueue) -> bool {
-    queue.state.lock().txn.as_ref().is_some_and(|txn| txn.has_committed)
+    queue.lock().txn.as_ref().is_some_and(|txn| txn.has_committed)
 }
 
 /// A transaction has been given one of its receipts.
 pub(crate) fn on_receipt_added(queue: &PartitionQueue) {
-    let mut state = queue.state.lock();
+    let mut state = queue.lock();
     if state.txn.is_none() {
         let start = state.ledger.commit_point();
         let floor = state.ledger.committable().map_or(0, |at| at.offset);
@@ -53,7 +53,7 @@ pub(crate) fn on_receipt_added(queue: &PartitionQueue) {
 /// What a transaction that holds `claims` is to commit. That offset is pending from now on.
 pub(crate) fn offset_after(queue: &PartitionQueue, claims: &[Claim]) -> Result<OffsetAndEpoch> {
     let name = &queue.name;
-    let mut state = queue.state.lock();
+    let mut state = queue.lock();
     state.pass_hidden();
     match state.ledger.floor_after(claims) {
         Ok(floor) => {
@@ -119,7 +119,7 @@ pub(crate) fn on_aborted(queue: &Arc<PartitionQueue>, claim: Claim) {
 
 /// An error if records were acknowledged outside a transaction, and none has committed them since.
 pub(crate) fn stranded_work(queue: &PartitionQueue) -> Option<Error> {
-    let state = queue.state.lock();
+    let state = queue.lock();
     let txn = state.txn.as_ref()?;
     let floor = state.ledger.committable()?;
     if floor.offset.min(txn.plain_acks_end) <= txn.committed {

@@ -2,6 +2,7 @@
 //!
 //! A record costs one lock and at most one copy, with no allocation and no channel.
 
+use std::cell::Ref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::backlog::Backlog;
 use super::buffer_id::BufferId;
-use super::delivery::{Completion, Delivery};
+use super::delivery::{Completion, Delivery, PlaceInBatch};
 use super::incomplete::IncompleteBatches;
 use super::mailbox::{Mailbox, PurgeRequest};
 use super::partition_buffer::{
@@ -112,18 +113,25 @@ impl Accumulator {
 
     /// Gives `None` if the buffer has no room. A caller with a `ticket` can wait, and is also told to
     /// while the record's leader has enough waiting for it.
+    #[inline(always)]
     pub(crate) fn append(
         &self,
         record: &Record<'_>,
         ticket: Option<Ticket>,
     ) -> Result<Option<Delivery>> {
-        let published = self.routes.published();
-        self.append_by(published.get(&record.topic), record, self.timestamp(record), ticket)
+        let timestamp = record.timestamp.unwrap_or_else(|| self.runtime.wall_ms());
+        let place = self.append_stamped(record, timestamp, ticket)?;
+        Ok(place.map(|place| Delivery::new(place, timestamp)))
     }
 
-    #[inline]
-    fn timestamp(&self, record: &Record<'_>) -> i64 {
-        record.timestamp.unwrap_or_else(|| self.runtime.wall_ms())
+    fn append_stamped(
+        &self,
+        record: &Record<'_>,
+        timestamp: i64,
+        ticket: Option<Ticket>,
+    ) -> Result<Option<PlaceInBatch>> {
+        let route = self.routes.for_sending(&record.topic);
+        self.append_by(route.as_deref(), record, timestamp, ticket)
     }
 
     /// Appends up to `RUN` of these records, which share a lookup of their topic and a reading of the
@@ -133,8 +141,7 @@ impl Accumulator {
         records: &mut impl Iterator<Item = Record<'a>>,
     ) -> Result<Run<'a>> {
         const RUN: usize = 32;
-        let published = self.routes.published();
-        let (mut route, mut now_ms) = (None::<&Route>, None);
+        let (mut route, mut now_ms) = (None::<Ref<'_, Route>>, None);
         for _ in 0..RUN {
             let Some(record) = records.next() else { return Ok(Run::Ended) };
             if self.send_order.has_earlier_send(&record.topic) {
@@ -144,23 +151,24 @@ impl Accumulator {
                 .filter(|route| {
                     !route.is_replaced() && *route.topic.unassigned.topic == *record.topic
                 })
-                .or_else(|| published.get(&record.topic));
+                .or_else(|| self.routes.for_sending(&record.topic));
             let timestamp = match record.timestamp {
                 Some(own) => own,
                 None => *now_ms.get_or_insert_with(|| self.runtime.wall_ms()),
             };
-            if self.append_by::<()>(route, &record, timestamp, Some(Ticket::NEWCOMER))?.is_none() {
+            let ticket = Some(Ticket::NEWCOMER);
+            if self.append_by::<()>(route.as_deref(), &record, timestamp, ticket)?.is_none() {
                 return Ok(Run::MustWait(record));
             }
         }
         Ok(Run::Continues)
     }
 
-    /// `published` is the topic's route, if the caller has found it.
+    /// `known` is the topic's route, if the caller has found it.
     #[inline(always)]
     fn append_by<A: Accepted>(
         &self,
-        mut published: Option<&Route>,
+        mut known: Option<&Route>,
         record: &Record<'_>,
         timestamp: i64,
         ticket: Option<Ticket>,
@@ -172,7 +180,6 @@ impl Accumulator {
         let shared_value = record.value.as_ref().and_then(Payload::as_shared);
         let pending = PendingRecord {
             encoded: NewRecord::new(timestamp, key, value, headers),
-            timestamp,
             partition: record.partition,
             tag: record.tag,
             shared_value: shared_value.filter(|value| self.may_share(value.len())),
@@ -187,7 +194,7 @@ impl Accumulator {
         let caller = ticket.map_or(Caller::TrySend, Caller::Send);
         loop {
             let latest;
-            let route = match published.take() {
+            let route = match known.take() {
                 Some(route) => route,
                 None => {
                     latest = self.latest_route(&record.topic)?;
@@ -262,7 +269,7 @@ impl Accumulator {
 
     #[cold]
     pub(super) fn latest_route(&self, name: &str) -> Result<Arc<Route>> {
-        if let Some(route) = self.routes.get_after_miss(name) {
+        if let Some(route) = self.routes.get(name) {
             return Ok(route);
         }
         check_topic_name(name).map_err(|why| Error::invalid(why).not_written())?;

@@ -43,7 +43,7 @@ impl Backlog {
 
     pub(crate) fn add(self: &Arc<Self>, buffer: BufferId, bytes: usize) -> Unconfirmed {
         self.with(|windows| windows.add(buffer, bytes));
-        Unconfirmed { backlog: self.clone(), buffer, bytes, is_sent: false }
+        Unconfirmed { backlog: self.clone(), buffer, bytes, stage: Stage::Open }
     }
 }
 
@@ -60,35 +60,43 @@ pub(crate) struct Unconfirmed {
     backlog: Arc<Backlog>,
     buffer: BufferId,
     bytes: usize,
-    is_sent: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Open,
+    Sealed,
+    Sent,
 }
 
 impl Unconfirmed {
     /// An open batch counts for as much as it can hold, and a sealed one for its length.
-    pub(crate) fn resize(&mut self, bytes: usize) {
-        self.backlog.with(|windows| windows.resize(self.buffer, self.bytes, bytes));
+    pub(crate) fn on_sealed(&mut self, bytes: usize) {
+        self.backlog.with(|windows| windows.on_sealed(self.buffer, self.bytes, bytes));
         self.bytes = bytes;
+        self.stage = Stage::Sealed;
     }
 
     /// The batch is in a request. It counts as sent from now on, even while it waits to be sent again.
     pub(crate) fn on_sent(&mut self, now: Instant) {
-        if !std::mem::replace(&mut self.is_sent, true) {
+        if std::mem::replace(&mut self.stage, Stage::Sent) != Stage::Sent {
             self.backlog.with(|windows| windows.on_sent(now, self.buffer, self.bytes));
         }
     }
 
     /// The same place in the backlog, for a batch that takes over some of this one's records.
     pub(crate) fn for_piece(&self, bytes: usize) -> Self {
-        self.backlog.add(self.buffer, bytes)
+        let mut piece = self.backlog.add(self.buffer, bytes);
+        piece.on_sealed(bytes);
+        piece
     }
 
     /// The leader has confirmed the batch, so long after it was ready to leave.
     pub(crate) fn confirm(mut self, now: Instant, latency: Duration) {
         let bytes = std::mem::take(&mut self.bytes);
         self.backlog.with(|windows| {
-            if self.is_sent {
-                windows.on_settled(self.buffer, bytes);
-            }
+            windows.on_settled(self.buffer, bytes, self.stage == Stage::Sent);
             windows.on_confirmed(now, self.buffer, bytes, latency);
         });
     }
@@ -98,8 +106,8 @@ impl Drop for Unconfirmed {
     fn drop(&mut self) {
         if self.bytes > 0 {
             self.backlog.with(|windows| {
-                if self.is_sent {
-                    windows.on_settled(self.buffer, self.bytes);
+                if self.stage != Stage::Open {
+                    windows.on_settled(self.buffer, self.bytes, self.stage == Stage::Sent);
                 }
                 windows.remove(self.buffer, self.bytes);
             });

@@ -48,7 +48,7 @@ impl ProducerBatch {
             bytes.shrink_to_fit();
         }
         let body = Body::new(runtime.buffers.share(bytes), batch.shared_values);
-        unconfirmed.resize(HEADER_LEN + body.len());
+        unconfirmed.on_sealed(HEADER_LEN + body.len());
         buffer.count(|counts| counts.records_sealed += header.count as u64);
         if batch.completion.needs_records() {
             // The report outlives the batch, so it takes the charge for these bytes. The batch is

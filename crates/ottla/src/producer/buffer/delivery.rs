@@ -61,7 +61,19 @@ impl Future for Delivery {
     }
 }
 
+/// A record's place in its batch. It fits in two registers, where a whole [`Delivery`] would be
+/// copied through memory by each function that returns it.
+pub(crate) struct PlaceInBatch {
+    result: Arc<BatchResult>,
+    index: u32,
+}
+
 impl Delivery {
+    #[inline(always)]
+    pub(crate) fn new(PlaceInBatch { result, index }: PlaceInBatch, timestamp: i64) -> Self {
+        Self { result, index, timestamp, waker: None }
+    }
+
     /// Gives false if the result has come meanwhile.
     fn register(&mut self, waker: &Waker) -> bool {
         let mut pending = self.result.pending.lock();
@@ -203,9 +215,9 @@ impl Completion {
 
     /// Takes on one more record.
     #[inline]
-    pub(crate) fn extend(&mut self, timestamp: i64) -> Delivery {
+    pub(crate) fn extend(&mut self) -> PlaceInBatch {
         self.count += 1;
-        Delivery { result: self.result.clone(), index: self.count - 1, timestamp, waker: None }
+        PlaceInBatch { result: self.result.clone(), index: self.count - 1 }
     }
 
     /// The same, for a record whose result only a flush or the callback reports.
@@ -260,7 +272,7 @@ impl Completion {
     /// Fails its records, as in doubt if they were ever sent.
     pub(crate) fn abandon(mut self, error: Error) {
         let outcome = self.if_dropped.unwrap_or(WriteOutcome::Unknown);
-        self.settle_part(Err(error.with_outcome(outcome)));
+        self.settle_part(Err(error.with_write_outcome(outcome)));
     }
 
     pub(crate) fn settle(mut self, result: Result<Appended>) {
@@ -320,7 +332,7 @@ impl Completion {
 impl Drop for Completion {
     fn drop(&mut self) {
         if let Some(outcome) = self.if_dropped {
-            self.settle_part(Err(stopped().with_outcome(outcome)));
+            self.settle_part(Err(stopped().with_write_outcome(outcome)));
         }
     }
 }

@@ -138,7 +138,7 @@ impl IncompleteBatches {
                 format!("{} not written and {unknown} in doubt", records(not_written)),
             ),
         };
-        let mut error = Error::new(last.kind(), message).with_outcome(outcome);
+        let mut error = Error::new(last.kind(), message).with_write_outcome(outcome);
         if last.is_retriable() {
             error = error.retriable();
         }

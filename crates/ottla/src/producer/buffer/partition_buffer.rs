@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::backlog::Unconfirmed;
 use super::buffer_id::BufferId;
-use super::delivery::{Completion, Delivery, stopped};
+use super::delivery::{Completion, PlaceInBatch, stopped};
 use crate::error::Error;
 use crate::producer::report::KeptRecords;
 use crate::runtime::Charge;
@@ -31,7 +31,6 @@ impl<'a, H: ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone> Head
 /// A record on its way into a batch.
 pub(crate) struct PendingRecord<'a, H> {
     pub(crate) encoded: NewRecord<'a, H>,
-    pub(crate) timestamp: i64,
     /// The partition that the user chose.
     pub(crate) partition: Option<i32>,
     pub(crate) tag: u64,
@@ -39,21 +38,21 @@ pub(crate) struct PendingRecord<'a, H> {
     pub(crate) shared_value: Option<&'a Bytes>,
 }
 
-/// What a sender gets for a record that has been accepted: its [`Delivery`], or nothing.
+/// What a sender gets for a record that has been accepted: its place, or nothing.
 pub(crate) trait Accepted {
-    fn as_next_of(completion: &mut Completion, timestamp: i64) -> Self;
+    fn as_next_of(completion: &mut Completion) -> Self;
 }
 
-impl Accepted for Delivery {
+impl Accepted for PlaceInBatch {
     #[inline(always)]
-    fn as_next_of(completion: &mut Completion, timestamp: i64) -> Self {
-        completion.extend(timestamp)
+    fn as_next_of(completion: &mut Completion) -> Self {
+        completion.extend()
     }
 }
 
 impl Accepted for () {
     #[inline(always)]
-    fn as_next_of(completion: &mut Completion, _: i64) {
+    fn as_next_of(completion: &mut Completion) {
         completion.extend_unwatched();
     }
 }
@@ -224,7 +223,7 @@ impl PartitionBuffer {
         if self.partition.is_none() {
             batch.partitions.push(record.partition);
         }
-        A::as_next_of(&mut batch.completion, record.timestamp)
+        A::as_next_of(&mut batch.completion)
     }
 
     /// Takes the full batches, oldest first, and the open one too if `seal` says so. Gives what

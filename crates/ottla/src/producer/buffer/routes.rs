@@ -1,16 +1,15 @@
 //! From a topic's name to the buffers of its partitions.
 //!
-//! Senders read a published copy of the table without a lock. Copying it for every change would
-//! make first sends to many topics quadratic. So a change only marks the old route as replaced,
-//! and a sender that finds no current route in the copy looks under a lock. The table is published
-//! again once there have been as many such lookups as it has topics, which pays for the copy.
+//! Each thread keeps the routes that it has used, and so finds one again with no lock and no atomic
+//! write. A change only marks the old route as replaced, and a thread that sees that looks under a lock.
 
+use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 
 use super::buffer_id::BufferId;
 use super::partition_buffer::PartitionBuffer;
@@ -23,44 +22,40 @@ type Table = HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>;
 
 #[derive(Default)]
 pub(crate) struct Routes {
-    published: ArcSwap<Copied>,
-    latest: Mutex<Latest>,
+    latest: Mutex<Table>,
+    used_by_thread: ThreadLocal<RefCell<UsedRoutes>>,
     next_id: AtomicUsize,
-}
-
-#[derive(Default)]
-struct Latest {
-    table: Table,
-    /// How often a sender has had to look here since the table was last published.
-    misses: usize,
 }
 
 /// Among so few topics, to compare each name is quicker than to hash one.
 const FEW_TOPICS: usize = 4;
 
-enum Copied {
-    Few(Vec<(Arc<str>, Arc<Route>)>),
-    Many(Table),
+/// The routes that one thread has used.
+#[derive(Default)]
+struct UsedRoutes {
+    first_few: Vec<(Arc<str>, Arc<Route>)>,
+    /// Empty until there are more topics than those.
+    all: Table,
 }
 
-impl Default for Copied {
-    fn default() -> Self {
-        Self::Few(Vec::new())
-    }
-}
-
-/// The table as it was last published.
-pub(crate) struct Published(Guard<Arc<Copied>>);
-
-impl Published {
+impl UsedRoutes {
     /// The topic's route, unless it is new or has changed since.
     #[inline]
-    pub(crate) fn get(&self, name: &str) -> Option<&Route> {
-        let route = match &**self.0 {
-            Copied::Few(routes) => &routes.iter().find(|(own, _)| **own == *name)?.1,
-            Copied::Many(table) => table.get(name)?,
+    fn get(&self, name: &str) -> Option<&Route> {
+        let route = match self.all.is_empty() {
+            true => &self.first_few.iter().find(|(own, _)| **own == *name)?.1,
+            false => self.all.get(name)?,
         };
         (!route.is_replaced()).then_some(route)
+    }
+
+    fn insert(&mut self, route: Arc<Route>) {
+        let name = route.topic.unassigned.topic.clone();
+        self.first_few.retain(|(own, _)| *own != name);
+        self.first_few.push((name, route));
+        if self.first_few.len() > FEW_TOPICS || !self.all.is_empty() {
+            self.all.extend(self.first_few.drain(..));
+        }
     }
 }
 
@@ -142,33 +137,33 @@ impl Route {
 }
 
 impl Routes {
+    /// The topic's route, if it has one that this thread can keep.
     #[inline]
-    pub(crate) fn published(&self) -> Published {
-        Published(self.published.load())
+    pub(crate) fn for_sending(&self, name: &str) -> Option<Ref<'_, Route>> {
+        let used = self.used_by_thread.get_or_default();
+        let find = || Ref::filter_map(used.borrow(), |used| used.get(name)).ok();
+        find().or_else(|| {
+            self.keep_here(name);
+            find()
+        })
+    }
+
+    /// Nothing is kept while a send is under way on this thread, as when a partitioner sends too.
+    #[cold]
+    fn keep_here(&self, name: &str) {
+        if let Ok(mut used) = self.used_by_thread.get_or_default().try_borrow_mut()
+            && let Some(route) = self.get(name)
+        {
+            used.insert(route);
+        }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Route>> {
-        self.latest.lock().table.get(name).cloned()
-    }
-
-    /// For a sender that has not found the topic among the published routes.
-    pub(crate) fn get_after_miss(&self, name: &str) -> Option<Arc<Route>> {
-        let mut latest = self.latest.lock();
-        let route = latest.table.get(name)?.clone();
-        latest.misses += 1;
-        if latest.misses >= latest.table.len() {
-            latest.misses = 0;
-            let table = latest.table.clone();
-            let is_short = table.len() <= FEW_TOPICS;
-            let copy =
-                if is_short { Copied::Few(Vec::from_iter(table)) } else { Copied::Many(table) };
-            self.published.store(Arc::new(copy));
-        }
-        Some(route)
+        self.latest.lock().get(name).cloned()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Route>> {
-        self.latest.lock().table.values().cloned().collect()
+        self.latest.lock().values().cloned().collect()
     }
 
     /// Gives the topic's route, which another sender may have added first.
@@ -183,7 +178,7 @@ impl Routes {
             for_keyless: Vec::new(),
             replaced: AtomicBool::new(false),
         });
-        self.latest.lock().table.entry(name).or_insert(route).clone()
+        self.latest.lock().entry(name).or_insert(route).clone()
     }
 
     /// Makes new records wait for fresh metadata again, as the topic's first records did.
@@ -241,7 +236,7 @@ impl Routes {
 
     fn edit(&self, name: &str, edit: impl FnOnce(&mut Route)) {
         let mut latest = self.latest.lock();
-        let Some(current) = latest.table.get_mut(name) else { return };
+        let Some(current) = latest.get_mut(name) else { return };
         let mut route = Route {
             topic: current.topic.clone(),
             partitions: current.partitions.clone(),

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use ottla_wire::batch::{Attributes, BatchHeader, NewRecord, RecordLayout};
 
 use super::accumulator::{Accumulator, Caller, Placement, partitioner_fault};
+use super::delivery::Delivery;
 use super::partition_buffer::{PendingRecord, UnsealedBatch};
 use super::routes::TopicState;
 use crate::producer::report::KeptRecords;
@@ -51,7 +52,7 @@ fn assign_batch(accumulator: &Accumulator, topic: &str, batch: UnsealedBatch) {
         let value = layout.value(body);
         let timestamp = header.timestamp(layout.timestamp_delta);
         let encoded = NewRecord::new(timestamp, key, value, layout.headers(body));
-        let record = PendingRecord { encoded, timestamp, partition, tag, shared_value: None };
+        let record = PendingRecord { encoded, partition, tag, shared_value: None };
         loop {
             if route.is_replaced() {
                 route = accumulator.latest_route(topic)?;
@@ -61,8 +62,8 @@ fn assign_batch(accumulator: &Accumulator, topic: &str, batch: UnsealedBatch) {
             let Ok(placement) = catch_unwind(AssertUnwindSafe(append)) else {
                 return Err(partitioner_fault(format_args!("panicked")));
             };
-            if let Placement::Done(delivery) = placement? {
-                return Ok(delivery);
+            if let Placement::Done(place) = placement? {
+                return Ok(Delivery::new(place, timestamp));
             }
         }
     };

@@ -6,8 +6,8 @@
 //! a quota lets its first ten seconds' worth through at full speed. Until a broker has shown that it
 //! can drain the start in time, it gets only what the slowest link could.
 //!
-//! That alone would let a fast sender fill the whole buffer. So while a broker is busy and keeps
-//! confirming, only a few requests' worth may wait *unsent*. More would add memory and latency, and
+//! That alone would let a fast sender fill the whole buffer. So while a broker keeps confirming, and
+//! it or the codec has work enough, only a few requests' worth may wait *unsent*. More would add memory and latency, and
 //! no speed. Once the broker pauses, the whole window is open again.
 //!
 //! A broker that is down, or a partition that refuses writes, confirms nothing. Holding senders
@@ -74,7 +74,8 @@ pub(crate) struct Windows {
 struct Window {
     /// The unconfirmed bytes of its partitions, but for those that are exempt.
     queued: usize,
-    /// The part of those that has been sent.
+    /// The part of those that has been sealed, and the part of that which has been sent.
+    sealed: usize,
     sent: usize,
     /// How many partitions they are in.
     partitions: usize,
@@ -112,6 +113,7 @@ struct Confirmed {
 #[derive(Default, Clone, Copy)]
 struct BufferBacklog {
     bytes: usize,
+    sealed: usize,
     sent: usize,
     /// It stays as it was during an election.
     leader: Option<NodeId>,
@@ -120,7 +122,7 @@ struct BufferBacklog {
 
 impl Window {
     fn room_for_unsent(&self, now: Instant, request_size: usize) -> usize {
-        if self.sent < request_size || !self.is_flowing(now) {
+        if self.sealed < request_size || !self.is_flowing(now) {
             return usize::MAX;
         }
         let limit = UNSENT_REQUESTS * request_size + UNSENT_PER_PARTITION * self.partitions;
@@ -259,14 +261,20 @@ impl Windows {
         self.update(buffer, |backlog| backlog.sent += bytes);
     }
 
-    /// These sent bytes are about to leave the backlog.
-    pub(super) fn on_settled(&mut self, buffer: BufferId, bytes: usize) {
-        self.update(buffer, |backlog| backlog.sent -= bytes);
+    /// These sealed bytes are about to leave the backlog.
+    pub(super) fn on_settled(&mut self, buffer: BufferId, bytes: usize, was_sent: bool) {
+        self.update(buffer, |backlog| {
+            backlog.sealed -= bytes;
+            backlog.sent -= if was_sent { bytes } else { 0 };
+        });
     }
 
-    /// A batch that counted for `before` bytes now counts for `after`.
-    pub(super) fn resize(&mut self, buffer: BufferId, before: usize, after: usize) {
-        self.update(buffer, |backlog| backlog.bytes = backlog.bytes - before + after);
+    /// A batch that counted for `before` bytes while it was open now counts for `after`.
+    pub(super) fn on_sealed(&mut self, buffer: BufferId, before: usize, after: usize) {
+        self.update(buffer, |backlog| {
+            backlog.bytes = backlog.bytes - before + after;
+            backlog.sealed += after;
+        });
     }
 
     pub(super) fn add(&mut self, buffer: BufferId, bytes: usize) {
@@ -396,17 +404,22 @@ impl Windows {
             self.buffers.insert(id, after);
         }
 
-        let counted = |backlog: BufferBacklog| if backlog.is_exempt { 0 } else { backlog.bytes };
-        let sent = |backlog: BufferBacklog| if backlog.is_exempt { 0 } else { backlog.sent };
+        let counted = |backlog: BufferBacklog| match backlog.is_exempt {
+            true => BufferBacklog { leader: backlog.leader, ..BufferBacklog::default() },
+            false => backlog,
+        };
+        let (before, after) = (counted(before), counted(after));
         let window = self.window_mut(after.leader);
-        window.queued += counted(after);
-        window.sent += sent(after);
-        window.partitions += usize::from(counted(after) > 0);
+        window.queued += after.bytes;
+        window.sealed += after.sealed;
+        window.sent += after.sent;
+        window.partitions += usize::from(after.bytes > 0);
         let window = self.window_mut(before.leader);
-        window.queued -= counted(before);
-        window.sent -= sent(before);
-        window.partitions -= usize::from(counted(before) > 0);
-        if counted(after) < counted(before) || after.leader != before.leader {
+        window.queued -= before.bytes;
+        window.sealed -= before.sealed;
+        window.sent -= before.sent;
+        window.partitions -= usize::from(before.bytes > 0);
+        if after.bytes < before.bytes || after.leader != before.leader {
             let held_senders = std::mem::take(&mut window.holds_senders);
             self.must_wake |= held_senders;
         }
@@ -437,6 +450,11 @@ mod tests {
         batches
     }
 
+    fn send(windows: &mut Windows, now: Instant, bytes: usize) {
+        windows.on_sealed(BUFFER, bytes, bytes);
+        windows.on_sent(now, BUFFER, bytes);
+    }
+
     /// Reports `BUFFER` as blocked for three seconds.
     fn block(windows: &mut Windows, now: &mut Instant) {
         for _ in 0..30 {
@@ -453,6 +471,23 @@ mod tests {
             windows.on_confirmed(now, BUFFER, expected * BATCH, Duration::ZERO);
             assert!(windows.take_wake_up());
         }
+    }
+
+    #[test]
+    fn little_waits_for_a_codec_that_is_slower_than_the_sender() {
+        let (mut windows, now) = with_one_leader();
+        windows.add(BUFFER, 64 << 20);
+        windows.on_confirmed(now, BUFFER, 64 << 20, Duration::ZERO);
+        windows.add(BUFFER, 5 << 20);
+        assert!(
+            windows.admit(now, BUFFER, 0, Ticket::NEWCOMER).is_some(),
+            "open batches may linger"
+        );
+        windows.on_sealed(BUFFER, 5 << 20, 5 << 20);
+        assert!(windows.admit(now, BUFFER, 0, Ticket::NEWCOMER).is_none());
+        windows.on_sent(now, BUFFER, 2 << 20);
+        assert!(windows.take_wake_up());
+        assert!(windows.admit(now, BUFFER, 0, Ticket::NEWCOMER).is_some());
     }
 
     #[test]
@@ -484,7 +519,7 @@ mod tests {
         let (mut windows, now) = with_one_leader();
         windows.add(BUFFER, 6200 * BATCH);
         windows.on_confirmed(now, BUFFER, 6000 * BATCH, Duration::ZERO);
-        windows.on_sent(now, BUFFER, 200 * BATCH);
+        send(&mut windows, now, 200 * BATCH);
         assert_eq!(fill(&mut windows, now, BUFFER), 426);
         windows.take_wake_up();
         (windows, now)
@@ -493,7 +528,7 @@ mod tests {
     #[test]
     fn only_a_few_requests_wait_unsent_for_a_broker_that_keeps_confirming() {
         let (mut windows, now) = busy_and_fast();
-        windows.on_sent(now, BUFFER, 100 * BATCH);
+        send(&mut windows, now, 100 * BATCH);
         assert!(windows.take_wake_up());
         assert_eq!(fill(&mut windows, now, BUFFER), 100);
     }
@@ -515,11 +550,11 @@ mod tests {
 
             // Once it flows again, senders get half of the room that each request leaves.
             now += 2 * BLOCKED_GAP;
-            windows.on_settled(BUFFER, 50 * BATCH);
+            windows.on_settled(BUFFER, 50 * BATCH, true);
             windows.on_confirmed(now, BUFFER, 50 * BATCH, Duration::ZERO);
             windows.remove(BUFFER, 2000 * BATCH);
             assert_eq!(fill(&mut windows, now, BUFFER), 0);
-            windows.on_sent(now, BUFFER, 100 * BATCH);
+            send(&mut windows, now, 100 * BATCH);
             assert_eq!(fill(&mut windows, now, BUFFER), 50);
         }
     }

@@ -3,15 +3,18 @@
 //! A request leaves once any of them is due, and takes along as many of the others as fit, so that
 //! lingering batches share its cost.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
+
+use foldhash::fast::FixedState;
 
 use crate::producer::buffer::BufferId;
 
 #[derive(Debug, Default)]
 pub(super) struct ReadyQueue {
     order: VecDeque<BufferId>,
-    members: BTreeSet<BufferId>,
-    due: BTreeSet<BufferId>,
+    members: HashSet<BufferId, FixedState>,
+    /// Its order is the same in each run, as a simulation needs.
+    due: HashSet<BufferId, FixedState>,
 }
 
 impl ReadyQueue {

@@ -213,7 +213,7 @@ impl TransactionManager {
                 let error = error.context("the transaction may or may not have committed");
                 let error = error.with_recovery(Recovery::Rebuild);
                 self.accumulator.txn_state().fatal_error = Some(error.clone().not_written());
-                Err(error.with_outcome(WriteOutcome::Unknown))
+                Err(error.with_write_outcome(WriteOutcome::Unknown))
             }
             outcome => outcome,
         }

@@ -8,9 +8,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ottla_wire::WireError;
-use ottla_wire::batch::RecordLayout;
 
-use crate::fetch::{DecodedBatch, Entry, Fetched, RecordCursor, RecordRef};
+use crate::fetch::{DecodedBatch, Entry, Fetched, RecordCursor, RecordIndex, RecordRef};
 use crate::rpc::share_acknowledge::{AcknowledgeType, AcknowledgementBatch};
 use crate::rpc::share_fetch::PartitionRecords;
 use crate::runtime::Codecs;
@@ -18,15 +17,13 @@ use crate::types::Arrange;
 
 #[derive(Clone, Copy)]
 pub(crate) struct AcquiredRecord {
-    /// Which of the decoded batches it is in, and where in that.
-    batch_index: usize,
-    layout: RecordLayout,
+    index: RecordIndex,
     pub(crate) delivery_count: u16,
 }
 
 impl AcquiredRecord {
     pub(crate) fn view(self, decoded_batches: &[DecodedBatch]) -> RecordRef<'_> {
-        RecordRef::new(&decoded_batches[self.batch_index], self.layout)
+        self.index.record(decoded_batches)
     }
 }
 
@@ -60,22 +57,20 @@ pub(crate) fn unpack(
     let decoded_batches = &unpacked.decoded_batches;
     let mut cursor = RecordCursor::start(decoded_batches);
     let mut records = std::iter::from_fn(|| {
-        let (batch_index, layout) = cursor.advance(decoded_batches)?;
-        Some((RecordRef::new(&decoded_batches[batch_index], layout).offset(), batch_index, layout))
+        let (index, record) = cursor.advance(decoded_batches)?;
+        Some((record.offset(), index))
     })
     .peekable();
     for range in acquired {
         let mut next = range.first_offset;
-        while let Some((offset, batch_index, layout)) =
+        while let Some((offset, index)) =
             records.next_if(|(offset, ..)| *offset <= range.last_offset)
         {
             if offset >= next {
                 acknowledge_missing(next, offset - 1, &decoded_spans, &mut unpacked.rest);
-                unpacked.records.push_back(AcquiredRecord {
-                    batch_index,
-                    layout,
-                    delivery_count: range.delivery_count,
-                });
+                unpacked
+                    .records
+                    .push_back(AcquiredRecord { index, delivery_count: range.delivery_count });
                 next = offset.saturating_add(1);
             }
         }

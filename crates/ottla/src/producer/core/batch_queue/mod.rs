@@ -513,7 +513,7 @@ impl<B: QueuedBatch> BatchQueue<B> {
         };
         self.is_broken |= entry.sequence.is_some();
         let outcome = if in_doubt { WriteOutcome::Unknown } else { WriteOutcome::NotWritten };
-        self.actions.push_back(BatchAction::Settle(batch, Err(error.with_outcome(outcome))));
+        self.actions.push_back(BatchAction::Settle(batch, Err(error.with_write_outcome(outcome))));
     }
 
     /// Batches open in order, so the first that is present expires first.
