@@ -42,12 +42,15 @@ impl Background {
         self.handle.block_on(future)
     }
 
-    /// Polls `future` on a thread of its own, since tokio panics if a task blocks on it. That is for
-    /// `drop`, where a panic may abort the process.
+    /// For `drop`, where a panic may abort the process. Tokio panics if a task blocks, so where there may
+    /// be one, `future` is polled on a thread of its own.
     pub(super) fn block_on_anywhere(
         &self,
         future: impl Future<Output = Result<()>> + Send,
     ) -> Result<()> {
+        if Handle::try_current().is_err_and(|error| error.is_missing_context()) {
+            return self.block_on(future);
+        }
         let failed = |why: &str| Error::new(ErrorKind::Closed, format!("cannot wait: {why}"));
         if thread::current().id() == self.thread {
             return Err(failed("this is the client's own thread"));

@@ -2,7 +2,6 @@
 //!
 //! A record costs one lock and at most one copy, with no allocation and no channel.
 
-use std::cell::Ref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -19,6 +18,7 @@ use super::partition_buffer::{
     Accepted, Allocation, AppendResult, BOOKKEEPING, HeaderList, Memory, PartitionBuffer,
     PendingRecord,
 };
+use super::route_cache::with_route;
 use super::routes::{Route, Routes, TopicState};
 use super::send_order::SendOrder;
 use super::txn_state::TxnState;
@@ -130,34 +130,32 @@ impl Accumulator {
         timestamp: i64,
         ticket: Option<Ticket>,
     ) -> Result<Option<PlaceInBatch>> {
-        let route = self.routes.for_sending(&record.topic);
-        self.append_by(route.as_deref(), record, timestamp, ticket)
+        with_route(&self.routes, &record.topic, |route| {
+            self.append_by(route, record, timestamp, ticket)
+        })
     }
 
-    /// Appends up to `RUN` of these records, which share a lookup of their topic and a reading of the
-    /// clock. It stops at one that has to wait.
+    /// Appends up to `RUN` of these records, which share a reading of the clock.
+    /// It stops at one that has to wait.
     pub(crate) fn append_run<'a>(
         &self,
         records: &mut impl Iterator<Item = Record<'a>>,
     ) -> Result<Run<'a>> {
         const RUN: usize = 32;
-        let (mut route, mut now_ms) = (None::<Ref<'_, Route>>, None);
+        let mut now_ms = None;
         for _ in 0..RUN {
             let Some(record) = records.next() else { return Ok(Run::Ended) };
             if self.send_order.has_earlier_send(&record.topic) {
                 return Ok(Run::MustWait(record));
             }
-            route = route
-                .filter(|route| {
-                    !route.is_replaced() && *route.topic.unassigned.topic == *record.topic
-                })
-                .or_else(|| self.routes.for_sending(&record.topic));
             let timestamp = match record.timestamp {
                 Some(own) => own,
                 None => *now_ms.get_or_insert_with(|| self.runtime.wall_ms()),
             };
             let ticket = Some(Ticket::NEWCOMER);
-            if self.append_by::<()>(route.as_deref(), &record, timestamp, ticket)?.is_none() {
+            let append =
+                |route: Option<&Route>| self.append_by::<()>(route, &record, timestamp, ticket);
+            if with_route(&self.routes, &record.topic, append)?.is_none() {
                 return Ok(Run::MustWait(record));
             }
         }

@@ -12,6 +12,7 @@ mod delivery;
 mod incomplete;
 mod mailbox;
 mod partition_buffer;
+mod route_cache;
 mod routes;
 mod send_order;
 mod txn_state;

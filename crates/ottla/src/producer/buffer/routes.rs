@@ -1,15 +1,12 @@
 //! From a topic's name to the buffers of its partitions.
 //!
-//! Each thread keeps the routes that it has used, and so finds one again with no lock and no atomic
-//! write. A change only marks the old route as replaced, and a thread that sees that looks under a lock.
+//! A route never changes. It is marked as replaced, so that a sender which has kept it looks again.
 
-use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use thread_local::ThreadLocal;
 
 use super::buffer_id::BufferId;
 use super::partition_buffer::PartitionBuffer;
@@ -20,46 +17,30 @@ const STICKY_RUN: usize = 16 << 10;
 
 type Table = HashMap<Arc<str>, Arc<Route>, foldhash::fast::RandomState>;
 
-#[derive(Default)]
 pub(crate) struct Routes {
+    /// It tells one producer's routes from another's.
+    id: u64,
     latest: Mutex<Table>,
-    used_by_thread: ThreadLocal<RefCell<UsedRoutes>>,
     next_id: AtomicUsize,
 }
 
-/// Among so few topics, to compare each name is quicker than to hash one.
-const FEW_TOPICS: usize = 4;
-
-/// The routes that one thread has used.
-#[derive(Default)]
-struct UsedRoutes {
-    first_few: Vec<(Arc<str>, Arc<Route>)>,
-    /// Empty until there are more topics than those.
-    all: Table,
+impl Default for Routes {
+    fn default() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { id: MADE.fetch_add(1, Relaxed), latest: Mutex::default(), next_id: 0.into() }
+    }
 }
 
-impl UsedRoutes {
-    /// The topic's route, unless it is new or has changed since.
-    #[inline]
-    fn get(&self, name: &str) -> Option<&Route> {
-        let route = match self.all.is_empty() {
-            true => &self.first_few.iter().find(|(own, _)| **own == *name)?.1,
-            false => self.all.get(name)?,
-        };
-        (!route.is_replaced()).then_some(route)
-    }
-
-    fn insert(&mut self, route: Arc<Route>) {
-        let name = route.topic.unassigned.topic.clone();
-        self.first_few.retain(|(own, _)| *own != name);
-        self.first_few.push((name, route));
-        if self.first_few.len() > FEW_TOPICS || !self.all.is_empty() {
-            self.all.extend(self.first_few.drain(..));
-        }
+impl Drop for Routes {
+    fn drop(&mut self) {
+        self.latest.get_mut().values().for_each(|route| route.replaced.store(true, Relaxed));
     }
 }
 
 pub(crate) struct Route {
+    /// The id of the routes that it is one of.
+    pub(super) owner: u64,
+    name: Arc<str>,
     pub(crate) topic: Arc<TopicState>,
     /// By partition.
     pub(crate) partitions: Vec<Arc<PartitionBuffer>>,
@@ -84,6 +65,11 @@ pub(crate) struct TopicState {
 }
 
 impl Route {
+    #[inline]
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Whether the topic has a newer route.
     #[inline]
     pub(crate) fn is_replaced(&self) -> bool {
@@ -137,25 +123,9 @@ impl Route {
 }
 
 impl Routes {
-    /// The topic's route, if it has one that this thread can keep.
     #[inline]
-    pub(crate) fn for_sending(&self, name: &str) -> Option<Ref<'_, Route>> {
-        let used = self.used_by_thread.get_or_default();
-        let find = || Ref::filter_map(used.borrow(), |used| used.get(name)).ok();
-        find().or_else(|| {
-            self.keep_here(name);
-            find()
-        })
-    }
-
-    /// Nothing is kept while a send is under way on this thread, as when a partitioner sends too.
-    #[cold]
-    fn keep_here(&self, name: &str) {
-        if let Ok(mut used) = self.used_by_thread.get_or_default().try_borrow_mut()
-            && let Some(route) = self.get(name)
-        {
-            used.insert(route);
-        }
+    pub(super) fn id(&self) -> u64 {
+        self.id
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Route>> {
@@ -172,6 +142,8 @@ impl Routes {
         let topic =
             self.new_topic_state(&name, batch_limit, usize::from(random as u16) * STICKY_RUN);
         let route = Arc::new(Route {
+            owner: self.id,
+            name: name.clone(),
             topic,
             partitions: Vec::new(),
             unknown_partitions: BTreeMap::new(),
@@ -238,6 +210,8 @@ impl Routes {
         let mut latest = self.latest.lock();
         let Some(current) = latest.get_mut(name) else { return };
         let mut route = Route {
+            owner: self.id,
+            name: current.name.clone(),
             topic: current.topic.clone(),
             partitions: current.partitions.clone(),
             unknown_partitions: current.unknown_partitions.clone(),
