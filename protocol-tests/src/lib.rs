@@ -27,6 +27,7 @@ pub use ottla::GroupProtocol;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/admin.md")]
+#[doc = include_str!("../../docs/configuration.md")]
 #[doc = include_str!("../../docs/consuming.md")]
 #[doc = include_str!("../../docs/from-rdkafka.md")]
 #[doc = include_str!("../../docs/managed-services.md")]

@@ -31,8 +31,12 @@ impl Failure {
 
 impl From<ottla::Error> for Failure {
     fn from(error: ottla::Error) -> Self {
-        match error.kind() {
-            ErrorKind::InvalidInput => Self::Usage(error.to_string()),
+        match (error.kind(), error.partition()) {
+            (ErrorKind::InvalidInput, _) => Self::Usage(error.to_string()),
+            (ErrorKind::PositionLost, Some(name)) => Self::Failed(format!(
+                "{error}; `ottla topics offsets -t {}` shows where the log starts and ends",
+                name.topic()
+            )),
             _ => Self::Failed(error.to_string()),
         }
     }

@@ -8,6 +8,7 @@ mod doctor;
 mod failure;
 mod files;
 mod groups;
+mod habits;
 mod help;
 mod json;
 mod kcat;
@@ -105,7 +106,10 @@ fn main() -> ExitCode {
     if let Some(arguments) = kcat::arguments(&arguments) {
         return kcat::main(arguments);
     }
-    let matches = command_line().get_matches_from(commands_first(arguments));
+    let arguments = commands_first(arguments);
+    let matches = command_line()
+        .try_get_matches_from(&arguments)
+        .unwrap_or_else(|error| habits::with_advice(error, &arguments).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let level = match cli.verbose {
         _ if cli.quiet => "off",

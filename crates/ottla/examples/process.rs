@@ -27,7 +27,7 @@ async fn main() -> Result<(), BoxError> {
             println!("{}: {}", header.name(), str::from_utf8(header.value().unwrap_or_default())?);
         }
     }
-    // A service would do this on SIGTERM. What has been taken in is finished and committed.
+    // A service would do this on SIGTERM. Running handlers finish and are committed, and the rest is read again.
     control.stop();
     Ok(processing.await??)
 }

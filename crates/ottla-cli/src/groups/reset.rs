@@ -160,8 +160,13 @@ pub(super) async fn run(admin: &Admin, args: Args) -> Result<()> {
         eprintln!("nothing was changed; add --execute to move these offsets");
         return shown;
     }
-    let outcomes = admin.alter_group_offsets(&group, plan).await;
-    let moved = outcomes.clone().into_iter().filter(|(_, outcome)| outcome.is_ok()).count();
+    let outcomes = admin.alter_group_offsets(&group, plan.clone()).await;
+    let new = BTreeMap::from_iter(plan);
+    let moved = outcomes
+        .clone()
+        .into_iter()
+        .filter(|(name, outcome)| outcome.is_ok() && current.get(name) != new.get(name))
+        .count();
     // A refusal of the whole group is the same for every partition.
     let mut failures = Vec::from_iter(
         outcomes.into_iter().filter_map(|(_, outcome)| Some(outcome.err()?.to_string())),

@@ -150,8 +150,9 @@ async fn start(
     let count = metadata
         .topics
         .into_iter()
-        .map(|(_, info)| Ok(info?.partitions.len()))
-        .sum::<Result<usize>>()?;
+        .map(|(_, info)| info.map(|info| info.partitions.len()))
+        .sum::<ottla::Result<usize>>()
+        .map_err(|error| Failure::Failed(format!("cannot read topic {topic:?}: {error}")))?;
     let partitions =
         (0..count as i32).filter(|index| args.partition().is_none_or(|only| only == *index));
     let partitions = Vec::from_iter(partitions.map(|index| (topic, index)));

@@ -137,7 +137,19 @@ async fn alter(
     let resources = change.targets.resources(admin).await?;
     let may_delete = |setting: &str| MAY_LOSE_RECORDS.iter().any(|part| setting.contains(part));
     check_unset_names(admin, &resources, &values).await?;
+    let changes = || {
+        values.iter().map(|(name, value)| {
+            value
+                .as_ref()
+                .map_or_else(|| ConfigChange::unset(name), |value| ConfigChange::set(name, value))
+        })
+    };
+    let of_each = || resources.iter().map(|resource| (resource.clone(), changes()));
     if values.iter().any(|(setting, _)| may_delete(setting)) {
+        if !change.execute {
+            // A plan that the broker would refuse must not look ready.
+            all_of(admin.dry_run().alter_configs(of_each()).await)?;
+        }
         let mut plan = Vec::new();
         for (resource, entries) in
             resources.iter().zip(all_of(admin.describe_configs(resources.clone()).await)?)
@@ -154,16 +166,8 @@ async fn alter(
             return Ok(());
         }
     }
-    let changes = || {
-        values.iter().map(|(name, value)| {
-            value
-                .as_ref()
-                .map_or_else(|| ConfigChange::unset(name), |value| ConfigChange::set(name, value))
-        })
-    };
     let names = Vec::from_iter(values.iter().map(|(name, _)| &name[..])).join(", ");
-    let outcomes =
-        admin.alter_configs(resources.into_iter().map(|resource| (resource, changes()))).await;
+    let outcomes = admin.alter_configs(of_each()).await;
     output.changed(outcomes, |resource| format!("changed {names} of {}", name(resource)))
 }
 

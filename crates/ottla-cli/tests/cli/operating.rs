@@ -151,3 +151,33 @@ fn watching_marks_a_partition_whose_commit_stands_still() {
     let text = run(&seeds, watch, "");
     assert!(text.matches("g: Empty, 3 behind").count() == 3 && !text.contains('\x1b'), "{text}");
 }
+
+#[test]
+fn a_slip_gets_its_cause_and_the_way_out() {
+    let (_cluster, seeds) = cluster();
+    for (slip, expected, words) in [
+        ("topics describe --topic t", 2, "give the name by itself"),
+        ("groups describe -g g", 2, "without `-g`"),
+        ("topics --list", 2, "`ottla topics list`"),
+        ("consume -t t --from-beginning", 2, "that is the default"),
+        ("-v kcat -L", 2, "must be the first argument"),
+        ("consume -t t -o 99", 1, "`ottla topics offsets -t t`"),
+        ("configs set -t t retention.ms=1h", 1, "INVALID_CONFIG"),
+        ("kcat -C -t nope -e", 1, "topic \"nope\""),
+    ] {
+        let (status, _, errors) = attempt(&seeds, slip, "");
+        assert!(status == expected && errors.contains(words), "{slip}: {errors}");
+    }
+}
+
+#[test]
+fn a_reset_counts_only_the_offsets_that_it_changes() {
+    let (_cluster, seeds) = cluster();
+    run(&seeds, "topics create new --partitions 2", "");
+    run(&seeds, "produce -t new -p 0", numbers(0..3));
+    for (to, moved) in [("beginning", 2), ("end", 1)] {
+        let (_, _, errors) =
+            attempt(&seeds, &format!("groups reset g -t new --to {to} --execute"), "");
+        assert!(errors.contains(&format!("offsets moved: {moved}")), "{errors}");
+    }
+}

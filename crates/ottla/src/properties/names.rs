@@ -65,7 +65,7 @@ pub(super) fn unknown_name(name: &str) -> Error {
         format!("{name:?} is not a setting that ottla supports")
     } else {
         "one name is not that of a setting, and is not shown since it may be part of a secret; \
-         does a line that continues lack its backslash?"
+         look for a name with no dot in it, or in a file for a line that continues and lacks its backslash"
             .to_owned()
     };
     Error::invalid(message)

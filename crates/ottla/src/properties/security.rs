@@ -36,7 +36,7 @@ impl Security {
             // Other clients would connect in plain text, and leave the reader to wonder.
             if has_tls || has_sasl {
                 return Err(Error::invalid(
-                    "there are TLS or SASL settings, but no security.protocol",
+                    "there are TLS or SASL settings, but no security.protocol; set it to SSL, SASL_SSL or SASL_PLAINTEXT",
                 ));
             }
             return Ok(());

@@ -94,7 +94,7 @@ table! { |draft, value|
         "Whether reaching a partition's end gives an `Event::PartitionEnd`."
         => draft.settings.consumer.end_events = flag(value)?;
     ["enable.auto.commit"] = "`false`",
-        "Whether a record counts as processed once it is received, without `ack`."
+        "Whether a record counts as processed once it is received, without `ack`. `process` still commits only what has finished."
         => draft.related.auto_commit = Some(flag(value)?);
     ["auto.commit.enable"] = "`false`",
         "The same, unless that is given."
