@@ -18,7 +18,11 @@ const WITH_TOOLS: &[&str] = &["org.apache.kafka:kafka_2.13:", "org.apache.kafka:
 const RELEASES: [Release; 4] = [
     Release::PINNED,
     Release { version: "3.9.1", artifacts: WITH_TOOLS },
-    Release { version: "2.8.2", artifacts: &["org.apache.kafka:kafka_2.13:"] },
+    // It needs Log4j to describe its loggers, and has that only as an optional dependency.
+    Release {
+        version: "2.8.2",
+        artifacts: &["org.apache.kafka:kafka_2.13:", "ch.qos.reload4j:reload4j:1.2.25"],
+    },
     // Its own ZooKeeper cannot connect on Java 17.
     Release {
         version: "2.1.1",

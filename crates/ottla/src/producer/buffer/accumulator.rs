@@ -18,7 +18,7 @@ use super::partition_buffer::{
     Accepted, Allocation, AppendResult, BOOKKEEPING, HeaderList, Memory, PartitionBuffer,
     PendingRecord,
 };
-use super::route_cache::with_route;
+use super::route_cache::RouteCache;
 use super::routes::{Route, Routes, TopicState};
 use super::send_order::SendOrder;
 use super::txn_state::TxnState;
@@ -130,32 +130,32 @@ impl Accumulator {
         timestamp: i64,
         ticket: Option<Ticket>,
     ) -> Result<Option<PlaceInBatch>> {
-        with_route(&self.routes, &record.topic, |route| {
-            self.append_by(route, record, timestamp, ticket)
-        })
+        let cache = RouteCache::take();
+        self.append_by(cache.get(&self.routes, &record.topic), record, timestamp, ticket)
     }
 
-    /// Appends up to `RUN` of these records, which share a reading of the clock.
-    /// It stops at one that has to wait.
+    /// Appends up to `RUN` of these records, which share a lookup of their topic and a reading of the
+    /// clock. It stops at one that has to wait.
     pub(crate) fn append_run<'a>(
         &self,
         records: &mut impl Iterator<Item = Record<'a>>,
     ) -> Result<Run<'a>> {
         const RUN: usize = 32;
-        let mut now_ms = None;
+        let cache = RouteCache::take();
+        let (mut route, mut now_ms) = (None::<&Route>, None);
         for _ in 0..RUN {
             let Some(record) = records.next() else { return Ok(Run::Ended) };
             if self.send_order.has_earlier_send(&record.topic) {
                 return Ok(Run::MustWait(record));
             }
+            route = route
+                .filter(|route| !route.is_replaced() && *route.name() == *record.topic)
+                .or_else(|| cache.get(&self.routes, &record.topic));
             let timestamp = match record.timestamp {
                 Some(own) => own,
                 None => *now_ms.get_or_insert_with(|| self.runtime.wall_ms()),
             };
-            let ticket = Some(Ticket::NEWCOMER);
-            let append =
-                |route: Option<&Route>| self.append_by::<()>(route, &record, timestamp, ticket);
-            if with_route(&self.routes, &record.topic, append)?.is_none() {
+            if self.append_by::<()>(route, &record, timestamp, Some(Ticket::NEWCOMER))?.is_none() {
                 return Ok(Run::MustWait(record));
             }
         }

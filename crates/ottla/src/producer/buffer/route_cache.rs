@@ -3,7 +3,7 @@
 //! A route that has changed, or whose producer has gone, is marked as replaced. It then counts as
 //! absent, and is let go once the thread has kept enough others.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::routes::{Route, Routes};
 const FEW_ROUTES: usize = 4;
 
 thread_local! {
-    static USED: RefCell<UsedRoutes> = const { RefCell::new(UsedRoutes::Few(Vec::new())) };
+    static USED: Cell<Option<Box<UsedRoutes>>> = const { Cell::new(None) };
 }
 
 enum UsedRoutes {
@@ -25,27 +25,39 @@ enum UsedRoutes {
     Many(HashMap<u64, Arc<Route>, FixedState>),
 }
 
-/// Calls `send` with the topic's route, unless that is new to this thread or has changed.
-#[inline(always)]
-pub(super) fn with_route<T>(routes: &Routes, topic: &str, send: impl Fn(Option<&Route>) -> T) -> T {
-    let sent = USED.try_with(
-        #[inline(always)]
-        |used| used.borrow().get(routes.id(), topic).map(|route| send(Some(route))),
-    );
-    sent.ok().flatten().unwrap_or_else(|| {
-        keep(routes, topic);
-        send(None)
-    })
+/// This thread's routes, which go back to it when this is dropped. A send finds none while the thread
+/// ends, or inside another send, as when a partitioner sends too.
+pub(super) struct RouteCache {
+    used: Option<Box<UsedRoutes>>,
+    /// The last route that was not among them.
+    to_keep: Cell<Option<Arc<Route>>>,
 }
 
-/// Nothing is kept while the thread ends, or while it is inside a send, as when a partitioner sends too.
-#[cold]
-fn keep(routes: &Routes, topic: &str) {
-    let _ = USED.try_with(|used| {
-        if let (Ok(mut used), Some(route)) = (used.try_borrow_mut(), routes.get(topic)) {
-            used.insert(route);
+impl RouteCache {
+    #[inline(always)]
+    pub(super) fn take() -> Self {
+        Self { used: USED.try_with(Cell::take).unwrap_or(None), to_keep: Cell::new(None) }
+    }
+
+    /// The topic's route, unless that is new to this thread or has changed.
+    #[inline(always)]
+    pub(super) fn get(&self, routes: &Routes, topic: &str) -> Option<&Route> {
+        let route = self.used.as_ref().and_then(|used| used.get(routes.id(), topic));
+        if route.is_none() {
+            self.to_keep.set(routes.get(topic));
         }
-    });
+        route
+    }
+}
+
+impl Drop for RouteCache {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(route) = self.to_keep.take() {
+            self.used.get_or_insert_with(|| Box::new(UsedRoutes::Few(Vec::new()))).insert(route);
+        }
+        let _ = USED.try_with(|used| used.set(self.used.take()));
+    }
 }
 
 impl UsedRoutes {
@@ -61,6 +73,7 @@ impl UsedRoutes {
         route.map(Arc::as_ref)
     }
 
+    #[cold]
     fn insert(&mut self, route: Arc<Route>) {
         let keyed = |route: Arc<Route>| (key(route.owner, route.name()), route);
         match self {
@@ -93,7 +106,7 @@ mod tests {
     use super::*;
 
     fn is_kept(routes: &Routes, topic: &str) -> bool {
-        with_route(routes, topic, |route| route.is_some_and(|route| route.name() == topic))
+        RouteCache::take().get(routes, topic).is_some_and(|route| route.name() == topic)
     }
 
     #[test]
@@ -123,13 +136,14 @@ mod tests {
 
     #[test]
     fn a_thread_can_send_while_it_ends() {
-        struct SendsOnDrop(Arc<Routes>, std::sync::mpsc::Sender<bool>);
+        struct SendsOnDrop(Arc<Routes>, std::sync::mpsc::Sender<()>);
         impl Drop for SendsOnDrop {
             fn drop(&mut self) {
-                self.1.send(with_route(&self.0, "a", |_| true)).unwrap();
+                is_kept(&self.0, "a");
+                self.1.send(()).unwrap();
             }
         }
-        thread_local!(static EARLIER: RefCell<Option<SendsOnDrop>> = const { RefCell::new(None) });
+        thread_local!(static EARLIER: Cell<Option<SendsOnDrop>> = const { Cell::new(None) });
 
         let (routes, (sender, sent)) = (Arc::new(Routes::default()), std::sync::mpsc::channel());
         routes.add_topic("a", 1, 0);
@@ -137,6 +151,6 @@ mod tests {
             EARLIER.set(Some(SendsOnDrop(routes.clone(), sender)));
             is_kept(&routes, "a");
         });
-        assert_eq!(sent.recv(), Ok(true));
+        assert_eq!(sent.recv(), Ok(()));
     }
 }
