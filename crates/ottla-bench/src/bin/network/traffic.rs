@@ -26,7 +26,7 @@ impl Traffic {
         for (&key, count) in &self.by_api {
             match ApiKey::try_from(key) {
                 Ok(api) => parts.push(format!("{count} {api:?}")),
-                Err(()) => parts.push(format!("{count} of API {key}")),
+                Err(_) => parts.push(format!("{count} of API {key}")),
             }
         }
         if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
