@@ -29,7 +29,7 @@
 //! # Panics
 //!
 //! A call that waits panics inside an async task of tokio's, and inside [`Client::block_on`]. Use the
-//! async API there. Dropping a producer or a consumer never panics. It blocks until that is closed,
+//! async API there. Dropping a producer or a consumer never panics. It blocks until the close has ended,
 //! except in a task that was spawned on the client's own thread, where nothing can wait.
 
 mod background;

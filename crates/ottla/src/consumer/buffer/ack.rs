@@ -71,7 +71,7 @@ impl Unacked {
     }
 
     pub(crate) fn status(&self) -> MessageStatus {
-        let state = self.queue().lock_for_delivered();
+        let state = self.queue().lock_keeping_lease();
         MessageStatus {
             is_void: state.ledger.live(self.claim).is_empty(),
             is_held_back: state.holds_handlers_back(),
@@ -94,7 +94,7 @@ pub(crate) fn ack(queue: &PartitionQueue, claim: Claim) {
     if !claim.needs_ack {
         return;
     }
-    let mut state = queue.lock_for_delivered();
+    let mut state = queue.lock_keeping_lease();
     state.ledger.ack(claim);
     if state.txn.is_some() {
         note_plain_ack(&mut state, claim);

@@ -272,7 +272,7 @@ impl PartitionQueue {
         self.withdrawn.load(Ordering::SeqCst)
     }
 
-    /// The state, with nothing delivered or acknowledged behind its back until it is let go.
+    /// Locks the state and ends the lease, so that nothing is delivered or acknowledged meanwhile.
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         let State { lease_book, prefetched, ledger, .. } = &mut *state;
@@ -280,10 +280,10 @@ impl PartitionQueue {
         state
     }
 
-    /// The state, for a caller that only answers for or asks about records that it holds. A lease
-    /// goes on meanwhile, so that handlers on other threads do not slow the receives down.
+    /// For a caller that only reads the state or acknowledges, as may happen for every record. The
+    /// lease goes on, so the next receive needs no lock.
     #[inline]
-    pub(super) fn lock_for_delivered(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock_keeping_lease(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         let State { lease_book, prefetched, ledger, .. } = &mut *state;
         lease_book.catch_up(&self.lease_counters, prefetched.reading.as_mut(), ledger);
@@ -332,7 +332,7 @@ impl PartitionQueue {
     pub(super) async fn until<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
-            if let Some(result) = ready(&self.lock()) {
+            if let Some(result) = ready(&self.lock_keeping_lease()) {
                 return result;
             }
             changed.await;

@@ -21,13 +21,13 @@ pub(crate) struct Routes {
     /// It tells one producer's routes from another's.
     id: u64,
     latest: Mutex<Table>,
-    next_id: AtomicUsize,
+    next_buffer_id: AtomicUsize,
 }
 
 impl Default for Routes {
     fn default() -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { id: MADE.fetch_add(1, Relaxed), latest: Mutex::default(), next_id: 0.into() }
+        Self { id: MADE.fetch_add(1, Relaxed), latest: Mutex::default(), next_buffer_id: 0.into() }
     }
 }
 
@@ -225,6 +225,10 @@ impl Routes {
     }
 
     fn new_buffer(&self, topic: &Arc<str>, partition: Option<i32>) -> Arc<PartitionBuffer> {
-        PartitionBuffer::new(BufferId(self.next_id.fetch_add(1, Relaxed)), topic.clone(), partition)
+        PartitionBuffer::new(
+            BufferId(self.next_buffer_id.fetch_add(1, Relaxed)),
+            topic.clone(),
+            partition,
+        )
     }
 }
