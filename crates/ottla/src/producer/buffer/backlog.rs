@@ -14,22 +14,40 @@ use super::windows::{Ticket, Windows};
 use crate::runtime::Budget;
 
 pub(crate) struct Backlog {
-    windows: Mutex<Windows>,
+    state: Mutex<State>,
     /// A sender that is held back waits for the same signal as one that finds the buffer full.
     budget: Arc<Budget>,
 }
 
+struct State {
+    windows: Windows,
+    defers_wake_up: bool,
+}
+
 impl Backlog {
     pub(crate) fn new(windows: Windows, budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { windows: Mutex::new(windows), budget })
+        Arc::new(Self { state: Mutex::new(State { windows, defers_wake_up: false }), budget })
     }
 
     /// Reads or changes the windows, and then wakes the senders for whom there may be room.
     pub(crate) fn with<T>(&self, visit: impl FnOnce(&mut Windows) -> T) -> T {
-        let mut windows = self.windows.lock();
-        let output = visit(&mut windows);
-        let must_wake = windows.take_wake_up();
-        drop(windows);
+        self.with_state(|state| visit(&mut state.windows))
+    }
+
+    /// Does `work`, and wakes senders once at its end. One on another thread would otherwise wake for
+    /// each batch of a request and of its response, and find little room each time.
+    pub(crate) fn wake_once_after<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.state.lock().defers_wake_up = true;
+        let output = work();
+        self.with_state(|state| state.defers_wake_up = false);
+        output
+    }
+
+    fn with_state<T>(&self, visit: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let output = visit(&mut state);
+        let must_wake = !state.defers_wake_up && state.windows.take_wake_up();
+        drop(state);
         if must_wake {
             self.budget.freed.notify_waiters();
         }

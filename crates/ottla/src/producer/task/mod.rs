@@ -2,6 +2,8 @@
 
 mod connections;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -58,7 +60,13 @@ impl ProducerTask {
         }
     }
 
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(self) {
+        let backlog = self.accumulator.backlog.clone();
+        let mut work = pin!(self.work_until_closed());
+        poll_fn(|cx| backlog.wake_once_after(|| work.poll_unpin(cx))).await;
+    }
+
+    async fn work_until_closed(mut self) {
         let accumulator = self.accumulator.clone();
         let mut cluster_changes = self.cluster.changes();
         loop {
