@@ -60,11 +60,17 @@ impl RecordLayout {
         Self::walk(header, body, |_| {})
     }
 
-    /// Checks every record of a batch as [`validate`](Self::validate) does, and gives them all.
-    pub fn parse_all(header: &BatchHeader, body: &[u8]) -> Result<Vec<Self>, WireError> {
-        // The count is the peer's word, and the body's length is not.
-        let mut records =
-            Vec::with_capacity((body.len() / SMALLEST_RECORD).min(header.count as usize));
+    /// The most records that a batch can have. Its count is the peer's word, and its length is not.
+    pub fn most_in(header: &BatchHeader, body: &[u8]) -> usize {
+        (body.len() / SMALLEST_RECORD).min(header.count as usize)
+    }
+
+    /// Checks every record of a batch as [`validate`](Self::validate) does, and adds them to `records`.
+    pub fn parse_all(
+        header: &BatchHeader,
+        body: &[u8],
+        mut records: Vec<Self>,
+    ) -> Result<Vec<Self>, WireError> {
         Self::walk(header, body, |record| records.push(record))?;
         Ok(records)
     }

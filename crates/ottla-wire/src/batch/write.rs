@@ -217,9 +217,12 @@ fn copy_inline(out: &mut Vec<u8>, bytes: &[u8]) {
 fn copy_in_chunks<const N: usize>(out: &mut Vec<u8>, bytes: &[u8]) {
     let last_at = bytes.len() - N;
     let start = out.len();
-    bytes.as_chunks::<N>().0.iter().for_each(|chunk| out.extend_from_slice(chunk));
-    out.truncate(start + last_at);
-    out.extend_from_slice(&bytes[last_at..][..N]);
+    // The compiler would merge a last copy outside the loop with those of other sizes, into a `memcpy`.
+    for chunk in 0..bytes.len().div_ceil(N) {
+        let at = (chunk * N).min(last_at);
+        out.truncate(start + at);
+        out.extend_from_slice(&bytes[at..][..N]);
+    }
 }
 
 #[cfg(test)]

@@ -220,9 +220,9 @@ impl Fetched {
                 }
                 None => self.log.slice_ref(batch.body()),
             };
-            let records = RecordLayout::parse_all(&header, &body)?;
-            decoded.inflated += size_of_val(&records[..]);
-            cost = cost.max(body.len() + size_of_val(&records[..]));
+            let records = codecs.parse_records(&header, &body)?;
+            decoded.inflated += records.capacity_in_bytes();
+            cost = cost.max(body.len() + records.capacity_in_bytes());
             if !is_control {
                 decoded.decoded_batches.extend(DecodedBatch::from_offset(
                     header,
@@ -249,10 +249,10 @@ impl Fetched {
             .ok_or(WireError::Malformed("a message is cut short"))?;
         let (header, body) =
             message.to_batch(|codec, wrapped| codecs.decompress(codec, wrapped, limit))?;
-        let records = RecordLayout::parse_all(&header, &body)?;
+        let records = codecs.parse_records(&header, &body)?;
         let len = message.len;
         // Each message has a batch to itself, which may take more memory than its record does.
-        let added = body.len() + size_of::<DecodedBatch>() + size_of_val(&records[..]);
+        let added = body.len() + size_of::<DecodedBatch>() + records.capacity_in_bytes();
         decoded.inflated += added;
         decoded.decoded_batches.extend(DecodedBatch::from_offset(
             header,

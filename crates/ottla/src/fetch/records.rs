@@ -8,6 +8,7 @@ use bytes::Bytes;
 use ottla_wire::batch::{Attributes, BatchHeader, RecordLayout};
 
 use super::HeaderIter;
+use crate::runtime::PooledBuffer;
 
 /// The validated records of one batch on the wire. It has at least one to show.
 #[derive(Debug)]
@@ -15,7 +16,7 @@ pub(crate) struct DecodedBatch {
     header: BatchHeader,
     pub(crate) body: Bytes,
     /// Those to show. They are kept from the check of the batch, so that none is parsed twice.
-    records: Vec<RecordLayout>,
+    records: PooledBuffer<RecordLayout>,
     pub(crate) last_offset: i64,
 }
 
@@ -24,7 +25,7 @@ impl DecodedBatch {
     pub(super) fn from_offset(
         header: BatchHeader,
         body: Bytes,
-        mut records: Vec<RecordLayout>,
+        mut records: PooledBuffer<RecordLayout>,
         from: i64,
     ) -> Option<Self> {
         let offset = |record: &RecordLayout| header.base_offset + i64::from(record.offset_delta);

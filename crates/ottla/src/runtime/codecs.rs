@@ -1,14 +1,15 @@
-//! Compression with pooled contexts and pooled output.
+//! Compressing and opening batches, with pooled contexts and pooled output.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use ottla_wire::WireError;
+use ottla_wire::batch::{BatchHeader, RecordLayout};
 use ottla_wire::compression::{Codec, Contexts};
 use parking_lot::Mutex;
 
-use super::BufferPool;
+use super::{BufferPool, PooledBuffer};
 
 /// How much a batch expands is kept in sixteenths.
 const RATIO_UNIT: usize = 16;
@@ -20,13 +21,24 @@ pub(crate) struct Codecs {
     /// The codecs' working memory, which is costly to set up. A call takes one set and returns it.
     idle: Mutex<Vec<Contexts>>,
     buffers: Arc<BufferPool>,
+    layouts: Arc<BufferPool<RecordLayout>>,
     /// How much the last batch expanded. A buffer of the wrong size costs a copy.
     ratio: AtomicUsize,
 }
 
 impl Codecs {
     pub(crate) fn new(buffers: Arc<BufferPool>) -> Self {
-        Self { idle: Mutex::default(), buffers, ratio: FIRST_GUESS.into() }
+        Self { idle: Mutex::default(), buffers, layouts: Arc::default(), ratio: FIRST_GUESS.into() }
+    }
+
+    /// Checks the records of an uncompressed body, and gives where each lies.
+    pub(crate) fn parse_records(
+        &self,
+        header: &BatchHeader,
+        body: &[u8],
+    ) -> Result<PooledBuffer<RecordLayout>, WireError> {
+        let empty = self.layouts.take(RecordLayout::most_in(header, body));
+        Ok(self.layouts.lend(RecordLayout::parse_all(header, body, empty)?))
     }
 
     pub(crate) fn compress(

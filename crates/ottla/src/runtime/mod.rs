@@ -24,7 +24,7 @@ use crate::backoff::{Backoff, RetryPolicy};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Stats;
 pub(crate) use budget::{Budget, Charge};
-pub(crate) use buffers::BufferPool;
+pub(crate) use buffers::{BufferPool, PooledBuffer};
 pub(crate) use clock::{now, since_epoch, sleep_until};
 pub(crate) use codecs::Codecs;
 use retrying::Retrying;
