@@ -132,3 +132,35 @@ impl Drop for Unconfirmed {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_sender_that_is_held_back_wakes_only_at_the_end_of_the_tasks_turn() {
+        let (budget, buffer, now) = (Budget::new(64 << 20), BufferId(0), Instant::now());
+        let windows = Windows::new(Duration::from_secs(120), 64 << 20, 1 << 20);
+        let backlog = Backlog::new(windows, budget.clone());
+        let hold_back = || {
+            let batch = backlog.add(buffer, 1 << 20);
+            assert_eq!(backlog.with(|windows| windows.admit(now, buffer, 0, Ticket(1))), None);
+            batch
+        };
+
+        let (batch, mut woken) = (hold_back(), pin!(budget.freed.notified()));
+        backlog.wake_once_after(|| {
+            drop(batch);
+            assert!(woken.as_mut().now_or_never().is_none());
+        });
+        assert!(woken.now_or_never().is_some());
+
+        let (batch, woken) = (hold_back(), budget.freed.notified());
+        drop(batch);
+        assert!(woken.now_or_never().is_some(), "between turns it wakes at once");
+    }
+}
