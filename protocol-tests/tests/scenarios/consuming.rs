@@ -13,6 +13,7 @@ scenarios! {
     shared a_seek_does_not_wait_for_a_long_poll;
     shared pausing_never_moves_the_position;
     shared a_paused_partition_does_not_starve_the_others;
+    shared a_batch_has_what_arrived_while_the_reader_was_busy;
     shared tiny_fetches_get_through_large_batches;
     shared an_offset_outside_the_log_moves_only_by_policy;
     alone a_recreated_topic_is_reported since "2.8";
@@ -138,6 +139,24 @@ async fn a_paused_partition_does_not_starve_the_others(cx: &Context) {
     assert_once_in_order(&read(&mut consumer, 1000).await, 5000..6000);
     consumer.control().resume(&partition).unwrap();
     assert_once_in_order(&read(&mut consumer, 1999).await, 1..2000);
+}
+
+async fn a_batch_has_what_arrived_while_the_reader_was_busy(cx: &Context) {
+    let (topic, client) = (cx.topic(1).await, cx.client());
+    let mut consumer = client.consumer().subscribe([&topic]).unwrap();
+    until_caught_up(&mut consumer).await;
+    let (control, partition) = (consumer.control(), TopicPartition::new(&topic[..], 0));
+    for written in 1..=12 {
+        write(&client, &topic, written - 1..written).await;
+        eventually("a fetch", || async {
+            control.lag(&partition).filter(|lag| *lag == written as i64)
+        })
+        .await;
+    }
+    let batch = within("a batch", consumer.recv_batch()).await.unwrap().unwrap();
+    // A response may name the new end of the log before one brings the last record.
+    let numbers = Vec::from_iter(batch.iter().take(11).map(|record| number(record.value())));
+    assert_eq!(numbers, Vec::from_iter(0..11));
 }
 
 async fn tiny_fetches_get_through_large_batches(cx: &Context) {

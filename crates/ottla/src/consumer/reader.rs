@@ -103,8 +103,8 @@ impl Reader {
 /// Decodes the first batches of `source`, on another thread if that is heavy work.
 fn decode(mut source: Undecoded, runtime: &Arc<Runtime>, size_limit: usize) -> Decoding {
     let shared = runtime.clone();
-    runtime.job(source.fetched.is_heavy(), move || {
-        let decoded = source.fetched.decode_some(source.from, &shared.codecs, size_limit);
+    runtime.job(source.is_heavy(), move || {
+        let decoded = source.decode(&shared.codecs, size_limit);
         let records = RecordCursor::start(&decoded.decoded_batches).left as u64;
         shared.stats.count(|counts| counts.records_read += records);
         (source, decoded)

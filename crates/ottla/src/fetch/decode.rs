@@ -11,7 +11,7 @@ use crate::runtime::Codecs;
 use crate::types::{OffsetAndEpoch, known};
 
 /// A step ends with the batch that takes it past this many bytes of records.
-const STEP: usize = 512 << 10;
+pub(crate) const STEP: usize = 512 << 10;
 /// More compressed bytes than this are worth a thread of their own.
 const HEAVY: usize = 64 << 10;
 
@@ -54,6 +54,12 @@ pub(crate) struct Decoded {
     pub(crate) wire_bytes: usize,
     /// What is wrong with the batch at `next_offset`.
     pub(crate) failure: Option<WireError>,
+}
+
+impl Decoded {
+    pub(crate) fn is_complete(&self) -> bool {
+        self.weight >= STEP || self.failure.is_some()
+    }
 }
 
 /// What a batch, or a message in an old format, says of itself before it is opened.
@@ -139,25 +145,30 @@ impl Fetched {
         self.log = Bytes::copy_from_slice(&self.log);
     }
 
-    pub(crate) fn is_heavy(&self) -> bool {
-        self.compressed > HEAVY
+    pub(crate) fn are_heavy(parts: &[Self]) -> bool {
+        parts.iter().map(|part| part.compressed).sum::<usize>() > HEAVY
     }
 
     /// Opens the next few batches. Records before offset `from` are left out.
     pub(crate) fn decode_some(&mut self, from: i64, codecs: &Codecs, limit: usize) -> Decoded {
         let mut decoded = Decoded { next_offset: from, ..Decoded::default() };
-        let mut bytes = 0;
+        self.decode_more(&mut decoded, codecs, limit);
+        decoded
+    }
+
+    /// Adds its next few batches to a step, unless that is complete.
+    pub(crate) fn decode_more(&mut self, decoded: &mut Decoded, codecs: &Codecs, limit: usize) {
         let before = self.len();
-        while !self.is_empty() && bytes < STEP {
-            match self.decode_one(&mut decoded, codecs, limit) {
-                Ok(len) => bytes += len,
+        while !self.is_empty() && !decoded.is_complete() {
+            match self.decode_one(decoded, codecs, limit) {
+                Ok(len) => decoded.weight += len,
                 Err(error) => {
                     decoded.failure = Some(error);
                     self.log.clear();
                 }
             }
         }
-        Decoded { weight: bytes, wire_bytes: before - self.len(), ..decoded }
+        decoded.wire_bytes += before - self.len();
     }
 
     /// Drops the leading batches that have no record to show from offset `from` on, and gives the

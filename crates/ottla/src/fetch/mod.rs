@@ -6,7 +6,7 @@ mod decode;
 mod headers;
 mod records;
 
-pub(crate) use decode::{Decoded, Entry, Fetched, HeaderScan};
+pub(crate) use decode::{Decoded, Entry, Fetched, HeaderScan, STEP};
 pub use headers::{HeaderIter, HeaderRef};
 pub(crate) use records::{DecodedBatch, RecordCursor, RecordIndex};
 pub use records::{RecordRef, Records};

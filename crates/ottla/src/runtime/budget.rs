@@ -46,6 +46,10 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Lowering a charge wakes waiters, so do that outside any lock.
     pub(crate) fn set(&mut self, bytes: usize) {
         let budget = &*self.budget;

@@ -9,6 +9,7 @@ use super::prefetch::{Chunk, Item, Reading};
 use super::queue::{AfterUnlock, PartitionQueue, Phase, Restart, State};
 use crate::error::{Error, ErrorKind};
 use crate::fetch::{Decoded, Fetched, RecordCursor, RecordIndex, RecordRef};
+use crate::runtime::Codecs;
 use crate::types::{OffsetAndEpoch, Position};
 
 pub(crate) type Lease = lease::Lease<PartitionQueue>;
@@ -40,9 +41,27 @@ impl TakenRecord {
 /// Records that have to be decoded, away from the lock, before they can be delivered. They stay
 /// at the front of the queue meanwhile, so a decoding that is given up loses nothing.
 pub(crate) struct Undecoded {
-    pub(crate) fetched: Fetched,
-    pub(crate) from: i64,
+    /// One for each of the queue's first items.
+    parts: Vec<Fetched>,
+    from: i64,
     turn: u64,
+}
+
+impl Undecoded {
+    pub(crate) fn is_heavy(&self) -> bool {
+        Fetched::are_heavy(&self.parts)
+    }
+
+    /// Decodes one chunk, and forgets the parts that it has not got to.
+    pub(crate) fn decode(&mut self, codecs: &Codecs, size_limit: usize) -> Decoded {
+        let mut decoded = Decoded { next_offset: self.from, ..Decoded::default() };
+        self.parts.retain_mut(|part| {
+            let is_needed = !decoded.is_complete();
+            part.decode_more(&mut decoded, codecs, size_limit);
+            is_needed
+        });
+        decoded
+    }
 }
 
 pub(crate) enum Taken {
@@ -158,9 +177,12 @@ fn take_next(
     if state.prefetched.reading.is_some() {
         return Taken::Later;
     }
-    if let Some(Item::Records(fetched, _)) = state.prefetched.front() {
-        let fetched = fetched.clone();
-        return Taken::Undecoded(Undecoded { fetched, from: position, turn: state.decoding_turn });
+    // A reader that pays for each batch, as with a transaction, catches up only if its batches grow
+    // while it is behind. So a batch takes in the responses that have arrived meanwhile.
+    let most = if as_batch { usize::MAX } else { 1 };
+    let parts = Vec::from_iter(state.prefetched.undecoded_for_one_chunk().take(most).cloned());
+    if !parts.is_empty() {
+        return Taken::Undecoded(Undecoded { parts, from: position, turn: state.decoding_turn });
     }
     match state.prefetched.pop_front() {
         Some(Item::Decoded(mut reading)) => {
@@ -219,7 +241,7 @@ fn halt(state: &mut State, error: Error) -> Taken {
 }
 
 /// Puts the records that came out of `source`, and what is left of it, in its place.
-pub(crate) fn on_decoded(queue: &Arc<PartitionQueue>, source: Undecoded, decoded: Decoded) {
+pub(crate) fn on_decoded(queue: &Arc<PartitionQueue>, mut source: Undecoded, decoded: Decoded) {
     let Decoded { decoded_batches, next_offset, inflated, weight, wire_bytes, failure } = decoded;
     let failure = failure.map(|cause| {
         let name = &queue.name;
@@ -238,20 +260,26 @@ pub(crate) fn on_decoded(queue: &Arc<PartitionQueue>, source: Undecoded, decoded
         wire_bytes,
     };
     let inflated_charge = queue.owner.budget().charge(inflated);
-    let mut reading = Reading { chunk: Arc::new(chunk), cursor, _charges: (None, inflated_charge) };
+    let mut reading =
+        Reading { chunk: Arc::new(chunk), cursor, _charges: (Vec::new(), inflated_charge) };
     let _unused = queue.change(|state, after| {
         if state.decoding_turn != source.turn {
             return Some(reading);
         }
-        let Some(Item::Records(_, charge)) = state.prefetched.pop_front() else {
-            return Some(reading);
-        };
-        reading._charges.0 = Some(charge.clone());
+        let charges = &mut reading._charges.0;
+        for _ in &source.parts {
+            let Some(Item::Records(_, charge)) = state.prefetched.pop_front() else {
+                return Some(reading);
+            };
+            charges.push(charge);
+        }
         if let Some(error) = failure {
             state.start_over(Restart::Stop, after);
             state.prefetched.push_back(Item::Corrupt(error));
-        } else if !source.fetched.is_empty() {
-            state.prefetched.push_front(Item::Records(source.fetched, charge));
+        } else if let Some(rest) = source.parts.pop_if(|last| !last.is_empty())
+            && let Some(charge) = charges.last()
+        {
+            state.prefetched.push_front(Item::Records(rest, charge.clone()));
         }
         after.wake_task |= state.prefetched.queued() < state.refill_below;
         // If it was paused meanwhile, what has been decompressed may have filled the budget.

@@ -12,18 +12,11 @@ use proptest::test_runner::RngSeed;
 
 use super::drain::{self, Lease, Taken, TakenRecord};
 use super::fill::{self, FetchResult};
-use super::testing::record_batch;
-use super::{ConsumerBuffer, PartitionQueue, inspect, steer};
-use crate::consumer::settings::ConsumerSettings;
+use super::testing::{queue, record_batch};
+use super::{PartitionQueue, inspect, steer};
 use crate::fetch::Fetched;
 use crate::runtime::{Codecs, now};
-use crate::types::{Position, TopicPartition};
-
-fn queue() -> Arc<PartitionQueue> {
-    let settings = ConsumerSettings { group_id: Some("g".into()), ..ConsumerSettings::default() };
-    let buffer = ConsumerBuffer::new(settings, false);
-    PartitionQueue::new(TopicPartition::new("t", 0), 0, buffer, Position::Offset(0))
-}
+use crate::types::Position;
 
 /// Gives the queue a batch for each range of offsets, as a fetch from 0 would.
 fn fetch(queue: &Arc<PartitionQueue>, batches: &[Range<i64>]) {
@@ -42,7 +35,7 @@ fn receive(queue: &Arc<PartitionQueue>, lease: &mut Option<Lease>) -> Option<Tak
         match drain::take(queue, false, Waker::noop()) {
             Taken::Undecoded(mut source) => {
                 let codecs = Codecs::new(Arc::default());
-                let decoded = source.fetched.decode_some(source.from, &codecs, usize::MAX);
+                let decoded = source.decode(&codecs, usize::MAX);
                 drain::on_decoded(queue, source, decoded);
             }
             Taken::Later => {}

@@ -22,6 +22,8 @@ pub(super) mod assignment;
 mod consumer_buffer;
 pub(super) mod detached;
 pub(super) mod drain;
+#[cfg(test)]
+mod drain_tests;
 pub(super) mod fill;
 mod hold;
 pub(super) mod inspect;

@@ -17,12 +17,16 @@ use std::sync::{Arc, Weak};
 
 use super::ledger::Ledger;
 use crate::error::Error;
-use crate::fetch::{DecodedBatch, Fetched, RecordCursor};
+use crate::fetch::{DecodedBatch, Fetched, RecordCursor, STEP};
 use crate::runtime::{Budget, Charge};
 use crate::types::OffsetAndEpoch;
 
 /// How many delivered chunks are remembered. Going back further leaves a gap of unknown size.
 const HISTORY: usize = 64;
+
+/// A chunk keeps alive the whole of each response that it came in, with other partitions' records.
+/// It takes no further response once they are this large together.
+const KEPT_ALIVE: usize = 4 << 20;
 
 /// The memory that an item takes, beside its records.
 pub(crate) const ITEM_OVERHEAD: usize = 256;
@@ -56,8 +60,8 @@ pub(super) struct Prefetched<Q> {
 pub(super) struct Reading<Q> {
     pub(super) chunk: Arc<Chunk<Q>>,
     pub(super) cursor: RecordCursor,
-    /// For the response that the chunk came in, and for what decoding has added.
-    pub(super) _charges: (Option<Arc<Charge>>, Charge),
+    /// For the responses that the chunk came in, and for what decoding has added.
+    pub(super) _charges: (Vec<Arc<Charge>>, Charge),
 }
 
 pub(super) enum Item<Q> {
@@ -147,8 +151,17 @@ impl<Q> Prefetched<Q> {
         self.gap.as_ref().map(|gap| gap.bytes)
     }
 
-    pub(super) fn front(&self) -> Option<&Item<Q>> {
-        self.queue.front()
+    /// The undecoded items at the front of the queue, as far as one chunk may take them.
+    pub(super) fn undecoded_for_one_chunk(&self) -> impl Iterator<Item = &Fetched> {
+        let (mut size, mut kept_alive) = (0, 0);
+        self.queue.iter().map_while(move |item| match item {
+            Item::Records(fetched, charge) if size < STEP && kept_alive < KEPT_ALIVE => {
+                size += item.size();
+                kept_alive += charge.bytes();
+                Some(fetched)
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn pop_front(&mut self) -> Option<Item<Q>> {
@@ -271,7 +284,11 @@ impl<Q> Prefetched<Q> {
             held_from = held_from.min(chunk.first_offset);
             let cursor = RecordCursor::start(&chunk.decoded_batches);
             let charge = budget.charge(chunk.weight);
-            self.push_front(Item::Decoded(Reading { chunk, cursor, _charges: (None, charge) }));
+            self.push_front(Item::Decoded(Reading {
+                chunk,
+                cursor,
+                _charges: (Vec::new(), charge),
+            }));
         }
         if held_from <= offset {
             return Missing::Nothing;

@@ -7,10 +7,19 @@ use std::task::Waker;
 use bytes::Bytes;
 use ottla_wire::batch::{Attributes, BatchHeader, BatchWriter, NewRecord};
 
-use super::PartitionQueue;
 use super::drain::{self, Taken, TakenRecord};
+use super::{ConsumerBuffer, PartitionQueue};
+use crate::consumer::settings::ConsumerSettings;
 use crate::error::Result;
 use crate::runtime::Codecs;
+use crate::types::{Position, TopicPartition};
+
+/// The queue of a partition that a group reads from offset 0.
+pub(super) fn queue() -> Arc<PartitionQueue> {
+    let settings = ConsumerSettings { group_id: Some("g".into()), ..ConsumerSettings::default() };
+    let buffer = ConsumerBuffer::new(settings, false);
+    PartitionQueue::new(TopicPartition::new("t", 0), 0, buffer, Position::Offset(0))
+}
 
 /// A record batch as a broker would send it, with one record at each of `offsets`.
 pub(crate) fn record_batch(offsets: Range<i64>, leader_epoch: i32) -> Bytes {
@@ -45,7 +54,7 @@ pub(crate) fn receive(queue: &Arc<PartitionQueue>) -> Result<Option<TakenRecord>
         match drain::take(queue, false, Waker::noop()) {
             Taken::Undecoded(mut source) => {
                 let codecs = Codecs::new(Default::default());
-                let decoded = source.fetched.decode_some(source.from, &codecs, 1 << 20);
+                let decoded = source.decode(&codecs, 1 << 20);
                 drain::on_decoded(queue, source, decoded);
             }
             Taken::Failed(error) => return Err(error),
