@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -127,13 +128,15 @@ impl<T> BufferPool<T> {
 
     /// Wraps `buffer`, so that it returns here when it is dropped.
     pub(crate) fn lend(self: &Arc<Self>, buffer: Vec<T>) -> PooledBuffer<T> {
-        PooledBuffer { buffer, pool: self.clone() }
+        PooledBuffer { buffer, pool: AssertUnwindSafe(self.clone()) }
     }
 }
 
 pub(crate) struct PooledBuffer<T> {
     buffer: Vec<T>,
-    pool: Arc<BufferPool<T>>,
+    /// It holds only empty buffers, so a panic can leave nothing in it half done. Records that
+    /// applications borrow are unwind-safe through this.
+    pool: AssertUnwindSafe<Arc<BufferPool<T>>>,
 }
 
 impl<T> PooledBuffer<T> {
